@@ -1,0 +1,1 @@
+"""Finds the in-place write that breaks a PyTorch backward pass."""

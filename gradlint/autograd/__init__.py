@@ -1,0 +1,1 @@
+"""A model of autograd: memory, version counters, views and graph nodes. It knows no syntax."""

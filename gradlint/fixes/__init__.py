@@ -1,0 +1,1 @@
+"""Codemods, and the loop that applies them and checks the result."""

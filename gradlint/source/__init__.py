@@ -1,0 +1,1 @@
+"""From bytes and notebooks to LibCST trees and a small IR; import resolution."""

@@ -1,0 +1,1 @@
+"""Names the guilty write in a running program."""
