@@ -1,1 +1,77 @@
-"""One module per rule."""
+"""The rules. Each module here without a leading underscore holds one `RULE`, and its docstring is the rule's page."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from gradlint.events import Event, FreedGraph, StaleSave
+from gradlint.findings import Finding, Span
+from gradlint.rules._rule import Rule
+from gradlint.rules._wording import Locate, Places
+
+__all__ = ["RULES", "Rule", "findings_for"]
+
+
+def _discover() -> dict[str, Rule]:
+    names = (module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
+    rules: list[Rule] = [importlib.import_module(f"{__name__}.{name}").RULE for name in names]
+    return {rule.code: rule for rule in sorted(rules, key=lambda rule: rule.code)}
+
+
+RULES = _discover()
+
+# The order in which torch would raise. Other rules follow by code.
+_PRECEDENCE = ("GL204", "GL202", "GL201", "GL203", "GL205", "GL101", "GL103", "GL102", "GL104", "GL902")
+
+
+def findings_for(events: Iterable[Event], codes: Collection[str], locate: Locate | None = None) -> list[Finding]:
+    """The findings of the rules in `codes`, one per write, in source order.
+
+    `locate` gives the notebook cell and line of a span, for the places that messages name.
+    """
+    places = Places(locate)
+    merged = _merge_saves(events)
+    if "GL103" in codes:
+        merged = _without_steps_behind_freed_graphs(merged)
+    order = [*_PRECEDENCE, *(code for code in RULES if code not in _PRECEDENCE)]
+    findings: dict[Span, Finding] = {}
+    for rule in (RULES[code] for code in order if code in codes):
+        for event in merged:
+            if finding := rule.check(event, places):
+                findings.setdefault(finding.span, finding)
+    return [findings[span] for span in sorted(findings)]
+
+
+def _merge_saves(events: Iterable[Event]) -> list[Event]:
+    """Make one event of all that a write spoils, since its repair has to cover every save and suit every caller."""
+    others: list[Event] = []
+    stale: dict[tuple[Span, str], StaleSave] = {}
+    for event in events:
+        if not isinstance(event, StaleSave):
+            others.append(event)
+            continue
+        key = event.write.span, event.silent
+        first = stale.get(key, event)
+        write = replace(
+            first.write,
+            private=first.write.private and event.write.private,
+            keeps_dtype=first.write.keeps_dtype and event.write.keeps_dtype,
+            aliases=tuple(dict.fromkeys(first.write.aliases + event.write.aliases)),
+        )
+        saves = tuple(dict.fromkeys(first.saves + event.saves))
+        carriers = tuple(dict.fromkeys(first.carriers + event.carriers))
+        stale[key] = replace(first, write=write, saves=saves, carriers=carriers)
+    return [*stale.values(), *others]
+
+
+def _without_steps_behind_freed_graphs(events: list[Event]) -> list[Event]:
+    """torch finds a graph freed before it compares versions, so such a backward never gets as far as GL102."""
+    freed = {event.backward for event in events if isinstance(event, FreedGraph)}
+    return [
+        event
+        for event in events
+        if not (isinstance(event, StaleSave) and event.write.form == "step" and event.backward in freed)
+    ]

@@ -1,0 +1,61 @@
+"""Candidate repairs that the rules choose from. Each function gives none when its event lacks the evidence.
+
+A candidate is only a proposal: its codemod may still refuse, and the result is analysed before it is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gradlint.events import Carrier, Save, Write
+from gradlint.findings import Change, Repair, Span
+
+
+def out_of_place(write: Write) -> tuple[Repair, ...]:
+    """Compute a new tensor. Safe only if nothing else was meant to see the write."""
+    if not write.private or not write.keeps_dtype:
+        return ()
+    if write.form == "layer" and write.constructor:
+        return (Repair((Change("layer-out-of-place", write.constructor),), safe=True),)
+    return (Repair((Change("out-of-place", write.span),), safe=True),)
+
+
+def write_to_copy(write: Write) -> tuple[Repair, ...]:
+    """Keep the write, but on a clone. Safe on the same terms, and it keeps the dtype."""
+    return (Repair((Change("write-to-copy", write.span),), safe=True),) if write.private else ()
+
+
+def spare_the_tensor(write: Write) -> tuple[Repair, ...]:
+    return out_of_place(write) + write_to_copy(write)
+
+
+def spare_the_tensor_regardless(write: Write) -> tuple[Repair, ...]:
+    """The same, although a caller will stop seeing the write."""
+    changes = [Change("out-of-place-regardless", write.span)] if write.keeps_dtype else []
+    changes.append(Change("write-to-copy-regardless", write.span))
+    return tuple(Repair((change,), safe=False) for change in changes)
+
+
+def clone_saves(saves: Sequence[Save], *, safe: bool = True) -> tuple[Repair, ...]:
+    """Let every save keep a copy. The candidates move outward together, from the saves to their callers."""
+    if not saves or not all(save.copies for save in saves):
+        return ()
+    depths = range(max(len(save.copies) for save in saves))
+    choices = [sorted({save.copies[min(depth, len(save.copies) - 1)] for save in saves}) for depth in depths]
+    shared = [[span] for span in saves[0].copies if all(span in save.copies for save in saves)]
+    fewest_first = sorted(dict.fromkeys(map(tuple, choices + shared)), key=len)
+    return tuple(Repair(tuple(Change("clone", span) for span in spans), safe) for spans in fewest_first)
+
+
+def clone_any(spans: Iterable[Span]) -> tuple[Repair, ...]:
+    return tuple(Repair((Change("clone", span),), safe=True) for span in spans)
+
+
+def detach(carriers: Sequence[Carrier]) -> tuple[Repair, ...]:
+    """Cut the old graph off. Unsafe: the author may have wanted gradients to flow through it."""
+    changes = dict.fromkeys(Change("detach-target" if each.written else "detach", each.use) for each in carriers)
+    return (Repair(tuple(changes), safe=False),) if changes else ()
+
+
+def unsafe(codemod: str, span: Span) -> tuple[Repair, ...]:
+    return (Repair((Change(codemod, span),), safe=False),)

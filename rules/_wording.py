@@ -1,0 +1,123 @@
+"""Phrases that the rules' messages share. Each copes with the fields that a traced event leaves empty."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gradlint.events import Carrier, ForbiddenWrite, Save, StaleSave, Write
+from gradlint.findings import Finding, Label, Repair, Span
+
+Locate = Callable[[Span], tuple[int | None, int]]
+
+_LONGEST_QUOTE = 48
+
+
+@dataclass(frozen=True)
+class Places:
+    locate: Locate | None = None
+
+    def name(self, span: Span, seen_from: Span) -> str:
+        """`line 14`, `cell 3, line 2` or, in another file, `layers.py:14`."""
+        cell, line = self.locate(span) if self.locate else (None, span.line)
+        if span.path == seen_from.path:
+            return f"line {line}" if cell is None else f"cell {cell}, line {line}"
+        file = _shortest_name(span.path, seen_from.path)
+        return f"{file}:{line}" if cell is None else f"{file}:cell {cell}:{line}"
+
+    def aside(self, span: Span | None, seen_from: Span) -> str:
+        """The place in brackets after a space, or nothing if it is not known."""
+        return f" ({self.name(span, seen_from)})" if span else ""
+
+
+def _shortest_name(path: str, other: str) -> str:
+    folder, file = os.path.split(path)
+    ambiguous = file in (os.path.basename(other), "__init__.py")
+    return f"{os.path.basename(folder)}/{file}" if ambiguous else file
+
+
+def quoted(source: str, otherwise: str) -> str:
+    """Source text in backticks, on one line and of bounded length."""
+    text = " ".join(source.split())
+    if len(text) > _LONGEST_QUOTE:
+        text = text[: _LONGEST_QUOTE - 3] + "..."
+    return f"`{text}`" if text else otherwise
+
+
+def tensor(write: Write) -> str:
+    return quoted(write.name, "a tensor")
+
+
+def writer(write: Write) -> str:
+    if write.operation == "[]=":
+        return "a subscript assignment"
+    if write.form == "step":
+        return "the optimizer step"
+    if write.form in ("flag", "layer") and write.operation:
+        return f"in-place {write.operation}"
+    if write.form == "out" and write.operation and "out=" not in write.operation:
+        return f"`{write.operation}(out=...)`"
+    return quoted(write.operation, "an in-place write")
+
+
+def saver(save: Save) -> str:
+    return save.operation if save.operation[:1].isalpha() else quoted(save.operation, "an operation")
+
+
+def first_saver(event: StaleSave, places: Places | None = None) -> str:
+    """The operation that saved the tensor, with its place if `places` is given."""
+    if not event.saves:
+        return "an earlier operation"
+    save = event.saves[0]
+    return saver(save) + (places.aside(save.span, event.write.span) if places else "")
+
+
+def save_label(save: Save) -> Label:
+    what = "its result" if save.role == "result" else quoted(save.name, f"its {save.role}")
+    return Label(save.span, f"{saver(save)} saves {what} here")
+
+
+def carried(carriers: Iterable[Carrier]) -> str:
+    """The carriers' names, as the subject of a sentence."""
+    return " and ".join(dict.fromkeys(quoted(carrier.name, "a tensor") for carrier in carriers))
+
+
+def carrier_labels(carriers: Iterable[Carrier]) -> list[Label]:
+    return [Label(each.use, f"{quoted(each.name, 'this tensor')} brings in the old graph here") for each in carriers]
+
+
+def labels(*candidates: Label | None) -> tuple[Label, ...]:
+    """The first label of each place."""
+    first: dict[Span, Label] = {}
+    for label in filter(None, candidates):
+        first.setdefault(label.span, label)
+    return tuple(first.values())
+
+
+def label_at(span: Span | None, text: str) -> Label | None:
+    return Label(span, text) if span else None
+
+
+def story(event: StaleSave) -> tuple[Label, ...]:
+    """Saved here, carried here, needed here."""
+    needed = label_at(event.backward, "the backward pass needs it here")
+    return labels(*map(save_label, event.saves), *carrier_labels(event.carriers), needed)
+
+
+def refusal(
+    code: str, event: ForbiddenWrite, message: str, title: str, origin: str, advice: str, repairs: tuple[Repair, ...]
+) -> Finding:
+    """The finding for a write that torch refuses. `origin` is the label of the place that made the tensor."""
+    return Finding(
+        code,
+        event.write.span,
+        message,
+        title=title,
+        label="written here",
+        related=labels(label_at(event.origin, origin), label_at(event.use, "torch raises at this use of the view")),
+        notes=event.notes,
+        advice=advice,
+        repairs=repairs,
+        callers=event.write.callers,
+    )

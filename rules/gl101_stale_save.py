@@ -1,0 +1,76 @@
+"""A saved tensor is overwritten before the backward pass needs it.
+
+Many operations keep an operand or their result to compute gradients later. If that tensor, or any view of it, is
+written in place first, `backward()` raises "one of the variables needed for gradient computation has been modified
+by an inplace operation". The tensor need not require grad: masks and indices are saved too.
+
+## Bad
+
+```python
+import torch
+
+scores = torch.randn(3, 3, requires_grad=True)
+hidden = torch.eye(3, dtype=torch.bool)
+weights = torch.softmax(scores, dim=-1)
+weights.masked_fill_(hidden, 0.0)
+weights.sum().backward()
+```
+
+## Good
+
+```python
+import torch
+
+scores = torch.randn(3, 3, requires_grad=True)
+hidden = torch.eye(3, dtype=torch.bool)
+weights = torch.softmax(scores, dim=-1)
+weights = weights.masked_fill(hidden, 0.0)
+weights.sum().backward()
+```
+
+## Fix
+
+Safe. The write becomes out-of-place if no alias, container or caller can see it. Otherwise the saving operation gets
+a clone, which keeps every alias.
+"""
+
+from __future__ import annotations
+
+from gradlint.events import Event, StaleSave
+from gradlint.findings import Finding
+from gradlint.rules._repairs import clone_saves, spare_the_tensor
+from gradlint.rules._rule import Rule
+from gradlint.rules._wording import Places, first_saver, story, tensor, writer
+
+
+def check(event: Event, places: Places) -> Finding | None:
+    if not isinstance(event, StaleSave) or event.silent or event.write.form == "step":
+        return None
+    write = event.write
+    return Finding(
+        "GL101",
+        write.span,
+        f"{tensor(write)} is overwritten by {writer(write)}, "
+        f"but {first_saver(event, places)} needs it for the backward pass",
+        title=f"{tensor(write)} is overwritten, but {first_saver(event)} needs it for the backward pass",
+        label="overwritten here",
+        related=story(event),
+        notes=event.notes,
+        advice=_advice(event),
+        repairs=spare_the_tensor(write) + clone_saves(event.saves),
+        callers=write.callers,
+    )
+
+
+def _advice(event: StaleSave) -> str:
+    roles = {save.role for save in event.saves}
+    if "parameter" in roles:
+        return "move this write after the backward pass, or before the forward pass"
+    if event.write.form in ("flag", "layer"):
+        return "pass `inplace=False`, and use the result wherever the changed input is read"
+    if roles == {"result"}:
+        return f"compute a new tensor instead, or write to a `.clone()` of the result of {first_saver(event)}"
+    return f"compute a new tensor instead, or give {first_saver(event)} a `.clone()` of this one"
+
+
+RULE = Rule("GL101", "stale-save", __doc__, check)

@@ -1,0 +1,70 @@
+"""A write that autograd cannot see changes a saved tensor.
+
+`.data` and NumPy arrays share a tensor's memory but not its version counter. A write through them between the
+forward and the backward pass escapes torch's check. No error appears, and the gradient is computed from the new
+values.
+
+## Bad
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+scale = torch.full((3,), 2.0)
+loss = (weight * scale).sum()
+scale.data.mul_(10)
+loss.backward()
+print(weight.grad)
+```
+
+## Good
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+scale = torch.full((3,), 2.0)
+loss = (weight * scale.clone()).sum()
+scale.data.mul_(10)
+loss.backward()
+print(weight.grad)
+```
+
+## Fix
+
+Unsafe. The saving operation gets a clone. That changes the gradients of a program that runs today, and some code
+writes through `.data` for this very effect.
+"""
+
+from __future__ import annotations
+
+from gradlint.events import Event, StaleSave
+from gradlint.findings import Finding
+from gradlint.rules._repairs import clone_saves
+from gradlint.rules._rule import Rule
+from gradlint.rules._wording import Places, first_saver, story, tensor, writer
+
+_ROUTES = {"data": "`.data`", "numpy": "NumPy"}
+_SILENCE = "no error will appear, but the gradient is wrong"
+
+
+def check(event: Event, places: Places) -> Finding | None:
+    if not isinstance(event, StaleSave) or event.silent not in _ROUTES or event.write.form == "step":
+        return None
+    write, route = event.write, _ROUTES[event.silent]
+    return Finding(
+        "GL104",
+        write.span,
+        f"{tensor(write)} is overwritten by {writer(write)} through {route}, "
+        f"and {first_saver(event, places)} needs it for the backward pass; {_SILENCE}",
+        title=f"{tensor(write)} is overwritten through {route}, and {first_saver(event)} needs it; {_SILENCE}",
+        label="overwritten here, unseen by autograd",
+        related=story(event),
+        notes=event.notes,
+        advice=f"move this write after the backward pass, or let {first_saver(event)} keep a `.clone()`",
+        repairs=clone_saves(event.saves, safe=False),
+        callers=write.callers,
+    )
+
+
+RULE = Rule("GL104", "hidden-write", __doc__, check)

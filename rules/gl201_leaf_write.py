@@ -1,0 +1,60 @@
+"""A leaf that requires grad, or a view of one, is written while gradients are recorded.
+
+Parameters and tensors made with `requires_grad=True` are where gradients end up, so autograd cannot record a write
+to them. torch raises "a leaf Variable that requires grad is being used in an in-place operation".
+
+## Bad
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+(weight * weight).sum().backward()
+weight -= 0.1 * weight.grad
+```
+
+## Good
+
+```python
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+(weight * weight).sum().backward()
+with torch.no_grad():
+    weight -= 0.1 * weight.grad
+```
+
+## Fix
+
+Unsafe. The write goes under `torch.no_grad()`, which is right for an update or an initialisation. If the write is a
+step of the computation, compute a new tensor instead; if the tensor is a buffer to be filled, create it without
+`requires_grad=True`.
+"""
+
+from __future__ import annotations
+
+from gradlint.events import Event, ForbiddenWrite
+from gradlint.findings import Finding
+from gradlint.rules._repairs import unsafe
+from gradlint.rules._rule import Rule
+from gradlint.rules._wording import Places, refusal, tensor, writer
+
+
+def check(event: Event, places: Places) -> Finding | None:
+    if not isinstance(event, ForbiddenWrite) or event.restriction != "leaf":
+        return None
+    write = event.write
+    return refusal(
+        "GL201",
+        event,
+        message=f"{tensor(write)} is written by {writer(write)}, "
+        f"but it is a leaf that requires grad{places.aside(event.origin, write.span)} or a view of one",
+        title=f"{tensor(write)} is written in place, but it is a leaf that requires grad or a view of one",
+        origin="the leaf is made here",
+        advice="put an update under `with torch.no_grad():`; "
+        "if gradients should flow through the write, compute a new tensor or write to a `.clone()`",
+        repairs=unsafe("no-grad", write.span),
+    )
+
+
+RULE = Rule("GL201", "leaf-write", __doc__, check)
