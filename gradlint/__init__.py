@@ -1,1 +1,3 @@
 """Finds the in-place write that breaks a PyTorch backward pass."""
+
+__version__ = "0.1.0"
