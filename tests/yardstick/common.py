@@ -1,0 +1,78 @@
+"""Running a linter, and getting pinned third-party source to run it on."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+CODES = {
+    "saved": {"GL101", "GL102"},
+    "optimizer": {"GL102", "GL101"},
+    "freed": {"GL103"},
+    "silent": {"GL104"},
+    "leaf": {"GL201"},
+    "multiview": {"GL202"},
+    "expand": {"GL203"},
+    "out": {"GL204"},
+    "inference": {"GL205"},
+}
+FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gradlint-yardstick"
+FINDING = re.compile(r"^(.+?):(\d+):\d+: ([A-Z]+\d+) (.*)$", re.MULTILINE)
+
+
+class Finding(NamedTuple):
+    path: Path
+    line: int
+    code: str
+    message: str
+
+
+def lint(linter: str, folder: Path, *arguments: object, may_raise: bool = False) -> list[Finding]:
+    """Run `linter` in `folder` and read its `path:line:column: CODE message` lines."""
+    command = [*shlex.split(linter), *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    raised = "Traceback (most recent call last)" in done.stderr
+    if done.returncode not in (0, 1) or (raised and not may_raise):
+        sys.exit(f"{done.stderr[-2000:]}\nthe linter failed with exit status {done.returncode}")
+    findings = [
+        Finding((folder / path).resolve(), int(line), code, message)
+        for path, line, code, message in FINDING.findall(f"{done.stdout}\n{done.stderr}")
+    ]
+    if done.returncode == 1 and not findings and not raised:
+        sys.exit(f"{done.stderr[-2000:]}\nthe linter exited with status 1 and printed no finding")
+    return findings
+
+
+def by_file(findings: Iterable[Finding]) -> dict[Path, list[Finding]]:
+    grouped: dict[Path, list[Finding]] = {}
+    for finding in findings:
+        grouped.setdefault(finding.path, []).append(finding)
+    return grouped
+
+
+def release(package: str, version: str) -> Path:
+    """The folder holding the Python files of one published wheel. Nothing in it is installed or run."""
+    folder = CACHE / f"{package}-{version}"
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary", ":all:"]
+            download += ["--ignore-requires-python", "-d", scratch, f"{package}=={version}"]
+            done = subprocess.run(download, capture_output=True, text=True, check=False)
+            if done.returncode:
+                sys.exit(f"{done.stderr[-500:]}\ncould not download {package}=={version}")
+            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+                wheel.extractall(Path(scratch, "src"), [n for n in wheel.namelist() if n.endswith(".py")])
+            Path(scratch, "src").rename(folder)
+    return folder.resolve()
+
+
+def share(part: int, whole: int) -> float:
+    return 100 * part / whole if whole else 100.0
