@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+MAX_SOURCE_BYTES = 2_000_000
 # Not str.splitlines: to Python, a form feed or U+2028 does not end a line.
 LINE_END = re.compile(r"\r\n?|\n")
 
@@ -33,6 +35,11 @@ class TextEdit:
     text: str
 
 
+def check_size(size: int) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise SourceError(f"the source is over {MAX_SOURCE_BYTES // 10**6} MB, which is more than gradlint parses")
+
+
 def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
@@ -56,3 +63,27 @@ def apply_edits(text: str, edits: Sequence[TextEdit]) -> str:
         pieces += [text[done : edit.start], edit.text]
         done = edit.end
     return "".join(pieces) + text[done:]
+
+
+def narrowed(text: str, edit: TextEdit) -> list[TextEdit]:
+    """The same change, leaving out what the edit merely repeats: those characters keep their bytes."""
+    from difflib import SequenceMatcher
+
+    old, new = (re.findall(r"\w+| +|[\s\S]", part) for part in (text[edit.start : edit.end], edit.text))
+    starts = list(accumulate(map(len, old), initial=edit.start))
+    return [
+        TextEdit(starts[first], starts[last], "".join(new[new_first:new_last]))
+        for tag, first, last, new_first, new_last in SequenceMatcher(None, old, new).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def as_saved(saved: str, edit: TextEdit) -> TextEdit:
+    """Carry an edit of `with_plain_newlines(saved)` over to `saved`. New lines end as their neighbour does."""
+    if "\r" not in saved:
+        return edit
+    pairs = [match.start() - index for index, match in enumerate(re.finditer("\r\n", saved))]
+    start, end = (offset + bisect_left(pairs, offset) for offset in (edit.start, edit.end))
+    following = LINE_END.search(saved, start)
+    newline = following[0] if following else LINE_END.findall(saved)[-1]
+    return TextEdit(start, end, edit.text.replace("\n", newline))

@@ -1,0 +1,150 @@
+"""Just enough of Python's lexical rules to look at source that is not parsed yet, or never will be.
+
+The standard library's tokenizer is ten times slower, stops at the first mistake and knows only its own version's
+f-strings. Nothing here raises or recurses, whatever the text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_BLANK_LINES = re.compile(r"(?:[ \t\f]*(?:\\|#[^\n]*)?(?:\n|\Z))*")
+_INDENT = re.compile(r"[ \t\f]*")
+_SPACE = re.compile(r"(?:[ \t\f]|\\\n)*")
+_TOKEN = re.compile(
+    r"""(?:[ \t\f]|\\\n)*(?:
+        (?P<string>(?i:[rbuft]|[bft]r|r[bft])?(?P<quote>'''|\"\"\"|'|"))
+      | (?P<number>\.?\d(?:[eE][-+]|[\w.])*)
+      | (?P<name>\w+)
+      | (?P<open>[(\[{])
+      | (?P<close>[)\]}])
+      | (?P<comment>\#[^\n]*)
+      | (?P<newline>\n|\Z)
+      | (?P<operator>\*\*|//|<<|>>|->|\.\.\.|.)
+    )""",
+    re.VERBOSE,
+)
+_STRING_BODIES = {
+    "'''": r"[^'\\]*(?:(?:\\[\s\S]|'(?!''))[^'\\]*)*",
+    '"""': r'[^"\\]*(?:(?:\\[\s\S]|"(?!""))[^"\\]*)*',
+    "'": r"[^'\\\n]*(?:\\[\s\S][^'\\\n]*)*",
+    '"': r'[^"\\\n]*(?:\\[\s\S][^"\\\n]*)*',
+}
+_REST_OF_STRING = {quote: re.compile(f"{body}(?:{quote})?") for quote, body in _STRING_BODIES.items()}
+_END_OF_TEMPLATE_TEXT = {
+    quote: re.compile(rf"\\[^{{}}]|(?P<end>{quote}|\Z{'' if len(quote) == 3 else '|(?=$)'})|[{{}}]", re.MULTILINE)
+    for quote in _STRING_BODIES
+}
+
+
+def _ordinary_line() -> re.Pattern[str]:
+    """Matches a whole logical line in one go, unless it has an f-string, deep brackets or a mistake.
+
+    Each piece can match in only one way, so a failure takes linear time.
+    """
+    strings = "|".join(
+        f"{quote}{'' if len(quote) == 3 else f'(?!{quote * 2})'}{body}{quote}" for quote, body in _STRING_BODIES.items()
+    )
+    special = rf"(?<![fFtT])(?<![fFtT][rR])(?:{strings})|#[^\n]*(?![^\n])|\\\n"
+    plain, plain_in_line = r"""[^'"#\\()\[\]{}]*""", r"""[^'"#\\()\[\]{}\n]*"""
+    inner = special
+    for _ in range(4):
+        inner = rf"{special}|[(\[{{]{plain}(?:(?:{inner}){plain})*[)\]}}]"
+    return re.compile(rf"{plain_in_line}(?:(?:{inner}){plain_in_line})*(?=\n)")
+
+
+_ORDINARY_LINE = _ordinary_line()
+
+
+class LogicalLine(NamedTuple):
+    start: int
+    """Where the indentation starts."""
+    code: int
+    """Where the first token starts."""
+    end: int
+    """Where the closing newline is."""
+
+
+def logical_lines(text: str) -> Iterator[LogicalLine]:
+    """Each line of simple statements, header of a clause and decorator, with its continuation lines."""
+    offset = 0
+    while True:
+        start, code = next_code(text, offset)
+        if code == len(text):
+            return
+        offset = end_of_line(text, code)
+        yield LogicalLine(start, code, offset)
+
+
+def next_code(text: str, offset: int) -> tuple[int, int]:
+    """Where the next line with code starts, and where its code does; the text's length if there is none."""
+    start = _skip(_BLANK_LINES, text, offset)
+    return start, _skip(_INDENT, text, start)
+
+
+def end_of_line(text: str, offset: int) -> int:
+    if end := end_of_ordinary_line(text, offset, 10_000):
+        return end
+    for _, _, end in tokens(text, offset):
+        offset = end
+    return _skip(_SPACE, text, offset)
+
+
+def end_of_ordinary_line(text: str, offset: int, longest: int) -> int | None:
+    """The quick answer for nearly every line: None if it is longer than `longest` or has to be read token by token."""
+    match = _ORDINARY_LINE.match(text, offset, offset + longest)
+    return match.end() if match else None
+
+
+def tokens(text: str, offset: int) -> Iterator[tuple[str, int, int]]:
+    """The kind, start and end of each token of one logical line. An f-string's fields count as brackets."""
+    # What is open, innermost last: "(" for any bracket, "{" for a field, ":" for its format, a quote for an f-string.
+    opened: list[str] = []
+    quotes: list[str] = []
+    while True:
+        if opened and opened[-1] not in "({":
+            stop = _END_OF_TEMPLATE_TEXT[quotes[-1]].search(text, offset)
+            assert stop
+            offset = stop.end()
+            if stop["end"] is not None:
+                while opened.pop() == ":":
+                    yield "close", offset, offset
+                quotes.pop()
+                yield "template_end", stop.start(), offset
+            elif stop[0] == "{" and opened[-1] != ":" and text.startswith("{", offset):
+                offset += 1
+            elif stop[0] == "{":
+                opened.append("{")
+                yield "open", stop.start(), offset
+            elif stop[0] == "}" and opened[-1] == ":":
+                opened.pop()
+                yield "close", stop.start(), offset
+            continue
+        token = _TOKEN.match(text, offset)
+        assert token and token.lastgroup
+        kind = token.lastgroup
+        start, offset = token.span(kind)
+        if kind == "newline":
+            if opened and offset > start:
+                continue
+            return
+        if kind == "open":
+            opened.append("(")
+        elif kind == "close" and opened:
+            opened.pop()
+        elif kind == "string" and set(token[kind]).isdisjoint("fFtT"):
+            offset = _skip(_REST_OF_STRING[token["quote"]], text, offset)
+        elif kind == "string":
+            kind = "template"
+            opened.append(token["quote"])
+            quotes.append(token["quote"])
+        elif quotes and opened[-1] == "{" and token[kind] == ":":
+            opened[-1] = ":"
+        yield kind, start, offset
+
+
+def _skip(pattern: re.Pattern[str], text: str, offset: int) -> int:
+    match = pattern.match(text, offset)
+    return match.end() if match else offset

@@ -1,0 +1,168 @@
+"""Reads a notebook's code cells as one program, and carries edits back into its JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradlint.source.encoding import refuse_binary, without_surrogates
+from gradlint.source.text import SourceError, TextEdit, apply_edits, as_saved, check_size, place, with_plain_newlines
+
+# Integers are never used, and Python refuses to convert a very long one.
+_JSON = json.JSONDecoder(parse_int=float)
+_PUNCTUATION = re.compile(r"[\s,:\ufeff]*")
+_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Where one code cell lies in the joined text."""
+
+    number: int
+    """From 1, counting Markdown cells too."""
+    start: int
+    end: int
+    line: int
+    skipped_characters: int
+    skipped_lines: int
+    """What `%%time` and the like take up at the top of the cell. They are not in the text."""
+
+
+def read_notebook(data: bytes) -> tuple[str, tuple[Cell, ...]]:
+    from gradlint.source.lexical import next_code
+    from gradlint.source.magics import body_start, without_magics
+
+    pieces = []
+    cells = []
+    offset, line, size = 0, 1, 0
+    for number, source in _python_cells(_load(data)):
+        skipped = body_start(source)
+        if skipped is None or not source[skipped:].strip():
+            continue
+        body = source[skipped:]
+        size += len(body.encode())
+        check_size(size)
+        start, code = next_code(body, 0)
+        # IPython runs a cell that is indented as a whole.
+        opening = "if True:\n" if body[start:code].strip("\f") else ""
+        piece = opening + without_magics(body) + ("" if body.endswith("\n") else "\n")
+        start, first_line = offset + len(opening), line + bool(opening)
+        cells.append(Cell(number, start, start + len(body), first_line, skipped, source.count("\n", 0, skipped)))
+        pieces.append(piece)
+        offset, line = offset + len(piece), line + piece.count("\n")
+    return "".join(pieces), tuple(cells)
+
+
+def edit_notebook(data: bytes, cells: Sequence[Cell], edits: Sequence[TextEdit]) -> bytes:
+    """Change only characters inside the cells' source strings."""
+    raw = data.decode()
+    cell_offsets = [start for start, _ in _members(raw, _member(raw, _skip(raw, 0), "cells"))]
+    changes = []
+    for edit in edits:
+        cell = next((cell for cell in reversed(cells) if cell.start <= edit.start), None)
+        if cell is None or edit.end > cell.end + 1:
+            raise SourceError("the change does not lie within one cell of the notebook")
+        start, end = (min(at, cell.end) - cell.start + cell.skipped_characters for at in (edit.start, edit.end))
+        text = edit.text
+        if edit.end > cell.end:  # The newline that ends the cell is ours, not the notebook's.
+            text = ("\n" if edit.start > cell.end else "") + text.removesuffix("\n")
+        source = _member(raw, cell_offsets[cell.number - 1], "source")
+        changes.append(_edit_source(raw, source, TextEdit(start, end, text)))
+    return apply_edits(raw, changes).encode()
+
+
+def _load(data: bytes) -> Any:
+    refuse_binary(data)
+    try:
+        raw = with_plain_newlines(data.decode("utf-8-sig"))
+        # Jupyter opens an empty file as a new notebook.
+        return _JSON.decode(raw) if raw.strip() else {"cells": []}
+    except UnicodeDecodeError as error:
+        before = with_plain_newlines(error.object[: error.start].decode())
+        cause = "is cut off" if error.reason == "unexpected end of data" else "is not valid UTF-8"
+        raise SourceError(f"the notebook {cause}", *place(before, len(before))) from None
+    except json.JSONDecodeError as error:
+        raise SourceError(f"the notebook {_json_problem(error)}", error.lineno, error.colno - 1) from None
+    except RecursionError:
+        raise SourceError("the notebook's JSON is nested too deeply") from None
+
+
+def _json_problem(error: json.JSONDecodeError) -> str:
+    if error.doc.startswith("<<<<<<<", error.pos):
+        return "holds an unresolved merge conflict"
+    if error.doc.startswith("version https://git-lfs"):
+        return "is a Git LFS pointer: run `git lfs pull`"
+    unfinished = "\n" not in error.doc[error.pos :].rstrip() and not error.doc.rstrip().endswith("}")
+    if error.pos and (unfinished or error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")):
+        return "is cut off: its JSON ends too early"
+    return f"is not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"
+
+
+def _python_cells(notebook: Any) -> Iterator[tuple[int, str]]:
+    if _get(notebook, "worksheets") is not None:
+        raise SourceError("the notebook has a format older than version 4: open it in Jupyter and save it again")
+    if not isinstance(_get(notebook, "cells"), list):
+        raise SourceError("the file is not a notebook: its JSON has no list of `cells`")
+    metadata = _get(notebook, "metadata")
+    if not _is_python(_get(metadata, "kernelspec", "language") or _get(metadata, "language_info", "name")):
+        return
+    for number, cell in enumerate(notebook["cells"], 1):
+        kind, source = _get(cell, "cell_type"), _get(cell, "source")
+        if not isinstance(kind, str):
+            raise SourceError(f"cell {number} of the notebook has no `cell_type`")
+        if kind != "code" or not _is_python(_get(cell, "metadata", "vscode", "languageId")):
+            continue
+        lines = source if isinstance(source, list) else [source]
+        if not all(isinstance(line, str) for line in lines):
+            raise SourceError(f"the `source` of cell {number} of the notebook is not text")
+        yield number, without_surrogates(with_plain_newlines("".join(lines)))
+
+
+def _is_python(language: object) -> bool:
+    return not isinstance(language, str) or not language or language.lower().startswith(("python", "ipython"))
+
+
+def _get(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _edit_source(raw: str, offset: int, edit: TextEdit) -> TextEdit:
+    """The edit of the JSON that makes `edit` in the source at `offset`, which is a string or a list of lines."""
+    is_list = raw[offset] == "["
+    source, source_end = _JSON.raw_decode(raw, offset)
+    strings = list(_members(raw, offset)) if is_list else [(offset, source_end)]
+    places = [match.start() for start, end in strings for match in _CHARACTER.finditer(raw, start + 1, end - 1)]
+    places.append(strings[-1][1] - 1)
+    edit = as_saved("".join(source), edit)
+    indent = raw[offset + 1 : strings[0][0]]
+    separator = raw[strings[0][1] : strings[1][0]] if len(strings) > 1 else "," + (indent or " ")
+    lines = re.split(r"(?<=\n)", edit.text) if is_list else [edit.text]
+    if len(lines) > 1 and not lines[-1] and edit.end == len(places) - 1:
+        lines.pop()
+    text = separator.join(json.dumps(line, ensure_ascii=raw.isascii()) for line in lines)
+    return TextEdit(places[edit.start], places[edit.end], text[1:-1])
+
+
+def _members(raw: str, offset: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each item of the array at `offset`; for an object, of keys and values in turn."""
+    offset = _skip(raw, offset + 1)
+    while raw[offset] not in "]}":
+        end = _JSON.raw_decode(raw, offset)[1]
+        yield offset, end
+        offset = _skip(raw, end)
+
+
+def _member(raw: str, offset: int, key: str) -> int:
+    starts = [start for start, _ in _members(raw, offset)]
+    return {_JSON.raw_decode(raw, name)[0]: value for name, value in zip(starts[::2], starts[1::2], strict=True)}[key]
+
+
+def _skip(raw: str, offset: int) -> int:
+    match = _PUNCTUATION.match(raw, offset)
+    assert match
+    return match.end()
