@@ -1,0 +1,1 @@
+"""Random programs, and what torch and gradlint each make of them. See README.md."""
