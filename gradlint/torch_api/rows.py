@@ -30,7 +30,12 @@ class Result(NamedTuple):
     differentiable: bool
     dtype: Literal["same", "bool", "int", "float", "other"]
     shape: Literal["broadcast", "same", "rank", "scalar", "reduced", "other"]
-    """That of all operands broadcast; of the first; only its rank; 0-dim; the first less `dim`; anything else."""
+    """That of all operands broadcast; of the first; only its rank; 0-dim; the first less `dim`; anything else.
+
+    It describes a call without `keepdim=True`.
+    """
+    members: int = 0
+    """If not 0, this is itself a tuple of so many such tensors, like the state that an LSTM returns."""
 
 
 class Form(NamedTuple):
@@ -57,6 +62,12 @@ class Operator(NamedTuple):
     parameters: tuple[str, ...]
     """Names in positional order. A method's receiver comes first, as `input`."""
     forms: tuple[Form, ...]
+    keywords: tuple[str, ...] = ()
+    """Names that can only be given by keyword."""
+    variadic: bool = False
+    """The last of `parameters` takes all remaining positional arguments, as in `x.view(2, 3)`."""
+    assumes: tuple[tuple[str, object], ...] = ()
+    """Settings and their defaults. The forms were measured with these, and may not hold with other values."""
 
 
 class Layer(NamedTuple):
@@ -70,3 +81,5 @@ class Layer(NamedTuple):
     forward: Operator
     in_place: Operator | None
     """`forward` when built with `inplace=True`."""
+    assumes: tuple[tuple[str, object], ...] = ()
+    """As `Operator.assumes`, for the constructor."""

@@ -1,0 +1,1 @@
+"""Measures the operator table on real torch. Linting never imports this package."""
