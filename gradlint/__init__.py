@@ -1,3 +1,40 @@
-"""Finds the in-place write that breaks a PyTorch backward pass."""
+"""Finds the in-place write that breaks a PyTorch backward pass. `__all__` is the public API."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Diagnostic",
+    "Fix",
+    "FixedFiles",
+    "FixedSource",
+    "Location",
+    "Options",
+    "Related",
+    "UsageError",
+    "check_path",
+    "check_source",
+    "fix_path",
+    "fix_source",
+]
+
+if TYPE_CHECKING:
+    from gradlint.api import FixedFiles, FixedSource, check_path, check_source, fix_path, fix_source
+    from gradlint.config import Options
+    from gradlint.report.diagnostics import Diagnostic, Fix, Location, Related
+    from gradlint.selection import UsageError
+else:
+
+    def __getattr__(name: str) -> object:
+        """The API loads on first use, so that the command and `gradlint.trace` pay only for what they need."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gradlint import api, config, selection
+        from gradlint.report import diagnostics
+
+        return next(getattr(home, name) for home in (api, config, diagnostics, selection) if hasattr(home, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,99 @@
+"""The Python API. Import these names from `gradlint`."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import tokenize
+from dataclasses import dataclass, replace
+
+from gradlint.check import Outcome, reader, unchecked
+from gradlint.config import Configuration, Options
+from gradlint.discovery import discover
+from gradlint.placement import Scope
+from gradlint.project import Project
+from gradlint.repair import repair, revised
+from gradlint.report.diagnostics import Diagnostic, diagnostic
+from gradlint.source.document import SourceError, document_from_text
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class FixedFiles:
+    files: dict[str, bytes]
+    """The new content of each changed file, by absolute path."""
+    fixed: int
+    remaining: list[Diagnostic]
+
+
+@dataclass(frozen=True)
+class FixedSource:
+    source: str
+    fixed: int
+    remaining: list[Diagnostic]
+
+
+def check_path(path: StrPath, options: Options | None = None) -> list[Diagnostic]:
+    """The findings of a file, or of the files in a folder."""
+    project = _on_disk(path, options)
+    return _diagnostics(project, project.outcomes())
+
+
+def check_source(source: str, path: StrPath = "source.py", options: Options | None = None) -> list[Diagnostic]:
+    """The findings of `source`, as if it were saved at `path`. That decides its settings and its imports."""
+    return _diagnostics(*_in_memory(source, path, options))
+
+
+def fix_path(path: StrPath, options: Options | None = None, *, unsafe: bool = False) -> FixedFiles:
+    """What `gradlint --fix` would make of a file or a folder. Nothing is written."""
+    project = _on_disk(path, options)
+    return _fixed(project, project.outcomes(), unsafe)
+
+
+def fix_source(
+    source: str, path: StrPath = "source.py", options: Options | None = None, *, unsafe: bool = False
+) -> FixedSource:
+    """What `gradlint --fix` would make of `source`."""
+    result = _fixed(*_in_memory(source, path, options), unsafe)
+    changed = [_as_text(data, source) for data in result.files.values()]
+    return FixedSource(changed[0] if changed else source, result.fixed, result.remaining)
+
+
+def _as_text(data: bytes, original: str) -> str:
+    """Unlike a document's text, this keeps the line ends, and a byte order mark if the caller's string had one."""
+    if data.startswith(codecs.BOM_UTF8):
+        return data.decode("utf-8" if original.startswith("\ufeff") else "utf-8-sig")
+    return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+
+
+def _on_disk(path: StrPath, options: Options | None) -> Project:
+    configuration = Configuration(options)
+    return Project(Scope(configuration, frozenset(discover([os.fspath(path)], configuration))), previews=True)
+
+
+def _in_memory(source: str, path: StrPath, options: Options | None) -> tuple[Project, dict[str, Outcome]]:
+    name = os.path.abspath(path)
+    project = Project(Scope(Configuration(options), frozenset([name])), previews=True)
+    try:
+        project = replace(project, overrides={name: document_from_text(name, source)})
+    except SourceError as error:
+        return project, {name: Outcome((unchecked(name, error.message, error.line, error.column),))}
+    return project, project.outcomes()
+
+
+def _fixed(project: Project, outcomes: dict[str, Outcome], unsafe: bool) -> FixedFiles:
+    repaired = repair(project, outcomes, unsafe=unsafe)
+    for path, crash in repaired.crashes:
+        raise RuntimeError(f"internal error while fixing {path}\n{crash.details}")
+    changed = {after.path: after for _, after in repaired.documents}
+    project = replace(project, overrides={**project.overrides, **changed})
+    remaining = _diagnostics(project, revised(project, outcomes, changed))
+    return FixedFiles({path: document.data for path, document in changed.items()}, repaired.fixed, remaining)
+
+
+def _diagnostics(project: Project, outcomes: dict[str, Outcome]) -> list[Diagnostic]:
+    findings, read = project.findings(outcomes), reader(project.overrides)
+    previews = project.previews_of(findings, outcomes)
+    return [diagnostic(finding, read, previews[finding]) for finding in findings]

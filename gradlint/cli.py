@@ -1,0 +1,170 @@
+"""The command line: its options, and how a run ends."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from gradlint import __version__
+
+_COMMANDS = """\
+commands:
+  gradlint [check] [PATHS]    report writes that break the backward pass
+  gradlint audit [PATHS]      list every in-place write with its verdict and the reason
+  gradlint explain [CODE]     describe a rule, or list them all
+  gradlint run SCRIPT [ARGS]  run a program under torch and name the guilty write
+
+exit status: 0 clean or all fixed, 1 findings, 2 bad usage or an internal error
+"""
+_FAILED = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    command = words.pop(0) if words and words[0] in ("check", "audit", "explain", "run") else "check"
+    if command == "run":
+        from gradlint.trace.command import main as run
+
+        return run(words)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(command, words)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return _PIPE_CLOSED
+    except OSError as error:
+        from gradlint.report.terminal import complain
+
+        complain(str(error))
+        _discard_output()
+        return _FAILED
+    except Exception:
+        import traceback
+
+        print(f"{traceback.format_exc()}gradlint: internal error", file=sys.stderr)
+        return _FAILED
+
+
+def _discard_output() -> None:
+    """Python flushes once more as it exits, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _dispatch(command: str, words: list[str]) -> int:
+    from gradlint import commands
+    from gradlint.report.terminal import complain
+    from gradlint.selection import UsageError
+
+    parser, run = {
+        "check": (_check_parser, commands.check),
+        "audit": (_audit_parser, commands.audit),
+        "explain": (_explain_parser, commands.explain),
+    }[command]
+    # Paths and options may be mixed, but argparse then mistakes what follows `--`.
+    options = parser().parse_args(words) if "--" in words else parser().parse_intermixed_args(words)
+    try:
+        return run(options)
+    except UsageError as error:
+        complain(str(error))
+        return _FAILED
+
+
+def _check_parser() -> argparse.ArgumentParser:
+    from gradlint.report import FORMATS
+
+    parser = _file_parser("gradlint", "Find the in-place write that breaks a PyTorch backward pass.", FORMATS)
+    parser.epilog = _COMMANDS
+    parser.add_argument("--statistics", action="store_true", help="count findings by rule, and exhausted budgets")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no summary")
+
+    group = parser.add_argument_group("rules")
+    for flag, text in (
+        ("--select", "check only these codes or prefixes, separated by commas"),
+        ("--extend-select", "check these too, such as the opt-in GL901 and GL902"),
+        ("--ignore", "do not check these"),
+    ):
+        group.add_argument(flag, metavar="CODES", type=_codes, action="extend", help=text)
+    group.add_argument("--ignore-noqa", action="store_true", help="disregard suppression comments")
+
+    group = parser.add_argument_group("fixes")
+    group.add_argument("--fix", action="store_true", help="apply the repairs that keep every computed value")
+    group.add_argument("--unsafe-fixes", action="store_true", help="include repairs that guess at your intent")
+    group.add_argument("--diff", action="store_true", help="print the repairs as a patch and change nothing")
+    group.add_argument("--exit-non-zero-on-fix", action="store_true", help="exit 1 if a file was changed")
+    return parser
+
+
+def _audit_parser() -> argparse.ArgumentParser:
+    description = "List every in-place tensor write as breaking, safe or undecided, with the reason."
+    parser = _file_parser("gradlint audit", description, ("text", "json"))
+    parser.set_defaults(select=None, extend_select=None, ignore=None, ignore_noqa=True)
+    return parser
+
+
+def _explain_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("gradlint explain", description="Describe a rule, or list them all.")
+    parser.add_argument("rule", nargs="?", metavar="CODE", help="a rule's code or name")
+    return parser
+
+
+def _file_parser(name: str, description: str, formats: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        name,
+        usage="%(prog)s [OPTIONS] [PATHS]",
+        description=description,
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATHS", help="files and folders, or - for standard input (default: .)")
+    add("-V", "--version", action="version", version=f"gradlint {__version__}")
+    add("--output-format", choices=formats, default=formats[0], help=f"default: {formats[0]}")
+    add("--color", choices=("auto", "always", "never"), default="auto", help="default: on a terminal, but for NO_COLOR")
+    add("--exit-zero", action="store_true", help="exit 0 even if there are findings")
+    add("-v", "--verbose", action="store_true", help="print the traceback of an internal error")
+
+    add = parser.add_argument_group("files and settings").add_argument
+    for flag, text in (
+        ("--exclude", "skip these, in place of the configured ones"),
+        ("--extend-exclude", "skip these too"),
+    ):
+        add(flag, metavar="PATTERNS", type=_patterns, action="extend", help=text)
+    add("--force-exclude", action="store_true", help="skip excluded files even if they are named")
+    add("--no-respect-gitignore", dest="gitignore", action="store_false", help="also check what git ignores")
+    add("--source-root", metavar="FOLDER", action="append", help="look for imported modules here too")
+    add("--stdin-filename", metavar="PATH", help="check standard input as if it were this file")
+    add("--config", metavar="FILE", help="take [tool.gradlint] from this file")
+    add("--isolated", action="store_true", help="read no pyproject.toml")
+
+    add = parser.add_argument_group("speed").add_argument
+    add("-j", "--jobs", metavar="N", type=_positive, help="the most worker processes (default: the usable cores)")
+    add("-n", "--no-cache", action="store_true", help="neither read nor write the cache")
+    add("--cache-dir", metavar="FOLDER", help="default: .gradlint_cache in the project's root")
+    return parser
+
+
+def _codes(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _patterns(text: str) -> list[str]:
+    return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
+
+
+def _positive(text: str) -> int | None:
+    if text == "auto":
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return int(text)

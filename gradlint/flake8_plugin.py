@@ -1,0 +1,141 @@
+"""The flake8 plugin. flake8 itself applies its selection and `# noqa` to what this yields."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import cache, partial
+from typing import Any, ClassVar
+
+from gradlint.cache import Cache, cache_folder
+from gradlint.check import Checker, Crash, Outcome, Overrides, Task, crashed, reader
+from gradlint.config import Configuration, Options
+from gradlint.findings import Finding
+from gradlint.placement import Comments, lead, moved
+from gradlint.project import task_for
+from gradlint.report.terminal import plain
+from gradlint.rules import RULES
+from gradlint.selection import UNCHECKED, UsageError, names_opt_in
+from gradlint.source.document import Document, SourceError, document_from_text, read_document
+from gradlint.workers import Worker, attempt
+
+
+class Plugin:
+    options: ClassVar[Namespace]
+    configuration: ClassVar[Configuration]
+    caches: ClassVar[dict[str, Cache]]
+
+    def __init__(self, tree: object, lines: Sequence[str], filename: str) -> None:
+        """Asking for `tree` makes flake8 call this once for each file."""
+        self._text = "".join(lines)
+        self._path = os.path.abspath(filename)
+
+    @staticmethod
+    def add_options(manager: Any) -> None:
+        manager.add_option(
+            "--gradlint-no-cache",
+            action="store_true",
+            parse_from_config=True,
+            help="Neither read nor write gradlint's cache.",
+        )
+
+    @classmethod
+    def parse_options(cls, manager: Any, options: Namespace, filenames: Sequence[str]) -> None:
+        # flake8's default ignore list is undone by any --ignore, so opt-in rules are gated here.
+        asked = [*(options.select or ()), *(options.extend_select or ())]
+        opt_in = [code for code in RULES if any(names_opt_in(selector, code) for selector in asked)]
+        cls.options, cls.caches = options, {}
+        cls.configuration = Configuration(Options(extend_select=opt_in, isolated=options.isolated))
+
+    def run(self) -> Iterator[tuple[int, int, str, type[Plugin]]]:
+        """An exception from here would end flake8's whole run, so each becomes this file's GL001."""
+        try:
+            found = [(each.span.line, each.span.column, each.code, each.message) for each in self._findings()]
+        except SourceError as error:
+            found = [(error.line, error.column, UNCHECKED, error.message)]
+        except UsageError as error:
+            found = [(1, 0, UNCHECKED, str(error))]
+        except Exception as error:
+            found = [(1, 0, UNCHECKED, crashed(self._path, Crash.of(error)).findings[0].message)]
+        for line, column, code, message in dict.fromkeys(found):
+            yield line, column, f"{code} {plain(message)}", type(self)
+
+    def _findings(self) -> Iterator[Finding]:
+        overrides = {self._path: self._document()}
+        comments = Comments(reader(overrides))
+        for finding in self._outcome(self._path, overrides).findings:
+            here = finding if finding.span.path == self._path else moved(finding, lead(finding, self._path))
+            silenced = not self.options.disable_noqa and (
+                comments.silence(finding.code, here.span, noqa=False)
+                or (here is not finding and comments.silence(finding.code, finding.span))
+            )
+            if not silenced and (here is finding or not self._is_settled_at_the_write(finding, overrides)):
+                yield here
+
+    def _document(self) -> Document:
+        """flake8's lines, which may come from an editor; the file itself if they are the same, to share the cache."""
+        with contextlib.suppress(SourceError):
+            if (document := read_document(self._path)).text == self._text:
+                return document
+        return document_from_text(self._path, self._text)
+
+    def _is_settled_at_the_write(self, finding: Finding, overrides: Overrides) -> bool:
+        """Whether the file that holds the write ignores its code, or reports it too in this same run of flake8."""
+        holder = finding.span.path
+        if not _flake8_checks(holder, self.options):
+            return False
+        if finding.code not in self.configuration.codes_for(holder):
+            return True
+        return any(own.span == finding.span for own in self._outcome(holder, overrides).findings)
+
+    def _outcome(self, path: str, overrides: Overrides) -> Outcome:
+        task = task_for(path, self.configuration)
+        if self.options.select is not None:
+            selected = (*self.options.select, *(self.options.extend_select or ()))
+            task = replace(task, codes=tuple(code for code in task.codes if code.startswith(selected)))
+        if not task.codes:
+            return Outcome(())
+        folder = cache_folder(self.configuration.for_folder(os.getcwd()).root)
+        store = None
+        if folder and not self.options.gradlint_no_cache:
+            store = self.caches.setdefault(folder, Cache(folder))
+            store.forget_files()  # an editor may keep one flake8 alive while files change
+        outcome = store.load(task, overrides) if store else None
+        if outcome is None:
+            outcome = _isolated_check(task, overrides)
+            if store:
+                store.store(task, outcome)
+        return replace(outcome, findings=tuple(each for each in outcome.findings if each.code in task.codes))
+
+
+def _flake8_checks(path: str, options: Namespace) -> bool:
+    named = {os.path.abspath(name) for name in options.filenames or ["."]}
+    patterns = [*options.exclude, *options.extend_exclude]
+    while not any(fnmatch(path, pattern) or fnmatch(os.path.basename(path), pattern) for pattern in patterns):
+        if path in named:
+            return True
+        if path == os.path.dirname(path):
+            break
+        path = os.path.dirname(path)
+    return False
+
+
+def _isolated_check(task: Task, overrides: Overrides) -> Outcome:
+    """flake8 hangs if one of its workers dies, so each of them checks in a process of its own."""
+    job, worker = partial(Checker.check, task=task, overrides=overrides), _worker(os.getpid())
+    try:
+        worker.submit(job)
+    except OSError:
+        result = attempt(job, Checker())
+    else:
+        result = worker.result()
+    return crashed(task.path, result) if isinstance(result, Crash) else result
+
+
+@cache
+def _worker(process_id: int) -> Worker:
+    return Worker()

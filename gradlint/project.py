@@ -1,0 +1,89 @@
+"""Checks many files: from the cache where it can, in worker processes where it cannot."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from gradlint.cache import Cache
+from gradlint.check import Checker, Crash, Outcome, Overrides, Task, crashed, reader
+from gradlint.config import Configuration
+from gradlint.events import Verdict
+from gradlint.findings import Finding
+from gradlint.placement import Scope, place, place_verdicts
+
+if TYPE_CHECKING:
+    from gradlint.workers import Job
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Project:
+    scope: Scope
+    overrides: Overrides = field(default_factory=dict)
+    cache_folder: str | None = None
+    workers: int | None = 0
+    """The most processes to start: None for the usable cores, 0 to work in this one."""
+    progress: bool = False
+    previews: bool = False
+    audit: bool = False
+
+    def outcomes(self, paths: Iterable[str] | None = None) -> dict[str, Outcome]:
+        """What each file leads to, in the order of the paths; by default for all that were asked for."""
+        paths = sorted(self.scope.checked if paths is None else paths)
+        cache = Cache(self.cache_folder) if self.cache_folder else None
+        outcomes, pending = {}, []
+        for task in (task_for(path, self.scope.configuration, self.audit) for path in paths):
+            known = cache.load(task, self.overrides) if cache else None
+            if known and not (self.previews and known.lacks_previews()):
+                outcomes[task.path] = known
+            else:
+                pending.append(task)
+        jobs = [partial(Checker.check, task=task, overrides=self.overrides, previews=self.previews) for task in pending]
+        with self.running(jobs, "Checking") as results:
+            for index, result in results:
+                task = pending[index]
+                outcomes[task.path] = crashed(task.path, result) if isinstance(result, Crash) else result
+                if cache:
+                    cache.store(task, outcomes[task.path])
+        return {path: outcomes[path] for path in paths}
+
+    def findings(self, outcomes: Mapping[str, Outcome]) -> list[Finding]:
+        return place({path: each.findings for path, each in outcomes.items()}, self.scope, reader(self.overrides))
+
+    def verdicts(self, outcomes: Mapping[str, Outcome]) -> list[Verdict]:
+        return place_verdicts({path: each.verdicts for path, each in outcomes.items()}, self.scope)
+
+    @staticmethod
+    def previews_of(findings: Sequence[Finding], outcomes: Mapping[str, Outcome]) -> dict[Finding, str]:
+        """A preview follows from a finding's repairs, so it still holds where the finding has moved."""
+        by_repairs = {
+            finding.repairs: text
+            for outcome in outcomes.values()
+            if outcome.previews
+            for finding, text in zip(outcome.findings, outcome.previews, strict=False)
+        }
+        return {finding: by_repairs.get(finding.repairs, "") for finding in findings}
+
+    @contextlib.contextmanager
+    def running(self, jobs: Sequence[Job[T]], activity: str) -> Iterator[Iterator[tuple[int, T | Crash]]]:
+        """Each job's index and result, as they end. Leaving the block stops the workers."""
+        if not jobs:
+            yield iter(())
+            return
+        from gradlint.report.progress import Progress
+        from gradlint.workers import run_jobs, usable_cores
+
+        with contextlib.closing(Progress(activity, len(jobs), self.progress)) as progress:
+            results = run_jobs(jobs, usable_cores() if self.workers is None else self.workers, progress.update)
+            with contextlib.closing(results):
+                yield results
+
+
+def task_for(path: str, configuration: Configuration, audit: bool = False) -> Task:
+    settings = configuration.for_file(path)
+    return Task(path, tuple(sorted(settings.codes_for(path))), settings.source_roots, audit)
