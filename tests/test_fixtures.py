@@ -1,0 +1,104 @@
+"""Each program under fixtures/programs and fixtures/generated is checked twice: by gradlint, and by torch.
+
+A program is a file, or a folder with a main.py. `# expect: GL101` marks a line that must be reported, and
+`# known miss: GL101 reason` one that fails under torch and is not reported yet. A program without marks must be clean
+and must run. Marking GL901 or GL902 switches that rule on for the program.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from commandline import ROOT, gradlint, run
+
+FIXTURES = ROOT / "fixtures"
+MARK = re.compile(r"# (expect|known miss): (GL\d{3}(?:, *GL\d{3})*)(.*)")
+STALE = "modified by an inplace operation|has been modified inplace since"
+ERRORS = {
+    "GL101": STALE,
+    "GL102": STALE,
+    "GL103": "through the graph a second time",
+    "GL201": "leaf Variable that requires grad|leaf variable has been moved",
+    "GL202": r"is a view and|view was created in|view is being modified",
+    "GL203": "more than one element of the written-to tensor",
+    "GL204": r"functions with out=\.\.\. arguments",
+    "GL205": "[Ii]nference tensor",
+}
+
+
+def programs_in(folder):
+    for path in sorted(folder.glob("*")):
+        if path.suffix == ".py" or (path / "main.py").exists():
+            yield path
+        elif path.is_dir():
+            yield from programs_in(path)
+
+
+PROGRAMS = [*programs_in(FIXTURES / "programs"), *programs_in(FIXTURES / "generated")]
+each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.relative_to(FIXTURES).as_posix())
+
+
+def files_of(program):
+    return sorted(program.rglob("*.py")) if program.is_dir() else [program]
+
+
+def entry_of(program):
+    return str(program / "main.py" if program.is_dir() else program)
+
+
+def marks(program, *kinds):
+    listed = set()
+    for file in files_of(program):
+        for number, line in enumerate(file.read_text().split("\n"), 1):
+            if mark := MARK.search(line):
+                assert mark[1] == "expect" or mark[3].strip(), f"{file}:{number}: a known miss needs its reason"
+                listed |= {(file, number, code) for code in re.findall(r"GL\d+", mark[2]) if mark[1] in kinds}
+    return listed
+
+
+def opt_in_codes(program):
+    return ",".join(sorted({code for _, _, code in marks(program, "expect") if code.startswith("GL9")}))
+
+
+@pytest.fixture(scope="module")
+def reported():
+    findings = set()
+    for codes in set(map(opt_in_codes, PROGRAMS)):
+        batch = [program for program in PROGRAMS if opt_in_codes(program) == codes]
+        done = gradlint(ROOT, "--isolated", "--no-cache", "--output-format=json", f"--extend-select={codes}", *batch)
+        assert done.stdout, done.stderr
+        for each in json.loads(done.stdout):
+            findings.add((Path(each["location"]["path"]), each["location"]["line"], each["code"]))
+    return findings
+
+
+@pytest.fixture(scope="module")
+def raised():
+    pytest.importorskip("torch")
+    done = run(ROOT, sys.executable, ROOT / "tests/run_under_torch.py", stdin="\n".join(map(entry_of, PROGRAMS)))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_there_are_programs():
+    assert PROGRAMS
+
+
+@each_program
+def test_gradlint_reports_exactly_the_marks(program, reported):
+    files = files_of(program)
+    assert {finding for finding in reported if finding[0] in files} == marks(program, "expect")
+
+
+@each_program
+def test_torch_agrees_with_the_marks(program, raised):
+    codes = {code for _, _, code in marks(program, "expect", "known miss")} & set(ERRORS)
+    if any("fused=True" in file.read_text() for file in files_of(program)):
+        codes.discard("GL102")
+    error = raised[entry_of(program)]
+    if codes:
+        assert any(re.search(ERRORS[code], error) for code in codes), error or "it raises nothing"
+    else:
+        assert not error
