@@ -49,6 +49,8 @@ class Write:
     """The function's other variables that held the same memory at the write."""
     keeps_dtype: bool = True
     """False if something shows that the out-of-place form could give another dtype."""
+    differentiable_value: bool = False
+    """What is written needs grad, so `no_grad` around the write would lose a gradient."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Change:
 
     codemod: str
     span: Span
+    aliases: tuple[str, ...] = ()
+    """Variables that share the written memory; the codemod refuses if one is read later."""
 
 
 @dataclass(frozen=True)
