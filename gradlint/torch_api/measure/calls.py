@@ -9,6 +9,8 @@ import torch
 
 from gradlint.torch_api.measure.signatures import Signature
 
+_NUMBERS = {torch.bool: True, torch.int32: 1, torch.int64: 1}
+
 
 class Call(NamedTuple):
     args: tuple[Any, ...]
@@ -71,7 +73,7 @@ def neighbours(sample: Call, signature: Signature, has_receiver: bool) -> Iterat
         if name in operands and name in signature.defaults:
             yield replace(sample, signature, name, signature.defaults[name])
         if isinstance(value, torch.Tensor) and len(operands) > 1:
-            yield replace(sample, signature, name, 0.5 if value.is_floating_point() else 1)
+            yield replace(sample, signature, name, _NUMBERS.get(value.dtype, 0.5))
         elif type(value) in (int, float) and name in signature.take_tensors and name != "dim":
             yield replace(sample, signature, name, torch.tensor(float(value)))
     if bound.get("dim") is not None:

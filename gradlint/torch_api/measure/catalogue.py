@@ -48,7 +48,8 @@ def operators() -> dict[str, Function]:
 
 
 def layers() -> dict[str, type[torch.nn.Module]]:
-    return {name: getattr(torch.nn, name) for name in sorted(torch.nn.modules.__all__)}
+    classes = {name: getattr(torch.nn, name) for name in sorted(torch.nn.modules.__all__)}
+    return {name: cls for name, cls in classes.items() if issubclass(cls, torch.nn.Module)}
 
 
 def _routines(owner: object) -> dict[str, Function]:
@@ -60,4 +61,4 @@ def _is_functional(function: Function) -> bool:
     """False for the helpers that `torch.nn.functional` merely imports."""
     if inspect.isbuiltin(function):
         return hasattr(torch.ops.aten, function.__name__)
-    return function.__module__ == F.__name__
+    return function.__module__ == F.__name__ and function is not F.assert_int_or_pair

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,16 +15,20 @@ from gradlint.torch_api.measure.probe import Observation, attempt, observe
 from gradlint.torch_api.measure.signatures import Signature
 from gradlint.torch_api.rows import Form, Operator
 
-SAMPLES_PER_FORM = 8
+SAMPLES_PER_FORM = 12
 SAMPLES_PER_DERIVED_FORM = 3
 FORMS_PER_OPERATOR = 32
 
 # These change what is returned, saved or written, so they are measured at their defaults only.
-SETTINGS = frozenset(
-    """
-    as_tuple batch_first copy dtype max_norm need_weights padding_mode return_counts return_indices return_inverse
-    """.split()  # noqa: SIM905
-)
+_SETTINGS_OF_BOTH = {"log_input", "log_target", "max_norm", "return_indices"}
+CALL_SETTINGS = {
+    *_SETTINGS_OF_BOTH,
+    *("as_tuple", "copy", "dtype", "get_infos", "need_weights", "options", "return_counts", "return_inverse"),
+}
+LAYER_SETTINGS = {
+    *_SETTINGS_OF_BOTH,
+    *("batch_first", "bidirectional", "norm_first", "options", "padding_mode", "proj_size"),
+}
 
 
 class Sample(NamedTuple):
@@ -36,13 +41,13 @@ class _Key(NamedTuple):
     with_dim: bool
 
 
-def assumptions(signature: Signature) -> dict[str, Any]:
-    return {name: default for name, default in sorted(signature.defaults.items()) if name in SETTINGS}
+def assumptions(signature: Signature, settings: set[str]) -> dict[str, Any]:
+    return {name: default for name, default in sorted(signature.defaults.items()) if name in settings}
 
 
-def keeps_to_defaults(call: Call, signature: Signature) -> bool:
+def keeps_to(assumed: dict[str, Any], call: Call, signature: Signature) -> bool:
     bound = bind(call, signature)
-    return all(bound.get(name, default) == default for name, default in assumptions(signature).items())
+    return all(bound.get(name, default) == default for name, default in assumed.items())
 
 
 def measure(
@@ -50,7 +55,8 @@ def measure(
 ) -> Operator | None:
     """None if no sample runs. `many` says that a returned sequence has no fixed length."""
     forms: dict[_Key, Form] = {}
-    waiting = _by_form((each for each in samples if keeps_to_defaults(each.call, signature)), signature)
+    assumed = assumptions(signature, CALL_SETTINGS)
+    waiting = _by_form([each for each in samples if keeps_to(assumed, each.call, signature)], signature)
     limit = SAMPLES_PER_FORM
     while waiting:
         derived: list[Sample] = []
@@ -58,23 +64,25 @@ def measure(
             if key in forms or len(forms) == FORMS_PER_OPERATOR:
                 continue
             if chosen := _observe_best(candidates, signature, limit):
-                shapes = list(_shapes([*candidates, *_widened(chosen[0][0], signature)], signature))
+                shapes = list(_shapes([*_reshaping(chosen[0][0], signature), *candidates], signature))
                 forms[key] = merge(key.tensors, [seen for _, seen in chosen], shapes, many)
                 for (function, call), _ in chosen if derive else ():
                     derived += [Sample(function, each) for each in neighbours(call, signature, has_receiver)]
         waiting, limit = _by_form(derived, signature), SAMPLES_PER_DERIVED_FORM
     if not forms:
         return None
-    assumes = tuple(assumptions(signature).items())
-    return Operator(signature.parameters, _fold_dim(forms), signature.keywords, signature.variadic, assumes)
+    return Operator(signature.parameters, _fold_dim(forms), signature.keywords, signature.variadic, (*assumed.items(),))
 
 
 def _by_form(samples: Iterable[Sample], signature: Signature) -> dict[_Key, list[Sample]]:
-    groups = defaultdict(list)
+    groups: dict[_Key, list[Sample]] = defaultdict(list)
     for sample in samples:
         if _oddness(sample.call, signature) is not None:
             with_dim = bind(sample.call, signature).get("dim") is not None
             groups[_Key(frozenset(operands_of(sample.call, signature)), with_dim)].append(sample)
+    for group in groups.values():
+        # Like samples stand together in torch's lists, and only the first few are run.
+        random.Random(0).shuffle(group)
     return groups
 
 
@@ -102,9 +110,7 @@ def _observe_best(samples: Sequence[Sample], signature: Signature, limit: int) -
         by_oddness[_oddness(sample.call, signature) or 0].append(sample)
     chosen = []
     for _, group in sorted(by_oddness.items()):
-        # Like samples stand together in torch's lists, so stride through them.
-        stride = -(-len(group) // limit)
-        for sample in (each for start in range(stride) for each in group[start::stride]):
+        for sample in group:
             if seen := observe(sample.function, sample.call, signature):
                 chosen.append((sample, seen))
             if len(chosen) == limit:
@@ -114,21 +120,25 @@ def _observe_best(samples: Sequence[Sample], signature: Signature, limit: int) -
     return chosen
 
 
-def _widened(sample: Sample, signature: Signature) -> Iterator[Sample]:
-    """Gives each later operand in turn more dimensions than the first, which shows whether the result broadcasts."""
+def _reshaping(sample: Sample, signature: Signature) -> Iterator[Sample]:
+    """Variants that may change the result's shape: no reduction, or a later operand with more dimensions."""
+    if "reduction" in signature.defaults:
+        none = "none" if isinstance(signature.defaults["reduction"], str) else 0
+        yield Sample(sample.function, replace(sample.call, signature, "reduction", none))
     operands = operands_of(sample.call, signature)
     bound = bind(sample.call, signature)
+    dtypes = {members[0].dtype for members in operands.values()}
+    if torch.float32 in dtypes and dtypes & {torch.int32, torch.int64}:
+        return  # some kernels trust the shape of their indices and would go out of bounds
     for name in list(operands)[1:]:
-        first = next(iter(operands.values()))[0]
-        # Indices are left alone: some kernels trust their shape and would write out of bounds.
-        if isinstance(tensor := bound[name], torch.Tensor) and tensor.dtype in (torch.bool, first.dtype):
+        if isinstance(tensor := bound[name], torch.Tensor):
             rank = max(members[0].ndim for members in operands.values())
             wide = tensor.expand(2, *[1] * (rank - tensor.ndim), *tensor.shape)
             yield Sample(sample.function, replace(sample.call, signature, name, wide))
 
 
 def _shapes(samples: Sequence[Sample], signature: Signature) -> Iterator[Observation]:
-    for function, call in samples[:: -(-len(samples) // (2 * SAMPLES_PER_FORM))]:
+    for function, call in samples[: 2 * SAMPLES_PER_FORM]:
         if _oddness(call, signature) in (0, 1) and (run := attempt(function, call, signature)):
             yield Observation(bind(call, signature), operands_of(call, signature), run, {}, None)
 

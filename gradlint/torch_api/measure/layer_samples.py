@@ -32,6 +32,11 @@ def _simple() -> dict[str, list[Use]]:
         "TripletMarginLoss TripletMarginWithDistanceLoss": [
             Use(call(reduction=reduction), call(x, x, x)) for reduction in ("mean", "none")
         ],
+        "CrossEntropyLoss": [
+            *(Use(call(reduction=each), call(x, target)) for each in ("mean", "none") for target in (indices(3), x)),
+            Use(call(label_smoothing=0.1), call(x, indices(3))),
+        ],
+        "NLLLoss2d": [Use(call(reduction=each), call(image, indices(2, 6, 6))) for each in ("mean", "none")],
         "EmbeddingBag": [
             Use(call(5, 4), call(indices(2, 3))),
             Use(call(5, 4), call(indices(4), indices(2))),
@@ -51,6 +56,8 @@ def _spatial() -> dict[str, list[Use]]:
     for rank in (1, 2, 3):
         x = floats(2, 4, *[3] * rank)
         groups[f"Dropout{rank}d LazyBatchNorm{rank}d LazyInstanceNorm{rank}d"] = [Use(call(), call(x))]
+        groups[f"AdaptiveAvgPool{rank}d"] = [Use(call(size), call(x)) for size in (1, 2)]
+        groups[f"FractionalMaxPool{rank}d"] = [Use(call(2, 2), call(x))]
         groups[f"MaxUnpool{rank}d"] = [Use(call(2), call(x, indices(*x.shape)))]
     return groups
 

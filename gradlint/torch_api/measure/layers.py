@@ -10,7 +10,7 @@ from torch import nn
 
 from gradlint.torch_api.measure import catalogue
 from gradlint.torch_api.measure.calls import Call, bind, replace
-from gradlint.torch_api.measure.forms import Sample, assumptions, keeps_to_defaults, measure
+from gradlint.torch_api.measure.forms import LAYER_SETTINGS, Sample, assumptions, keeps_to, measure
 from gradlint.torch_api.measure.layer_samples import Use, own_samples
 from gradlint.torch_api.measure.signatures import Signature, from_python
 from gradlint.torch_api.rows import Layer, Operator
@@ -41,8 +41,8 @@ def _database_uses(entry: Any) -> list[Use]:
 
 def _measure_layer(cls: type[nn.Module], uses: list[Use]) -> Layer | None:
     signature = _constructor(cls)
-    settings = signature._replace(defaults={key: value for key, value in signature.defaults.items() if key != "dtype"})
-    uses = [use for use in uses if keeps_to_defaults(use.build, settings)]
+    assumed = assumptions(signature, LAYER_SETTINGS)
+    uses = [use for use in uses if keeps_to(assumed, use.build, signature)]
     required = {name: value for name, value in bind(uses[0].build, signature).items() if name not in signature.defaults}
     with torch.device("meta"):
         default = _build_default(cls, required, uses[0].build)
@@ -73,7 +73,7 @@ def _measure_layer(cls: type[nn.Module], uses: list[Use]) -> Layer | None:
         buffers=buffers,
         forward=plain,
         in_place=forward(inplace=True) if "inplace" in signature.parameters else None,
-        assumes=tuple(assumptions(settings).items()),
+        assumes=tuple(assumed.items()),
     )
 
 

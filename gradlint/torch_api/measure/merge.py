@@ -14,7 +14,10 @@ from gradlint.torch_api.rows import Alias, Form, Result, Saved
 
 def merge(tensors: frozenset[str], seen: Sequence[Observation], shapes: Sequence[Observation], many: bool) -> Form:
     """`shapes` are further observations, too odd to judge anything by but the shape of the result."""
+    # A form has one kind of result: `torch.atleast_2d` counts as returning a tensor.
+    seen = [each for each in seen if not each.plain.is_sequence] or seen
     model = seen[0].plain
+    shapes = [each for each in shapes if each.plain.is_sequence == model.is_sequence]
     many = model.is_sequence and (many or len({len(each.plain.outputs) for each in seen}) > 1)
     returns: Literal["tensor", "tuple", "many", "python"]
     returns = "python" if not model.outputs else "many" if many else "tuple" if model.is_sequence else "tensor"

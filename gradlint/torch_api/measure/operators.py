@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import islice
 from typing import Any
 
@@ -20,12 +20,13 @@ SAMPLES_PER_ENTRY = 100
 _ANY_LENGTH = """
     atleast_1d atleast_2d atleast_3d broadcast_tensors chunk dsplit gradient hsplit meshgrid split split_copy
     split_with_sizes split_with_sizes_copy tensor_split unbind unbind_copy unravel_index unsafe_chunk unsafe_split
-    unsafe_split_with_sizes vsplit where
+    unsafe_split_with_sizes vsplit
 """
 
 
 def measure_operators() -> Iterator[tuple[str, Operator]]:
-    theirs, ours = _database_samples(), own_samples()
+    ours = own_samples()
+    theirs = _database_samples(ours.keys())
     for name, function in catalogue.operators().items():
         torch.default_generator.manual_seed(0)
         signature = signature_of(name, function)
@@ -53,13 +54,15 @@ def _samples_for(name: str, ours: dict[str, list[Call]], theirs: dict[str, list[
     return []
 
 
-def _database_samples() -> dict[str, list[Call]]:
+def _database_samples(replaced: Set[str]) -> dict[str, list[Call]]:
     from torch.testing._internal.common_methods_invocations import op_db
 
-    samples = defaultdict(list)
+    samples: dict[str, list[Call]] = defaultdict(list)
     entries: list[Any] = op_db
     for entry in entries:
-        if entry.name.startswith(("_", "masked.", "sparse.", "signal.", "torch.", "jiterator")):
+        names = [each.name for each in (entry, *entry.aliases)]
+        keys = {name.replace("nn.functional.", "F.").removeprefix("torch.").removesuffix("_") for name in names}
+        if keys <= replaced or entry.name.startswith(("_", "masked.", "sparse.", "signal.", "torch.", "jiterator")):
             continue
         supported = entry.supported_dtypes("cpu")
         dtypes = [torch.float32] if torch.float32 in supported else [torch.int64, torch.bool, torch.complex64]
@@ -69,6 +72,6 @@ def _database_samples() -> dict[str, list[Call]]:
             # `entry.sample_inputs` walks the stack to look for a test, which takes ten times as long.
             for sample in islice(entry.sample_inputs_func(entry, "cpu", dtype, False), SAMPLES_PER_ENTRY):
                 calls.append(Call((sample.input, *sample.args), sample.kwargs))
-        for name in (entry.name, *(alias.name for alias in entry.aliases)):
-            samples[name.replace("nn.functional.", "F.").removeprefix("torch.").removesuffix("_")] += calls
+        for key in keys:
+            samples[key] += calls
     return samples

@@ -29,7 +29,7 @@ _BY_HAND: dict[str, Callable[..., None]] = {
     "Tensor.new_tensor": lambda input, data, *, dtype=None, device=None, requires_grad=False: None,
     "Tensor.nonzero": lambda input, *, as_tuple=False: None,
     "Tensor.to": lambda input, device=None, dtype=None, non_blocking=False, copy=False, *, memory_format=None: None,
-    "Tensor.type": lambda input, dtype=None, non_blocking=False: None,
+    "Tensor.type": lambda input, dtype, non_blocking=False: None,
     "torch.as_tensor": lambda data, dtype=None, device=None: None,
     "torch.asarray": lambda obj, *, dtype=None, device=None, copy=None, requires_grad=None: None,
     "torch.from_numpy": lambda ndarray: None,
@@ -47,7 +47,7 @@ def signature_of(name: str, function: Callable[..., Any]) -> Signature:
         return Signature(("input",) if name.endswith(_UNARY) else ("input", "other"), (), False, {})
     if not inspect.isfunction(function):
         return _from_schemas(function.__name__, is_method)
-    if dispatched := torch._jit_internal.boolean_dispatched.get(function):
+    while dispatched := torch._jit_internal.boolean_dispatched.get(function):
         function = dispatched["if_false"]
     found = from_python(function)
     return found._replace(parameters=("input", *found.parameters[1:])) if is_method else found
