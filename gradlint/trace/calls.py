@@ -1,0 +1,109 @@
+"""Which arguments a torch call writes, told from its name or schema before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from gradlint.trace.observations import Means, Position
+
+Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "backward"]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+_SPECIAL: dict[str, Kind] = {
+    **dict.fromkeys(("requires_grad_", "detach_", "share_memory_", "rename_", "_coalesced_"), "plain"),
+    **dict.fromkeys(("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"), "write"),
+    **dict.fromkeys(("__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__", "__imod__"), "write"),
+    **dict.fromkeys(("numpy", "__array__"), "numpy"),
+    **dict.fromkeys(("chunk", "split", "split_with_sizes", "unbind"), "piece"),
+    **dict.fromkeys(("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid"), "expanded"),
+    **dict.fromkeys(("backward", "grad"), "backward"),
+}
+# These write parameters, gradients and optimizer state, each in a list.
+_FUSED_STEPS = ("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")
+_FIRST_ARGUMENT = (0, "input", "tensor", "self")
+_MOST_CALLEES = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Callee:
+    name: str
+    kind: Kind
+    is_method: bool = False
+    written: tuple[Position, ...] = ()
+
+
+_callees: dict[object, Callee] = {}
+
+
+def callee(function: Any) -> Callee:
+    try:
+        return _callees[function]
+    except TypeError:
+        return _classify(function)
+    except KeyError:
+        if len(_callees) > _MOST_CALLEES:  # a program can make functions without end
+            _callees.clear()
+        found = _callees[function] = _classify(function)
+        return found
+
+
+def _classify(function: Any) -> Callee:
+    name = str(getattr(function, "__name__", "")).partition(".")[0]
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        written = _written_by_schema(function)
+        return Callee(name, "write" if written else "plain", written=written)
+    if name == "__set__" and getattr(function.__self__, "__name__", "") == "data":
+        return Callee(".data =", "rebind", written=(0,))
+    is_method = str(getattr(function, "__qualname__", "")).startswith(("Tensor.", "TensorBase."))
+    kind = _SPECIAL.get(name, "write" if name.endswith("_") and not name.endswith("__") else "plain")
+    if name in _FUSED_STEPS:
+        return Callee(name, kind, written=(0, 1, 2, 3, 4))
+    return Callee(name, kind, is_method, _FIRST_ARGUMENT if kind in ("write", "numpy") else ())
+
+
+def _written_by_schema(operator: Any) -> tuple[Position, ...]:
+    is_packet = isinstance(operator, torch._ops.OpOverloadPacket)
+    schemas = torch._C._jit_get_schemas_for_operator(operator._qualified_op_name) if is_packet else [operator._schema]
+    written: list[Position] = []
+    for schema in schemas:
+        for index, argument in enumerate(schema.arguments):
+            # TorchScript's list overloads share names with tensor operators that write nothing: `sort`, `add`.
+            is_list_method = is_packet and index == 0 and not schema.name.endswith("_") and "aten::" in schema.name
+            if argument.alias_info and argument.alias_info.is_write and not is_list_method:
+                written += [argument.name] if argument.kwarg_only else [index, argument.name]
+    return tuple(dict.fromkeys(written))
+
+
+def written_arguments(called: Callee, keywords: Keywords) -> tuple[Means, tuple[Position, ...]]:
+    """How this call writes, and the arguments that it may write. `torch.nn.functional` passes options by keyword."""
+    if keywords:
+        if keywords.get("out") is not None:
+            return "out", ("out",)
+        flag = keywords.get("inplace")
+        if isinstance(flag, int) and flag:
+            return "flag", _FIRST_ARGUMENT
+        if keywords.get("max_norm") is not None and called.name in ("embedding", "embedding_bag"):
+            return "call", (1,)
+    return (called.kind if called.kind in ("rebind", "numpy") else "call"), called.written
+
+
+def tensors_at(
+    positions: tuple[Position, ...], arguments: Arguments, keywords: Keywords
+) -> Iterator[tuple[Position, torch.Tensor]]:
+    for position in positions:
+        if isinstance(position, str):
+            value = keywords.get(position)
+        else:
+            value = arguments[position] if position < len(arguments) else None
+        for item in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(item, torch.Tensor):
+                yield position, item
+
+
+def all_tensors(arguments: Arguments, keywords: Keywords) -> Iterator[tuple[Position, torch.Tensor]]:
+    return tensors_at((*range(len(arguments)), *keywords), arguments, keywords)

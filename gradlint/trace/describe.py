@@ -1,0 +1,133 @@
+"""Observations, told in the terms of the source, as the events that the rules read."""
+
+from __future__ import annotations
+
+import ast
+from typing import Literal
+
+from gradlint.events import Carrier, FreedGraph, Save, StaleSave, Write, WriteForm
+from gradlint.findings import Span
+from gradlint.trace.observations import Operation, Position, SeenCarrier, SeenSave, SeenWrite
+from gradlint.trace.sites import Site, owner
+from gradlint.trace.syntax import Place, Sources, called_name, operand, symbol
+
+_NUMPY_NOTE = "this line hands the memory to NumPy; the write to the array is here or later"
+_OPAQUE_NOTE = "the write is inside compiled code that this call runs"
+
+
+def callers(sources: Sources, site: Site) -> tuple[Span, ...]:
+    """The project's calls that lead to a site, outermost first."""
+    outer = [frame for frame in sources.instructions(site)[1:] if owner(frame.code.co_filename) != "library"]
+    distinct = {(id(frame.code), frame.offset): frame for frame in reversed(outer)}
+    return tuple(sources.place_of(frame).span for frame in distinct.values())
+
+
+def _operand(place: Place, operation: Operation, position: Position | None) -> ast.expr | None:
+    """An argument's expression, where it is certain that the source passes it straight on."""
+    node = place.node
+    if operation.layer:
+        return None if operation.nested else operand(node, "", False, position)
+    if isinstance(node, ast.Call) and called_name(node) != operation.name:
+        is_custom = called_name(node) == "apply"
+        is_init = called_name(node).endswith("_") and position in (0, "tensor")
+        return operand(node, "", False, position) if is_custom or is_init else None
+    return operand(node, operation.name, operation.is_method, position)
+
+
+def describe_save(sources: Sources, seen: SeenSave) -> Save:
+    operation = seen.operation
+    place = sources.place(seen.site, operation.name)
+    name = place.source.text(_operand(place, operation, seen.position))
+    if seen.parameter:
+        is_direct = isinstance(place.node, ast.Call) and not operation.nested
+        holder = place.source.text(getattr(place.node, "func", None)) if is_direct else operation.layer
+        name = f"{holder}.{seen.parameter}"
+    return Save(place.span, _saver(place.node, operation), seen.role, "" if seen.role == "result" else name)
+
+
+def _saver(node: ast.AST | None, operation: Operation) -> str:
+    if operation.layer:
+        return operation.layer
+    if operation.name in ("__getitem__", "__setitem__"):
+        return "indexing"
+    called = called_name(node)
+    return symbol(node) or (operation.name if called in ("", "apply") else called).strip()
+
+
+def describe_write(sources: Sources, seen: SeenWrite) -> Write:
+    operation = seen.operation
+    place = sources.place(seen.site, "step" if seen.means == "step" else operation.name)
+    leading = callers(sources, seen.site)
+    if seen.means == "step":
+        return Write(place.span, "step", "step", "", callers=leading)
+    form, spelling = _form(place.node, seen)
+    target = _operand(place, operation, seen.position)
+    if seen.means == "opaque":
+        target = None
+    span, constructor = place.span, sources.place(seen.constructor).span if seen.constructor else None
+    if constructor and operation.nested:
+        span, leading = constructor, (*leading, place.span)
+    target_span = place.source.span(target) if target else None
+    return Write(span, form, spelling, place.source.text(target), target_span, constructor, leading)
+
+
+def _form(node: ast.AST | None, seen: SeenWrite) -> tuple[WriteForm, str]:
+    operation = seen.operation
+    if seen.means == "flag":
+        return ("layer", operation.layer) if operation.layer else ("flag", operation.name)
+    if operation.layer:
+        return "function", operation.layer
+    if isinstance(node, ast.AugAssign):
+        return "augmented", symbol(node)
+    called = called_name(node) or operation.name
+    if called != operation.name:
+        return "function", called
+    if called == "__setitem__":
+        return "subscript", "[]="
+    if seen.means == "out":
+        return "out", called
+    return ("method" if operation.is_method else "function"), called
+
+
+def _carriers(sources: Sources, seen: SeenCarrier | None, backward: Span) -> tuple[Carrier, ...]:
+    if seen is None:
+        return ()
+    if seen.save is None:
+        return (Carrier("", backward),)
+    save = describe_save(sources, seen.save)
+    return (Carrier(save.name if seen.exact else "", save.span),)
+
+
+def stale_save(
+    sources: Sources,
+    save: SeenSave,
+    write: SeenWrite | None,
+    backward: Site,
+    carrier: SeenCarrier | None,
+    *,
+    silent: bool,
+) -> StaleSave:
+    needed = sources.place(backward, "backward").span
+    saves = (describe_save(sources, save),)
+    if write is None:
+        return StaleSave(Write(saves[0].span, "function", "", ""), saves, needed)
+    described = describe_write(sources, write)
+    route: Literal["", "data", "numpy", "fused"] = ""
+    if silent:
+        route = "numpy" if write.means == "numpy" else "fused" if write.operation.name.startswith("_fused") else "data"
+    notes = {"numpy": (_NUMPY_NOTE,), "opaque": (_OPAQUE_NOTE,)}.get(write.means, ())
+    named = tuple(each for each in _carriers(sources, carrier, needed) if each.name)
+    return StaleSave(described, saves, needed, route, named, notes)
+
+
+def freed_graph(
+    sources: Sources, backward: Site, earlier: Site, save: SeenSave | None, carrier: SeenCarrier | None
+) -> FreedGraph:
+    place = sources.place(backward, "backward")
+    return FreedGraph(
+        place.span,
+        sources.place(earlier, "backward").span,
+        describe_save(sources, save) if save else None,
+        carriers=_carriers(sources, carrier, place.span),
+        callers=callers(sources, backward),
+    )

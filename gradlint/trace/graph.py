@@ -1,0 +1,97 @@
+"""What each backward pass did to the graph, kept on the nodes so that it lives only as long as they do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradlint.trace.observations import SeenCarrier, SeenSave
+from gradlint.trace.sites import Site
+
+Node = Any
+
+_SAVES = "gradlint.saves"
+_FREED = "gradlint.freed"
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    site: Site
+    clock: int
+    """The sequence number of the next graph node when the pass began."""
+    frees: bool
+
+
+def roots_of(outputs: Iterable[Any]) -> list[Node]:
+    nodes = (each.grad_fn if isinstance(each, torch.Tensor) else getattr(each, "node", None) for each in outputs)
+    return [node for node in nodes if node is not None]
+
+
+def note_use(node: Node, save: SeenSave, backward: Pass) -> None:
+    metadata = node.metadata
+    saves = metadata.setdefault(_SAVES, [])
+    if not any(each is save for each in saves):
+        saves.append(save)
+    if backward.frees:
+        metadata.setdefault(_FREED, backward)
+
+
+def note_freed(roots: list[Node], backward: Pass) -> None:
+    """Mark a whole graph. `note_use` misses the nodes that save only a Python number, as `x * 2` does."""
+    pending, seen = list(roots), set(roots)
+    while pending:
+        node = pending.pop()
+        if node.next_functions and node.metadata.setdefault(_FREED, backward) is backward:
+            for following, _ in node.next_functions:
+                if following is not None and following not in seen:
+                    seen.add(following)
+                    pending.append(following)
+
+
+def _edges(roots: list[Node]) -> Iterator[tuple[Node | None, Node]]:
+    """Every edge, breadth first, starting with one into each root."""
+    order, seen = list(roots), set(roots)
+    yield from ((None, root) for root in roots)
+    for node in order:
+        for following, _ in node.next_functions:
+            if following is not None:
+                yield node, following
+                if following not in seen:
+                    seen.add(following)
+                    order.append(following)
+
+
+def freed_node(roots: list[Node], backward: Pass) -> tuple[Node, Pass, SeenSave | None] | None:
+    """The nearest node whose saved tensors an earlier pass freed, with that pass and one of the saves."""
+    freed = [node for _, node in _edges(roots) if node.metadata.get(_FREED, backward) is not backward]
+    for node in freed:
+        if saves := node.metadata.get(_SAVES):
+            return node, node.metadata[_FREED], saves[0]
+    for node in freed:
+        if node.name().endswith("CopySlices") or any(name.startswith("_raw_saved_") for name in dir(node)):
+            return node, node.metadata[_FREED], None
+    return None
+
+
+def carrier(roots: list[Node], old: Node, clock: int) -> SeenCarrier | None:
+    """Where the graph made since `clock` takes in the tensor that leads to `old`, if part of it is that new."""
+    parents: dict[Node, Node | None] = {}
+    for parent, node in _edges(roots):
+        parents.setdefault(node, parent)
+    if old not in parents:
+        return None
+    last_old, new = old, parents[old]
+    while new is not None and new._sequence_nr() < clock:
+        last_old, new = new, parents[new]
+    if new is None:
+        return None
+    while new is not None and _SAVES not in new.metadata:
+        new = parents[new]
+    saves: list[SeenSave] = new.metadata[_SAVES] if new is not None else []
+    for save in saves:
+        if save.source == last_old._sequence_nr():
+            return SeenCarrier(save, exact=True)
+    return SeenCarrier(saves[0] if saves else None, exact=False)

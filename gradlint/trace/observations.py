@@ -1,0 +1,62 @@
+"""What the tracer notes about a save or a write while the program runs. None of it refers to a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gradlint.trace.sites import Site
+
+Position = int | str
+"""An argument's index or keyword."""
+
+Means = Literal["call", "flag", "out", "step", "rebind", "numpy", "opaque"]
+"""How a call writes. `numpy` hands the memory to NumPy; `opaque` is compiled code, seen only by its effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    name: str
+    is_method: bool = False
+    layer: str = ""
+    """The class of the `torch.nn` layer that runs it."""
+    nested: bool = False
+    """That layer was called by another of torch's, such as `Sequential`, and not by the program."""
+
+
+@dataclass(frozen=True, slots=True)
+class SeenSave:
+    site: Site
+    operation: Operation
+    role: Literal["operand", "result", "parameter"]
+    position: Position | None = None
+    parameter: str = ""
+    """The saved parameter's name in its layer."""
+    source: int | None = None
+    """The sequence number of the graph node that made the saved operand."""
+
+
+@dataclass(frozen=True, slots=True)
+class SeenWrite:
+    site: Site
+    operation: Operation
+    means: Means
+    position: Position | None = None
+    constructor: Site | None = None
+    clock: int = 0
+    """The sequence number of the next graph node: older nodes were made before the write."""
+
+
+@dataclass(frozen=True, slots=True)
+class SeenView:
+    site: Site
+    operation: str
+
+
+@dataclass(frozen=True, slots=True)
+class SeenCarrier:
+    """The place nearest to where a new graph takes in an old one."""
+
+    save: SeenSave | None
+    exact: bool
+    """The operand that `save` keeps is the carrier itself."""

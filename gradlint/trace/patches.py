@@ -1,0 +1,225 @@
+"""Changes to torch and `threading` that hold while anything is traced.
+
+Some let the tracer see more. The others undo a way in which torch behaves differently under hooks or a mode.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from gradlint.trace import recording, sites, tracer
+from gradlint.trace.calls import Callee, all_tensors
+from gradlint.trace.memory import Saved
+from gradlint.trace.tracer import Session, Watcher
+
+_C: Any = torch._C
+Function = Callable[..., Any]
+
+_lock = threading.Lock()
+_sessions: list[Session] = []
+_undo = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def tracing(session: Session) -> Iterator[None]:
+    """Trace this thread and those that start meanwhile."""
+    with _lock:
+        if not _sessions:
+            _install()
+        _sessions.append(session)
+    try:
+        with tracer.attached(session):
+            yield
+    finally:
+        session.is_open = False
+        with _lock:
+            _sessions.remove(session)
+            if not _sessions:
+                _undo.close()
+
+
+def _install() -> None:
+    _wrap(torch.autograd, "_engine_run_backward", _watch_backward)
+    _wrap(threading.Thread, "_bootstrap_inner", _trace_thread)
+    for layer in _layers_with_inplace_flag():
+        _wrap(layer, "__init__", _note_constructor)
+    for script in (_C.ScriptFunction, _C.ScriptMethod):
+        _wrap(script, "__call__", _watch_script)
+    _wrap(_C, "_increment_version", _watch_increment)
+
+    _wrap(_C._autograd, "_saved_tensors_hooks_disable", _lift_hooks)
+    _wrap(_C._autograd, "_saved_tensors_hooks_enable", _restore_hooks)
+    _wrap(_C._autograd.SavedTensor, "register_hooks", _accept_hooks)
+    _replace(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
+    for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
+        _replace(layer, "__call__", _keep_fast_path(layer))
+    for function in (Watcher.__torch_function__, Session.pack, Session.unpack):
+        _hide_from_dynamo(function)
+
+
+def _replace(holder: Any, name: str, new: Any) -> None:
+    old = vars(holder).get(name)
+    setattr(holder, name, new)
+
+    def undo() -> None:
+        if vars(holder).get(name) is not new:
+            return  # the program has wrapped ours, which is harmless where nothing is traced
+        if old is None:
+            delattr(holder, name)
+        else:
+            setattr(holder, name, old)
+
+    _undo.callback(undo)
+
+
+def _wrap(holder: Any, name: str, wrapper: Callable[[Function], Function]) -> None:
+    real = getattr(holder, name)
+    _replace(holder, name, functools.wraps(real)(wrapper(real)))
+
+
+def _hide_from_dynamo(function: Function) -> None:
+    """Python code that runs between two compiled graphs is compiled in its turn, unless it is marked."""
+    frames = _C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def _watch_backward(real: Function) -> Function:
+    def run_backward(outputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        session = tracer.current_session()
+        engine = functools.partial(real, outputs, *arguments, **keywords)
+        if session is None or len(arguments) < 4:
+            return engine()
+        _, retain_graph, _, inputs = arguments[:4]
+        return session.run_backward(engine, outputs, frees=not retain_graph, is_whole=not inputs)
+
+    return run_backward
+
+
+def _trace_thread(real: Function) -> Function:
+    def bootstrap(thread: threading.Thread) -> None:
+        latest = _sessions[-1:]
+        with tracer.attached(latest[0]) if latest else contextlib.nullcontext():
+            real(thread)
+
+    return bootstrap
+
+
+def _layers_with_inplace_flag() -> set[type]:
+    layers = [each for each in vars(torch.nn).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+    owners = {next(base for base in layer.__mro__ if "__init__" in vars(base)) for layer in layers}
+    return {owner for owner in owners if "inplace" in inspect.signature(vars(owner)["__init__"]).parameters}
+
+
+def _note_constructor(real: Function) -> Function:
+    def construct(layer: torch.nn.Module, *arguments: Any, **keywords: Any) -> None:
+        real(layer, *arguments, **keywords)
+        if not torch.compiler.is_dynamo_compiling() and type(layer).__hash__ is not None:
+            recording.constructors[layer] = sites.innermost_site(sites.here())
+
+    return construct
+
+
+def _watch_script(real: Function) -> Function:
+    def call(script: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        run = functools.partial(real, script, *arguments, **keywords)
+        return recording.run_write(Callee(script.name, "write"), "opaque", list(all_tensors(arguments, keywords)), run)
+
+    return call
+
+
+def _watch_increment(real: Function) -> Function:
+    """`torch.compile` and hand-written kernels move versions by this function."""
+
+    def increment(tensors: Any) -> None:
+        tensors = tensors if isinstance(tensors, torch.Tensor) else tuple(tensors)
+        run = functools.partial(real, tensors)
+        if recording.running.writing:
+            run()
+        else:
+            recording.run_write(Callee("increment_version", "write"), "opaque", list(all_tensors((tensors,), {})), run)
+
+    return increment
+
+
+class _Lifted(threading.local):
+    hooks: tuple[tuple[Any, Any], ...] = ()
+
+
+_lifted = _Lifted()
+
+
+def _lift_hooks(real: Function) -> Function:
+    """`torch.func.grad` refuses to run under hooks. Without ours, torch does its own checking."""
+
+    def disable(*arguments: Any, **keywords: Any) -> None:
+        lifted: list[tuple[Any, Any]] = []
+        while (hooks := tracer.top_hooks()) and tracer.is_ours(hooks):
+            lifted.insert(0, hooks)
+            _C._autograd._pop_saved_tensors_default_hooks()
+        _lifted.hooks += tuple(lifted)
+        real(*arguments, **keywords)
+
+    return disable
+
+
+def _restore_hooks(real: Function) -> Function:
+    def enable() -> None:
+        real()
+        lifted, _lifted.hooks = _lifted.hooks, ()
+        for hooks in lifted:
+            _C._autograd._push_saved_tensors_default_hooks(*hooks)
+
+    return enable
+
+
+def _accept_hooks(real: Function) -> Function:
+    """A saved tensor takes one pair of hooks, so the program's have to go through ours."""
+
+    def register_hooks(slot: Any, pack_hook: Function, unpack_hook: Function) -> None:
+        saved = getattr(slot, "data", None)
+        if not isinstance(saved, Saved) or saved.restore:
+            real(slot, pack_hook, unpack_hook)
+            return
+        with torch.no_grad():
+            saved.restore = functools.partial(unpack_hook, pack_hook(saved.tensor))
+        saved.tensor, saved.copy, saved.is_original = torch.empty(0), None, False
+
+    return register_hooks
+
+
+def _original_saved_tensors(context: Any) -> tuple[Any, ...]:
+    """Under hooks a custom Function gets new objects back, without the attributes that its inputs had."""
+    tensors = _C._FunctionBase.saved_tensors.__get__(context)
+    held = [getattr(slot, "data", None) for slot in context._raw_saved_tensors]
+    with _C.DisableTorchFunction():
+        return tuple(
+            saved.tensor
+            if isinstance(saved, Saved) and saved.is_original and saved.tensor._version == saved.version
+            else tensor
+            for tensor, saved in zip(tensors, held, strict=True)
+        )
+
+
+def _keep_fast_path(kind: Any) -> Function:
+    """These layers run fused kernels for inference, with other results, but not under a function mode."""
+
+    def call(layer: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or layer.training or _learns(layer):
+            return super(kind, layer).__call__(*arguments, **keywords)
+        with tracer.mode_paused():
+            return super(kind, layer).__call__(*arguments, **keywords)
+
+    return call
+
+
+def _learns(layer: torch.nn.Module) -> bool:
+    return torch.is_grad_enabled() and all(parameter.requires_grad for parameter in layer.parameters())

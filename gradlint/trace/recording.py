@@ -1,0 +1,226 @@
+"""Noting saves and writes as they happen."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from gradlint.trace import memory, sites
+from gradlint.trace.calls import Arguments, Callee, Keywords, all_tensors
+from gradlint.trace.memory import Memory, Saved
+from gradlint.trace.observations import Means, Operation, Position, SeenSave, SeenView, SeenWrite
+from gradlint.trace.sites import Site
+
+_C: Any = torch._C
+_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
+_SHARDING = ("/distributed/", "\\distributed\\")
+
+Call = tuple[Callee, Arguments, Keywords]
+Role = Literal["operand", "result", "parameter"]
+
+constructors: weakref.WeakKeyDictionary[torch.nn.Module, Site] = weakref.WeakKeyDictionary()
+"""Where each in-place layer was built."""
+
+
+@dataclass(eq=False)
+class Target:
+    """A tensor that the running call writes."""
+
+    tensor: torch.Tensor
+    position: Position
+    version: int
+    memory: Memory
+    saves: list[tuple[Saved, int]] = field(default_factory=list)
+    """The saves in its memory, each with its version before the write."""
+
+
+@dataclass(eq=False)
+class Writing:
+    seen: SeenWrite
+    targets: list[Target]
+
+
+class _Running(threading.local):
+    call: Call | None = None
+    writing: Writing | None = None
+
+
+running = _Running()
+
+
+def _layer(frames: Sequence[FrameType]) -> tuple[torch.nn.Module | None, bool]:
+    """The layer of torch's that is running, and whether another one called it."""
+    layers = [frame for frame in frames if sites.is_layer(frame)]
+    module = layers[0].f_locals.get("self") if layers else None
+    return (module, len(layers) > 1) if isinstance(module, torch.nn.Module) else (None, False)
+
+
+def _operation(called: Callee, layer: torch.nn.Module | None, nested: bool) -> Operation:
+    return Operation(called.name, called.is_method, type(layer).__name__ if layer is not None else "", nested)
+
+
+def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, bool]:
+    """What saves a tensor, and whether the tensor is itself one of that operation's unchanged arguments."""
+    frames = sites.torch_frames(sys._getframe(1))
+    site = sites.innermost_site(frames[-1].f_back)
+    layer, nested = _layer(frames)
+    node = tensor.grad_fn
+    is_result = False
+    if call is None:
+        call, is_result = _custom_function(frames, node)
+    elif running.writing:
+        is_result = any(each.tensor is tensor and each.version != tensor._version for each in running.writing.targets)
+    called, arguments, keywords = call
+    position, argument = (None, None) if is_result else _argument_behind(tensor, arguments, keywords)
+    role: Role = "operand" if argument is not None or not called.name else "result"
+    parameter = ""
+    if isinstance(argument, torch.nn.Parameter):
+        role = "parameter"
+        own = layer._parameters if layer is not None else {}
+        parameter = next((name for name, value in own.items() if value is argument), "")
+    source = argument.grad_fn if argument is not None and role == "operand" else None
+    seen = SeenSave(
+        site, _operation(called, layer, nested), role, position, parameter, source and source._sequence_nr()
+    )
+    return seen, argument is tensor or (node is None and tensor.requires_grad)
+
+
+def _custom_function(frames: Sequence[FrameType], node: Any) -> tuple[Call, bool]:
+    for frame in frames:
+        if frame.f_code is _APPLY:
+            function, arguments = frame.f_locals["cls"], tuple(frame.f_locals["args"])
+            return (Callee(function.__name__, "plain"), arguments, {}), isinstance(node, function._backward_cls)
+    return (Callee("", "plain"), (), {}), False
+
+
+def _argument_behind(
+    tensor: torch.Tensor, arguments: Arguments, keywords: Keywords
+) -> tuple[Position | None, torch.Tensor | None]:
+    """The argument that is this tensor, or else one that shares its base: `linear` saves a view of its weight."""
+    base, viewed = tensor._base, (None, None)
+    found: tuple[Position | None, torch.Tensor | None] = viewed
+    for position, argument in all_tensors(arguments, keywords):
+        if argument is tensor:
+            return position, argument
+        if base is not None and found is viewed and (argument is base or argument._base is base):
+            found = position, argument
+    return found
+
+
+def record_save(tensor: torch.Tensor) -> Saved:
+    call = running.call
+    seen, is_original = see_save(tensor, call)
+    saved = Saved(tensor if is_original else tensor.detach(), tensor._version, seen, is_original)
+    # In training, batch norm saves its running statistics but computes with those of the batch.
+    if call and call[0].name == "batch_norm" and seen.position in (1, 2):
+        saved.is_read = not call[2].get("training")
+    held = memory.memory_of(tensor)
+    held.saves.add(saved)
+    for target in running.writing.targets if running.writing else ():
+        # `x *= x` saves its own target before it writes.
+        if running.writing and target.memory is held and target.tensor._version == target.version:
+            target.saves.append((saved, saved.version))
+            memory.before_write([saved], running.writing.seen)
+    return saved
+
+
+def see_write(called: Callee, means: Means, position: Position | None) -> SeenWrite:
+    here = sys._getframe(1)
+    clock = _C._autograd._get_sequence_nr()
+    if means != "numpy" and (step := sites.enclosing_step(here)):
+        return SeenWrite(sites.whole_site(step), Operation(called.name), "step", clock=clock)
+    frames = sites.torch_frames(here)
+    layer, nested = _layer(frames)
+    constructor = _constructor(layer) if means == "flag" else None
+    site = sites.whole_site(frames[-1].f_back)
+    return SeenWrite(site, _operation(called, layer, nested), means, position, constructor, clock)
+
+
+def _constructor(layer: torch.nn.Module | None) -> Site | None:
+    try:
+        return constructors.get(layer) if layer is not None else None
+    except TypeError:  # a subclass that cannot be hashed
+        return None
+
+
+def start_write(called: Callee, means: Means, written: Sequence[tuple[Position, torch.Tensor]]) -> Writing | None:
+    """Prepare for a write, unless it touches nothing that autograd could care about."""
+    targets = []
+    for position, tensor in written:
+        known = memory.memory_of(tensor) if tensor.requires_grad else memory.known_memory(tensor)
+        if known is not None and not tensor.is_inference():
+            saves = memory.live_saves(known)
+            if means == "rebind":
+                saves = [saved for saved in saves if saved.tensor is tensor]
+            versions = [(saved, saved.tensor._version) for saved in saves]
+            targets.append(Target(tensor, position, tensor._version, known, versions))
+    if not targets:
+        return None
+    writing = Writing(see_write(called, means, targets[0].position), targets)
+    spoilt = [saved for target in targets for saved, _ in target.saves]
+    if spoilt and means != "opaque" and not _is_sharding():
+        memory.before_write(spoilt, writing.seen)
+    return writing
+
+
+def _is_sharding() -> bool:
+    """FSDP frees saved parameters and refills them behind autograd's back. Copies would undo its savings."""
+    names = (frame.f_code.co_filename for frame in sites.torch_frames(sys._getframe(1)))
+    return any("fsdp" in name and any(folder in name for folder in _SHARDING) for name in names)
+
+
+def finish_write(writing: Writing) -> None:
+    for target in writing.targets:
+        if target.tensor._version != target.version:
+            target.memory.last_write = writing.seen
+        memory.after_write(target.memory, target.saves, writing.seen)
+        if writing.seen.means == "rebind":
+            _follow_rebinding(target)
+
+
+def _follow_rebinding(target: Target) -> None:
+    for saved, _ in target.saves:
+        target.memory.saves.discard(saved)
+        memory.memory_of(saved.tensor).saves.add(saved)
+        # Offloading swaps a parameter for a placeholder, in order to free it.
+        if saved.copy is not None and (saved.copy.shape, saved.copy.device) != (
+            saved.tensor.shape,
+            saved.tensor.device,
+        ):
+            saved.copy = saved.suspect = None
+
+
+def run_write(
+    called: Callee, means: Means, written: Sequence[tuple[Position, torch.Tensor]], write: Callable[[], Any]
+) -> Any:
+    with _C.DisableTorchFunction():
+        writing = start_write(called, means, written)
+    if writing is None:
+        return write()
+    outer = running.writing
+    running.writing = None if means == "opaque" else writing
+    try:
+        return write()
+    finally:
+        running.writing = outer
+        with _C.DisableTorchFunction():
+            finish_write(writing)
+
+
+def record_view(called: Callee, result: Any) -> None:
+    """Remember where views were made that torch may refuse a write to."""
+    views = result if isinstance(result, list | tuple) else (result,)
+    frames = sites.torch_frames(sys._getframe(1))
+    is_iteration = any(frame.f_code.co_name == "__iter__" for frame in frames)
+    seen = SeenView(sites.innermost_site(frames[-1].f_back), "iteration" if is_iteration else called.name)
+    with _C.DisableTorchFunction():
+        for view in views[:1] if called.kind == "piece" else views:
+            if isinstance(view, torch.Tensor):
+                memory.memory_of(view).views[called.kind] = seen

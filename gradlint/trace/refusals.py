@@ -1,0 +1,80 @@
+"""The errors that torch raises at a write or a save, as events."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+from gradlint.events import Event, ForbiddenWrite, InferenceSave, Restriction
+from gradlint.trace import describe, memory, recording, sites
+from gradlint.trace.calls import all_tensors, tensors_at, written_arguments
+from gradlint.trace.observations import SeenView, SeenWrite
+from gradlint.trace.recording import Call
+from gradlint.trace.syntax import Sources
+
+_C: Any = torch._C
+_RESTRICTIONS: tuple[tuple[str, Restriction], ...] = (
+    ("leaf Variable that requires grad", "leaf"),
+    ("a function that returns multiple views", "piece"),
+    ("of BackwardHookFunction", "hook"),
+    ("view was created inside a custom Function", "function"),
+    ("view was created in no_grad mode", "no_grad"),
+    ("view was created in inference mode", "no_grad"),
+    ("more than one element of the written-to tensor", "expanded"),
+    ("functions with out=... arguments", "out"),
+    ("Inplace update to inference tensor", "inference"),
+)
+_SPOILT = "another view of its base has been modified"
+_INFERENCE_SAVE = "Inference tensors cannot be saved"
+_FUNCTION = re.compile(r"Output \d+ of (\w+?)(?:Backward)? is a view")
+
+
+def refusal(sources: Sources, message: str, call: Call) -> Event | None:
+    """The event behind an error that this call has just raised, if it is one of gradlint's."""
+    if _INFERENCE_SAVE in message:
+        return _inference_save(sources, call)
+    restriction = next((kind for words, kind in _RESTRICTIONS if words in message), None)
+    if restriction is None:
+        return None
+    called, arguments, keywords = call
+    means, positions = written_arguments(called, keywords)
+    position, tensor = next(tensors_at(positions, arguments, keywords), (None, None))
+    write: SeenWrite | None = recording.see_write(called, means, position)
+    use = None
+    if _SPOILT in message and write:
+        use = sources.place(write.site, called.name).span
+        tensor = _spoilt_view(call)
+    known = memory.known_memory(tensor) if tensor is not None else None
+    if use:
+        write = known.last_write if known else None
+    if write is None:
+        return None
+    view: SeenView | None = known.views.get(restriction) if known else None
+    function = _FUNCTION.search(message) if restriction == "function" else None
+    return ForbiddenWrite(
+        describe.describe_write(sources, write),
+        restriction,
+        sources.place(view.site, view.operation).span if view else None,
+        view.operation if view else function[1] if function else "",
+        use,
+    )
+
+
+def _spoilt_view(call: Call) -> torch.Tensor | None:
+    for _, tensor in all_tensors(call[1], call[2]):
+        try:
+            _ = tensor.grad_fn
+        except RuntimeError:
+            return tensor
+    return None
+
+
+def _inference_save(sources: Sources, call: Call) -> Event | None:
+    tensor = next((each for _, each in all_tensors(call[1], call[2]) if each.is_inference()), None)
+    if tensor is None:
+        return None
+    seen, _ = recording.see_save(tensor, call)
+    leading = describe.callers(sources, sites.whole_site(sites.here()))
+    return InferenceSave(describe.describe_save(sources, seen), callers=leading)

@@ -1,0 +1,120 @@
+"""Where in the program something happens. This runs at every save, so it reads no source."""
+
+from __future__ import annotations
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Literal
+
+Owner = Literal["project", "library", "unfiled", "torch", "hidden"]
+
+_TRACER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_GRADLINT = os.path.dirname(os.path.dirname(_TRACER)) + os.sep
+_LAUNCHER = _TRACER + "program.py"
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = tuple(
+    folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
+)
+_OPTIMIZER = os.path.join("optim", "optimizer.py")
+_LAYERS = os.path.join("nn", "modules", "")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Instruction:
+    code: CodeType
+    offset: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Site:
+    frames: tuple[Instruction, ...]
+    """The program's frames, innermost first. Empty on a thread that runs nothing but torch."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        # Code objects compare equal across files.
+        return tuple((frame.code.co_filename, frame.code, frame.offset) for frame in self.frames)
+
+
+@functools.cache
+def owner(filename: str) -> Owner:
+    """Whose code a file holds. `unfiled` is a string given to `exec`, or a prompt."""
+    if filename.startswith(os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep):
+        return "torch"
+    if filename.startswith((_GRADLINT, "<frozen ", "<eval_with_key>")) or f"{os.sep}torchinductor_" in filename:
+        return "hidden"
+    if is_installed(filename):
+        return "library"
+    if filename.startswith(_STANDARD_LIBRARY):
+        return "hidden"
+    return "unfiled" if filename.startswith("<") else "project"
+
+
+def is_installed(filename: str) -> bool:
+    return filename.startswith(_INSTALLED)
+
+
+def is_tracer(filename: str) -> bool:
+    return filename.startswith(_TRACER)
+
+
+def innermost_site(frame: FrameType | None) -> Site:
+    """The stack as far as the first frame of the program that has a file."""
+    frames = []
+    while frame is not None:
+        kind = owner(frame.f_code.co_filename)
+        if kind != "torch" and kind != "hidden":
+            frames.append(Instruction(frame.f_code, frame.f_lasti))
+            if kind != "unfiled":
+                break
+        frame = frame.f_back
+    return Site(tuple(frames))
+
+
+def whole_site(frame: FrameType | None) -> Site:
+    frames = []
+    while frame is not None and frame.f_code.co_filename != _LAUNCHER:
+        if owner(frame.f_code.co_filename) not in ("torch", "hidden"):
+            frames.append(Instruction(frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return Site(tuple(frames))
+
+
+def enclosing_step(frame: FrameType | None) -> FrameType | None:
+    """torch's wrapper around the `step` of the installed optimizer that is running this code, if one is."""
+    files = set()
+    while frame is not None:
+        code = frame.f_code
+        kind = owner(code.co_filename)
+        if kind == "torch" and code.co_name == "wrapper" and code.co_filename.endswith(_OPTIMIZER):
+            return frame
+        if kind == "library":
+            files.add(code.co_filename)
+        # A closure runs within the step too, but its writes are its own.
+        if kind in ("project", "unfiled") or len(files) > 1 or is_layer(frame):
+            return None
+        frame = frame.f_back
+    return None
+
+
+def is_layer(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_name == "forward" and _LAYERS in code.co_filename and owner(code.co_filename) == "torch"
+
+
+def torch_frames(frame: FrameType | None) -> list[FrameType]:
+    """The frames of torch and the tracer between here and the program, innermost first."""
+    frames = []
+    while frame is not None and owner(frame.f_code.co_filename) in ("torch", "hidden"):
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def here() -> FrameType:
+    return sys._getframe(1)

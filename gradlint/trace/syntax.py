@@ -1,0 +1,193 @@
+"""From an instruction that ran to the expression that it came from."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import os
+import warnings
+from dataclasses import dataclass
+
+from gradlint.findings import Span
+from gradlint.source.document import Document, SourceError, document_from_text, read_document
+from gradlint.trace.observations import Position
+from gradlint.trace.sites import Instruction, Site
+
+_SYMBOLS: dict[type[ast.AST], str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.MatMult: "@", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitOr: "|", ast.BitXor: "^", ast.BitAnd: "&"},
+}
+_REFLECTED = ("__rpow__", "__rdiv__", "__rtruediv__", "__rsub__", "__rmatmul__", "__rmod__")
+_NOWHERE = "<unknown>"
+Located = ast.expr | ast.stmt
+
+
+@dataclass(frozen=True)
+class Source:
+    document: Document
+    lines: list[str]
+    tree: ast.Module | None
+
+    def span(self, node: Located) -> Span:
+        end_line = node.end_lineno or node.lineno
+        start, end = self._column(node.lineno, node.col_offset), self._column(end_line, node.end_col_offset or 0)
+        return Span(self.document.path, node.lineno, start, end_line, end)
+
+    def line_span(self, line: int) -> Span:
+        text = self.lines[line - 1] if line <= len(self.lines) else ""
+        return Span(self.document.path, line, len(text) - len(text.lstrip()), line, len(text))
+
+    def text(self, node: ast.AST | None) -> str:
+        return (node and ast.get_source_segment(self.document.text, node)) or ""
+
+    def _column(self, line: int, offset: int) -> int:
+        return len(self.lines[line - 1].encode(errors="replace")[:offset].decode(errors="ignore"))
+
+
+@dataclass(frozen=True)
+class Place:
+    span: Span
+    source: Source
+    node: ast.AST | None
+
+
+class Sources:
+    """The program's source, read when something in it is first reported."""
+
+    def __init__(self) -> None:
+        self._directory = os.getcwd()
+        self._sources: dict[str, Source] = {}
+
+    def document(self, path: str) -> Document:
+        return self._source(path).document
+
+    def instructions(self, site: Site) -> tuple[Instruction, ...]:
+        """A site's frames, without those whose source is gone, unless that leaves none."""
+        frames = tuple(frame for frame in site.frames if self._source(frame.code.co_filename).document.text)
+        return frames or site.frames[:1]
+
+    def place(self, site: Site, name: str = "") -> Place:
+        """`name` is that of the function called there. It picks the call where Python gives only a line."""
+        frames = self.instructions(site)
+        if not frames:
+            source = self._source(_NOWHERE)
+            return Place(source.line_span(1), source, None)
+        return self.place_of(frames[0], name)
+
+    def place_of(self, instruction: Instruction, name: str = "") -> Place:
+        source = self._source(instruction.code.co_filename)
+        line, end_line, column, end_column = _position(instruction)
+        node: Located | None = None
+        if source.tree and column is not None:
+            node = _node_at(source.tree, (line, column), (end_line, end_column))
+        if source.tree and node is None and (statement := _statement_at(source.tree, line)):
+            return Place(source.span(statement), source, _guess(statement, name))
+        return Place(source.span(node) if node else source.line_span(line), source, node)
+
+    def _source(self, filename: str) -> Source:
+        path = os.path.normpath(os.path.join(self._directory, filename))
+        if path not in self._sources:
+            self._sources[path] = _read(path, filename)
+        return self._sources[path]
+
+
+def _read(path: str, filename: str) -> Source:
+    try:
+        document = read_document(path)
+    except SourceError:  # notebooks and prompts leave their source with linecache
+        document = document_from_text(path, "".join(linecache.getlines(filename)))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(document.text)
+    except (SyntaxError, ValueError, RecursionError):
+        tree = None
+    return Source(document, document.text.split("\n"), tree)
+
+
+def _position(instruction: Instruction) -> tuple[int, int | None, int | None, int | None]:
+    code, offset = instruction.code, instruction.offset
+    if positions := getattr(code, "co_positions", None):  # Python 3.11
+        line, end_line, column, end_column = next(itertools.islice(positions(), offset // 2, None))
+        return line or code.co_firstlineno, end_line, column, end_column
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return next(lines, None) or code.co_firstlineno, None, None, None
+
+
+def _node_at(tree: ast.Module, start: tuple[int, int], end: tuple[int | None, int | None]) -> Located | None:
+    ending = [
+        node for node in ast.walk(tree) if isinstance(node, Located) and (node.end_lineno, node.end_col_offset) == end
+    ]
+    exact = [node for node in ending if (node.lineno, node.col_offset) == start and not isinstance(node, ast.Expr)]
+    # Python starts a method call that spans lines at the method's name.
+    node = exact[0] if exact else next((node for node in ending if isinstance(node, ast.Call)), None)
+    if isinstance(getattr(node, "ctx", None), ast.Store):
+        return next((each for each in ast.walk(tree) if _assigns(each, node)), node)  # type: ignore[misc]
+    if isinstance(node, ast.For):
+        return node.iter
+    return None if hasattr(node, "body") and isinstance(node, ast.stmt) else node
+
+
+def _assigns(statement: ast.AST, target: ast.AST | None) -> bool:
+    if isinstance(statement, ast.Assign):
+        return len(statement.targets) == 1 and statement.targets[0] is target
+    return isinstance(statement, ast.AugAssign | ast.AnnAssign) and statement.target is target
+
+
+def _statement_at(tree: ast.Module, line: int) -> ast.stmt | None:
+    """The simple statement on a line, if there is exactly one."""
+    found = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.stmt)
+        and not hasattr(node, "body")
+        and not isinstance(node, ast.Match)
+        and node.lineno <= line <= (node.end_lineno or node.lineno)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _guess(statement: ast.stmt, name: str) -> ast.AST | None:
+    calls = [node for node in ast.walk(statement) if name and called_name(node) == name]
+    if calls:
+        return calls[0] if len(calls) == 1 else None
+    if isinstance(statement, ast.AugAssign) and name.endswith("_") and name != "__getitem__":
+        return statement
+    return statement if isinstance(statement, ast.Assign) and name in ("__setitem__", ".data =") else None
+
+
+def called_name(node: ast.AST | None) -> str:
+    """`relu` for `F.relu(x)`."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
+
+
+def symbol(node: ast.AST | None) -> str:
+    if isinstance(node, ast.BinOp):
+        return _SYMBOLS[type(node.op)]
+    return _SYMBOLS[type(node.op)] + "=" if isinstance(node, ast.AugAssign) else ""
+
+
+def operand(node: ast.AST | None, name: str, is_method: bool, position: Position | None) -> ast.expr | None:
+    """The expression that gave the argument at `position` of the torch function `name`, which `node` ran."""
+    if position is None:
+        return None
+    operands: list[ast.expr] = []
+    assigned = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
+    if isinstance(node, ast.Call):
+        if isinstance(position, str):
+            given = next((keyword.value for keyword in node.keywords if keyword.arg == position), None)
+            return given or (operand(node, name, is_method, 0) if position in ("input", "tensor") else None)
+        operands = list(itertools.takewhile(lambda each: not isinstance(each, ast.Starred), node.args))
+        if is_method and isinstance(node.func, ast.Attribute) and getattr(node.func.value, "attr", "") != "Tensor":
+            operands.insert(0, node.func.value)
+    elif isinstance(node, ast.BinOp):
+        operands = [node.right, node.left] if name in _REFLECTED else [node.left, node.right]
+    elif isinstance(assigned, ast.Subscript) and name in ("__getitem__", "__setitem__"):
+        operands = [assigned.value] if isinstance(assigned.slice, ast.Tuple) else [assigned.value, assigned.slice]
+    elif isinstance(node, ast.AugAssign):
+        operands = [node.target.value if isinstance(node.target, ast.Subscript) else node.target, node.value]
+    elif isinstance(assigned, ast.Attribute) and name == ".data =":
+        operands = [assigned.value]
+    return operands[position] if isinstance(position, int) and position < len(operands) else None
