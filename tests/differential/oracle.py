@@ -20,7 +20,7 @@ ERRORS = {
     "saved": ["needed for gradient computation has been modified by an inplace operation"],
     "freed": ["through the graph a second time"],
     "leaf": ["leaf Variable that requires grad"],
-    "multiview": ["is a view and", "view was created in"],
+    "multiview": ["is a view and", "is a view of a view", "view was created in"],
     "expand": ["more than one element of the written-to tensor"],
     "out": ["functions with out=... arguments"],
     "inference": ["Inplace update to inference tensor", "Inference tensors cannot be saved"],

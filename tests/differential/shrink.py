@@ -19,11 +19,27 @@ def shrink(source: str, holds: Callable[[str], bool]) -> str:
         while (position := min(position, len(places(tree))) - 1) >= 0:
             for candidate in reductions(tree, position):
                 text = ast.unparse(ast.fix_missing_locations(candidate)) + "\n"
-                if text not in refused and holds(text):
+                if text not in refused and loops_end(candidate) and holds(text):
                     tree, source, changed = ast.parse(text), text, True
                     break
                 refused.add(text)
     return source
+
+
+def loops_end(tree: ast.AST) -> bool:
+    """Does each `while counter < n` still count up at the end of every turn, and nowhere else?"""
+
+    def skips(block: list[ast.stmt]) -> bool:
+        inner = (getattr(s, name, []) for s in block if not isinstance(s, ast.For) for name in BLOCKS)
+        return any(isinstance(statement, ast.Continue) for statement in block) or any(map(skips, inner))
+
+    def ends(loop: ast.While) -> bool:
+        counter = ast.unparse(loop.test).split()[0]
+        stores = [n for n in ast.walk(loop) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        counts = ast.unparse(loop.body[-1]) == f"{counter} += 1" and sum(n.id == counter for n in stores) == 1
+        return counts and not skips(loop.body)
+
+    return all(ends(node) for node in ast.walk(tree) if isinstance(node, ast.While))
 
 
 def places(tree: ast.AST) -> list[tuple[list[ast.stmt], int]]:

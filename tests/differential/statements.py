@@ -184,6 +184,19 @@ def layer(scope: Scope) -> None:
     return None
 
 
+def whole_module(scope: Scope) -> None:
+    """Write all of a module's parameters, or freeze them for one call."""
+    if not (scope.owner and scope.owner.modules):
+        return layer(scope)
+    name = scope.random.choice(scope.owner.modules)
+    if scope.chance(0.6):
+        return scope.emit(scope.random.choice(words.MODULE_WRITES).format(name))
+    scope.emit(f"for p in {name}.parameters():\n    p.requires_grad = False")
+    form = next(form for form in scope.owner.calls if form.text.startswith(f"{name}("))
+    scope.bind(replace(scope.apply(form), grad=False))
+    return scope.emit(f"{name}.requires_grad_(True)")
+
+
 def call(scope: Scope) -> None:
     if scope.calls:
         scope.bind(scope.apply(scope.random.choice(scope.calls)))
@@ -218,6 +231,8 @@ def loop(scope: Scope) -> None:
     with scope.block(header, rows=[counter], conditions=scope.conditions + tests) as inner:
         if state not in scope.captured and not state.leaf and scope.recording and scope.chance(0.4):
             inner.emit(f"{state.text} = {bracketed(expression(inner, state, 'M')).text}.tanh()")
+        if inner.chance(0.15):  # never in the first turn, so that the body's variables exist
+            inner.emit(f"if {counter} == 1:\n    {'break' if is_while or inner.chance(0.5) else 'continue'}")
         body(inner, 1, 3)
         if outputs:
             result = inner.operand(FLOATS)
@@ -260,6 +275,10 @@ def function_body(inner: Scope) -> Form:
     result = inner.find(FLOATS, lambda v: v.grad) or inner.pick("M")
     if inner.chance(0.4):
         result = expression(inner, result)
+    if inner.conditions and inner.chance(0.3):
+        early = inner.pick(result.kind)
+        inner.emit(f"if {inner.conditions[0][0]}:\n    return {early.text}")
+        result = replace(result, grad=result.grad and early.grad)
     inner.emit(f"return {result.text}")
     return Form(result.kind, "", "new" if result.grad else "constant")
 
@@ -340,5 +359,5 @@ def weighted(weights: dict[Callable[[Scope], None], int]) -> list[Callable[[Scop
 
 SIMPLE = weighted({use_then_write: 26, compute: 14, write: 12, alias: 9, layer: 9, select: 4, constant: 3})
 SIMPLE += weighted({unrecorded_write: 3, pieces: 3, container: 2, call: 2, comprehension: 1, out_write: 1})
-COMPOUND = weighted({branch: 5, loop: 5, grad_mode: 3, iteration: 1})
+COMPOUND = weighted({whole_module: 2, branch: 5, loop: 5, grad_mode: 3, iteration: 1})
 DEFINING = weighted({helper: 6, module: 4, custom_function: 1})

@@ -10,6 +10,7 @@ pytest.importorskip("torch")
 from .compare import compare, is_whole_program, minimal, save, score
 from .generate import draw, programs
 from .oracle import ERRORS, judge, run, same
+from .shrink import shrink
 
 HEAD = "import torch\nw = torch.ones(2, 2, requires_grad=True)\nx = w + 1\n"
 STALE = HEAD + "y = x.sin()\nx += 1\ny.sum().backward()\n"
@@ -91,6 +92,17 @@ def test_a_miss_shrinks_to_its_story(tmp_path):
     found = minimal(compare(padded, lambda _: []), lambda _: [])
     assert found.source == STALE
     assert "# torch: saved at line 6" in save(found, tmp_path).read_text()
+
+
+def test_shrinking_tries_no_endless_loop():
+    source = "i = 0\nwhile i < 2:\n    for j in range(2):\n        continue\n    k = i\n    k -= 1\n    i += 1\n"
+
+    def holds(text):
+        if "while" in text:
+            assert "\n    i += 1" in text and "i -= 1" not in text and "\n    continue" not in text
+        return all(part in text for part in ("while", "continue", "-= 1"))
+
+    assert "i = 0" not in shrink(source, holds)
 
 
 def test_a_shrunk_false_alarm_keeps_its_backward_and_its_callers():

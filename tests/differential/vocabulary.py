@@ -196,6 +196,13 @@ UNRECORDED_WRITES = split("""
     {t}.detach().numpy()[...] += 0.75 | {t}.data = {t}.data - 0.75
 """)
 
+MODULE_WRITES = [
+    "with torch.no_grad():\n    for p in {0}.parameters():\n        p.mul_(0.9)",
+    "for p in {0}.parameters():\n    p.data.add_(0.25)",
+    "for p in {0}.parameters():\n    nn.init.normal_(p, std=0.5)",
+    "{0}.load_state_dict({{key: value.clone() for key, value in {0}.state_dict().items()}})",
+]
+
 OUT_WRITES = split("""
     torch.add({X}, {X}, out={t}) | torch.mul({X}, 2, out={t}) | torch.sigmoid({X}, out={t})
     torch.clamp({X}, -1, 1, out={t}) | torch.tanh({t}, out={t})
