@@ -37,8 +37,8 @@ a clone, which keeps every alias.
 from __future__ import annotations
 
 from gradlint.events import Event, StaleSave
-from gradlint.findings import Finding
-from gradlint.rules._repairs import clone_saves, spare_the_tensor
+from gradlint.findings import Finding, Repair, Span
+from gradlint.rules._repairs import clone_saves, out_of_place, spare_the_tensor_regardless, write_to_copy
 from gradlint.rules._rule import Rule
 from gradlint.rules._wording import Places, first_saver, story, tensor, writer
 
@@ -57,9 +57,23 @@ def check(event: Event, places: Places) -> Finding | None:
         related=story(event),
         notes=event.notes,
         advice=_advice(event),
-        repairs=spare_the_tensor(write) + clone_saves(event.saves),
+        repairs=_repairs(event),
         callers=write.callers,
     )
+
+
+def _repairs(event: StaleSave) -> tuple[Repair, ...]:
+    write, clones = event.write, clone_saves(event.saves)
+    # A clone before the write comes too early for a save in the write's own statement.
+    in_time = not any(_contains(write.span, save.span) for save in event.saves)
+    copy = write_to_copy(write) if in_time else ()
+    one_operand = write.form == "subscript" and [save.role for save in event.saves] == ["operand"]
+    safe = out_of_place(write) + (clones[:1] + copy + clones[1:] if one_operand else copy + clones)
+    return safe + (spare_the_tensor_regardless(write) if write.private else ())
+
+
+def _contains(outer: Span, inner: Span) -> bool:
+    return outer <= inner and outer.path == inner.path and inner.end_line <= outer.end_line
 
 
 def _advice(event: StaleSave) -> str:

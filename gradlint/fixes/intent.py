@@ -1,0 +1,110 @@
+"""Repairs that guess what the author meant: `no_grad`, `detach()` and `retain_graph=True`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import libcst as cst
+
+from gradlint.fixes.copies import call_on_tensor
+from gradlint.fixes.imports import torch_name
+from gradlint.fixes.layout import add_argument, append_call, insert, insert_before, plain_statement, replace
+from gradlint.fixes.liveness import is_local
+from gradlint.fixes.memory import NONE, PLAIN, memory_of
+from gradlint.fixes.sharing import variables_at
+from gradlint.fixes.sites import site_of
+from gradlint.fixes.tree import Refusal, Tree, assigned, callee, dotted, keyword, positional, walk
+from gradlint.source.document import TextEdit
+
+
+def no_grad(tree: Tree, write: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    site = site_of(tree, write)
+    statement = plain_statement(tree, write)
+    line = tree.parent(statement)
+    reassigned = [dotted(target) for target in assigned(statement)] == [dotted(site.target)]
+    if not (site.is_statement or (reassigned and isinstance(statement, cst.Assign) and statement.value is site.whole)):
+        raise Refusal("its result goes into a computation")
+    if not isinstance(line, cst.SimpleStatementLine) or len(line.body) > 1:
+        raise Refusal("it shares its line")
+    start, end = tree.bounds(statement)
+    indent = tree.indent(statement)
+    if previous := _preceding_no_grad(tree, line):
+        step = tree.indent(previous.body[0]).removeprefix(indent)
+        comments = len(line.leading_lines)
+        for _ in range(comments):
+            start = tree.line_start(tree.line_start(start) - 1)
+        return _indented(tree, statement, tree.line_start(start), end, step)
+    name, imports = torch_name(tree, write, "no_grad")
+    step = tree.module.default_indent
+    opening = insert(start, f"with {name}():\n{indent}{step}")
+    return [*imports, opening, *_indented(tree, statement, start + 1, end, step)]
+
+
+def _preceding_no_grad(tree: Tree, line: cst.SimpleStatementLine) -> cst.IndentedBlock | None:
+    """The block that the line can join."""
+    block = tree.parent(line)
+    assert isinstance(block, cst.Module | cst.IndentedBlock)
+    index = list(block.body).index(line)
+    previous = block.body[index - 1] if index else None
+    if isinstance(previous, cst.With) and len(previous.items) == 1 and isinstance(previous.body, cst.IndentedBlock):
+        item = previous.items[0].item
+        if isinstance(item, cst.Call) and callee(item) == "no_grad":
+            return previous.body
+    return None
+
+
+def _indented(tree: Tree, statement: cst.CSTNode, start: int, end: int, step: str) -> list[TextEdit]:
+    """Indent each line that begins between two offsets, unless it is blank or lies inside a string."""
+    kinds = cst.SimpleString | cst.FormattedString
+    strings = [tree.bounds(node) for node in walk(statement) if isinstance(node, kinds)]
+    return [
+        insert(offset, step)
+        for offset in range(start, end)
+        if tree.text[offset - 1] == "\n"
+        and tree.text[offset] != "\n"
+        and not any(first < offset < last for first, last in strings)
+    ]
+
+
+def detach(tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    return call_on_tensor(tree, node, "detach")
+
+
+def detach_target(tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    """Cut the history off a tensor that is about to be written. `node` is the write or its target."""
+    parent = tree.parent(node)
+    is_write = isinstance(node, cst.BaseSmallStatement) or (isinstance(node, cst.Call) and callee(node).endswith("_"))
+    target = site_of(tree, node).target if is_write else node
+    while isinstance(target, cst.Subscript):
+        target = target.value
+    name = dotted(target)
+    if not isinstance(target, cst.BaseExpression) or not name:
+        raise Refusal("the tensor has no name")
+    if memory_of(target, variables_at(tree, target)) & {NONE, PLAIN} and not isinstance(parent, cst.Subscript):
+        raise Refusal("it may be no tensor")
+    if "." in name or (is_local(tree.scope(node), name) and not _is_borrowed(tree, target)):
+        return [insert_before(tree, plain_statement(tree, node), f"{name} = {name}.detach()")]
+    # Rebinding a loop variable or an argument would leave the history on its owner's tensor.
+    if isinstance(tree.parent(target), cst.Attribute):
+        return append_call(tree, target, "detach_")
+    return [insert_before(tree, plain_statement(tree, node), f"{name}.detach_()")]
+
+
+def _is_borrowed(tree: Tree, variable: cst.BaseExpression) -> bool:
+    binders = (node for node in walk(tree.scope(variable)) if isinstance(node, cst.For | cst.Param))
+    bound = (node.target if isinstance(node, cst.For) else node.name for node in binders)
+    return any(dotted(each) == dotted(variable) for target in bound for each in walk(target))
+
+
+def retain_graph(tree: Tree, call: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    if not isinstance(call, cst.Call) or callee(call) not in ("backward", "grad", "manual_backward"):
+        raise Refusal("it is no call of `backward` or `grad`")
+    if flag := keyword(call, "retain_graph"):
+        if dotted(flag.value) not in ("False", "None"):
+            raise Refusal("`retain_graph` is computed")
+        return [replace(tree, flag.value, "True")]
+    is_function = callee(call) == "grad" or dotted(call.func).endswith("autograd.backward")
+    room = (3 if callee(call) == "grad" else 2) if is_function else 1
+    if len(positional(call)) > room or any(arg.star for arg in call.args):
+        raise Refusal("`retain_graph` may be among its other arguments")
+    return [add_argument(tree, call, "retain_graph=True")]

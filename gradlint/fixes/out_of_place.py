@@ -1,0 +1,160 @@
+"""Turn a write into the expression that computes a new tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import libcst as cst
+
+from gradlint.fixes.flags import switch_off_flag
+from gradlint.fixes.imports import torch_name
+from gradlint.fixes.layout import insert, remove_argument, replace
+from gradlint.fixes.liveness import reads
+from gradlint.fixes.sites import (
+    Site,
+    is_repeated,
+    is_seen_later,
+    require_private,
+    require_rebindable,
+    require_same_graph,
+    site_of,
+)
+from gradlint.fixes.tree import Refusal, Tree, assigned, callee, is_number, keyword, walk, words
+from gradlint.source.document import TextEdit
+
+# In-place operations whose name less the underscore gives the same values and dtype. Comparisons and `logical_*` are
+# left out because their twins return bool, and `bernoulli_` because its twin reads the tensor.
+_PROMOTING_TWINS = words(
+    "add addcdiv addcmul arctan2 atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor "
+    "clamp clamp_max clamp_min clip copysign div divide floor_divide fmod gcd hypot igamma igammac lcm ldexp lerp mul "
+    "multiply nextafter pow remainder sub subtract true_divide xlogy"
+)
+TWINS = _PROMOTING_TWINS | words(
+    "abs absolute acos acosh addbmm addmm addmv addr alpha_dropout arccos arccosh arcsin arcsinh arctan arctanh asin "
+    "asinh atan atanh baddbmm bitwise_not ceil celu conj_physical cos cosh cumprod cumsum deg2rad digamma dropout elu "
+    "erf erfc erfinv exp exp2 expm1 feature_alpha_dropout feature_dropout fix float_power floor frac hardtanh "
+    "heaviside i0 index_add index_copy index_fill index_put index_reduce leaky_relu lgamma log log10 log1p log2 logit "
+    "masked_fill masked_scatter mvlgamma nan_to_num neg negative polygamma put rad2deg reciprocal relu renorm round "
+    "rrelu rsqrt scatter scatter_add scatter_reduce selu sgn sigmoid sign sin sinc sinh sqrt square squeeze swapaxes "
+    "swapdims t tan tanh threshold transpose tril triu trunc unsqueeze"
+)
+_LEVELS = (("BitOr",), ("BitXor",), ("BitAnd",), ("LeftShift", "RightShift"), ("Add", "Subtract"))
+_TIGHTER_LEVELS = (("Multiply", "MatrixMultiply", "Divide", "FloorDivide", "Modulo"), ("Power",))
+_PRECEDENCE = {name: level for level, names in enumerate(_LEVELS + _TIGHTER_LEVELS) for name in names}
+_LOOSE = (cst.Comparison, cst.BooleanOperation, cst.IfExp, cst.Lambda, cst.NamedExpr, cst.Yield, cst.Tuple)
+
+
+def out_of_place(tree: Tree, write: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    site = site_of(tree, write)
+    require_private(tree, site, aliases, apart_from=_first_link(site))
+    return _rewrite(tree, site)
+
+
+def out_of_place_regardless(tree: Tree, write: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    """Whoever else shares the tensor stops seeing the write."""
+    return _rewrite(tree, site_of(tree, write))
+
+
+def result_only(tree: Tree, write: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    """For a call that is there for its result: leave the target as it was, for its own variable too."""
+    site = site_of(tree, write)
+    require_used_result(site)
+    return _drop_the_write(tree, site)
+
+
+def require_used_result(site: Site) -> None:
+    if site.is_statement:
+        raise Refusal("its result is not used")
+    if any(not isinstance(target, cst.Name) or target.value == site.variable for target in assigned(site.statement)):
+        raise Refusal("its result replaces the tensor, so it is an update")
+
+
+def _first_link(site: Site) -> cst.CSTNode:
+    return site.chain[0] if site.chain else site.write
+
+
+def _rewrite(tree: Tree, site: Site) -> list[TextEdit]:
+    require_same_graph(tree, site)
+    if is_repeated(tree, site):
+        raise Refusal("it may hit the same tensor many times")
+    if site.is_statement:
+        require_rebindable(tree, site, site.statement)
+    if isinstance(site.write, cst.AugAssign):
+        return _spell_out(tree, site.write, site.variable)
+    if not site.is_statement:
+        if site.variable and is_seen_later(tree, site.statement, site.variable, _first_link(site)):
+            raise Refusal("both its result and its target are read")
+        return _drop_the_write(tree, site)
+    if len(reads(tree, site.whole, site.variable)) > len(reads(tree, _first_link(site), site.variable)):
+        raise Refusal("a later link of the chain reads the target")
+    return [insert(tree.bounds(site.statement)[0], f"{site.variable} = "), *_drop_the_write(tree, site)]
+
+
+def _spell_out(tree: Tree, write: cst.AugAssign, variable: str) -> list[TextEdit]:
+    """`x /= n + eps` as `x = x / (n + eps)`."""
+    start, end = tree.bounds(write.operator)
+    symbol = tree.text[start:end].removesuffix("=")
+    space = "" if tree.text[end] not in " \t\\" else " "
+    edits = [TextEdit(start, end, f"={space}{variable}{space}{symbol}")]
+    if _needs_brackets(write.value, type(write.operator).__name__.removesuffix("Assign")):
+        first, last = tree.bounds(write.value)
+        edits += [insert(first, "("), insert(last, ")")]
+    return edits
+
+
+def _needs_brackets(value: cst.BaseExpression, operator: str) -> bool:
+    if value.lpar:
+        return False
+    if isinstance(value, cst.BinaryOperation):
+        # Equal precedence too: floating-point addition is not associative.
+        return _PRECEDENCE[type(value.operator).__name__] <= _PRECEDENCE[operator]
+    return isinstance(value, _LOOSE) or (isinstance(value, cst.UnaryOperation) and isinstance(value.operator, cst.Not))
+
+
+def _drop_the_write(tree: Tree, site: Site) -> list[TextEdit]:
+    call = site.write
+    if not isinstance(call, cst.Call):
+        raise Refusal("a subscript assignment has no out-of-place form")
+    if out := keyword(call, "out"):
+        if isinstance(out.value, cst.Tuple | cst.List):
+            raise Refusal("it has several destinations")
+        return remove_argument(tree, call, out)
+    if site.chain:
+        return _rewrite_chain(tree, site)
+    return [_twin(tree, call)] if callee(call).endswith("_") else switch_off_flag(tree, call)
+
+
+def _rewrite_chain(tree: Tree, site: Site) -> list[TextEdit]:
+    """The write's own link, and each other one whose twin surely keeps the dtype."""
+    edits = []
+    for link in site.chain:
+        if link is site.write and callee(link) in ("zero_", "fill_"):
+            edits += _fill(tree, link)
+        elif link is site.write or _keeps_dtype(link):
+            edits.append(_twin(tree, link))
+    return edits
+
+
+def _keeps_dtype(link: cst.Call) -> bool:
+    name = callee(link).removesuffix("_")
+    return name in TWINS and (name not in _PROMOTING_TWINS or all(is_number(arg.value) for arg in link.args))
+
+
+def _twin(tree: Tree, call: cst.Call) -> TextEdit:
+    name = callee(call).removesuffix("_")
+    if name not in TWINS or not isinstance(call.func, cst.Attribute):
+        raise Refusal(f"`{callee(call)}` has no out-of-place twin at hand")
+    return replace(tree, call.func.attr, name)
+
+
+def _fill(tree: Tree, call: cst.Call) -> list[TextEdit]:
+    """`torch.fill`, because `zeros_like` would cut the graph and turn zero gradients into None."""
+    assert isinstance(call.func, cst.Attribute)
+    receiver = call.func.value
+    (start, receiver_end), end = tree.outer_bounds(receiver), tree.bounds(call)[1]
+    nested = any(isinstance(node, cst.Call) and callee(node).endswith("_") for node in walk(receiver))
+    if nested or "\n" in tree.text[receiver_end:end] or any(arg.star for arg in call.args):
+        raise Refusal("the call is too involved to turn inside out")
+    function, imports = torch_name(tree, call, "fill")
+    value = tree.code(call.args[0].value) if call.args else "0"
+    return [*imports, insert(start, f"{function}("), TextEdit(receiver_end, end, f", {value})")]
