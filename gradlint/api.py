@@ -70,12 +70,12 @@ def _as_text(data: bytes, original: str) -> str:
 
 def _on_disk(path: StrPath, options: Options | None) -> Project:
     configuration = Configuration(options)
-    return Project(Scope(configuration, frozenset(discover([os.fspath(path)], configuration))), previews=True)
+    return Project(Scope(configuration, frozenset(discover([os.fspath(path)], configuration))))
 
 
 def _in_memory(source: str, path: StrPath, options: Options | None) -> tuple[Project, dict[str, Outcome]]:
     name = os.path.abspath(path)
-    project = Project(Scope(Configuration(options), frozenset([name])), previews=True)
+    project = Project(Scope(Configuration(options), frozenset([name])))
     try:
         project = replace(project, overrides={name: document_from_text(name, source)})
     except SourceError as error:
@@ -96,4 +96,4 @@ def _fixed(project: Project, outcomes: dict[str, Outcome], unsafe: bool) -> Fixe
 def _diagnostics(project: Project, outcomes: dict[str, Outcome]) -> list[Diagnostic]:
     findings, read = project.findings(outcomes), reader(project.overrides)
     previews = project.previews_of(findings, outcomes)
-    return [diagnostic(finding, read, previews[finding]) for finding in findings]
+    return [diagnostic(finding, read, previews.get(finding, "")) for finding in findings]

@@ -62,7 +62,8 @@ class Cache:
             if checksum != _checksum(payload):
                 return None
             outcome: Outcome = _decoded(Outcome, json.loads(payload))
-            return outcome if task.path in outcome.read and self._holds(outcome, overrides) else None
+            sound = task.path in outcome.read and all(each.code in gradlint.rules.RULES for each in outcome.findings)
+            return outcome if sound and self._holds(outcome, overrides) else None
         except (OSError, ValueError, RecursionError):
             return None
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from gradlint.events import Verdict
-from gradlint.findings import Finding, Span
+from gradlint.findings import Finding, Repair, Span
 from gradlint.rules import RULES, findings_for
 from gradlint.selection import UNCHECKED
 from gradlint.source.document import Document, SourceError, read_document
@@ -30,6 +30,13 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Preview:
+    repair: Repair
+    code: str
+    """The lines that the repair would leave."""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What one file leads to, wherever the writes are, before any comment silences it."""
 
@@ -40,13 +47,9 @@ class Outcome:
     present: tuple[str, ...] = ()
     entries: int = 0
     exhausted: int = 0
-    previews: tuple[str, ...] | None = None
-    """For each finding, the code that its fix would leave, or "". None if nobody has asked."""
+    previews: tuple[Preview, ...] = ()
     crash: str = ""
     """The details of an internal error."""
-
-    def lacks_previews(self) -> bool:
-        return self.previews is None and any(finding.repairs for finding in self.findings)
 
 
 class Checker:
@@ -55,21 +58,24 @@ class Checker:
     def __init__(self) -> None:
         self._analysers: dict[tuple[str, ...], Analyser] = {}
 
-    def check(self, task: Task, overrides: Overrides, previews: bool = False) -> Outcome:
-        """Whatever goes wrong, the outcome says so as GL001."""
+    def check(self, task: Task, overrides: Overrides, previews: bool = True) -> Outcome:
+        """Raises nothing: whatever goes wrong, the outcome says so."""
         document = None
         try:
             document = overrides.get(task.path) or read_document(task.path)
             outcome = self._analyse(task, document, overrides)
-            if previews and outcome.lacks_previews():
-                outcome = _with_previews(outcome, reader({**overrides, task.path: document}))
-            return outcome
         except SourceError as error:
             read = {task.path: document.digest} if document else {}
             return Outcome((unchecked(task.path, error.message, error.line, error.column),), read=read)
         except Exception as error:
             self._analysers.clear()
             return crashed(task.path, Crash.of(error))
+        if not previews or not any(finding.repairs for finding in outcome.findings):
+            return outcome
+        try:
+            return _with_previews(outcome, reader({**overrides, task.path: document}))
+        except Exception as error:  # a faulty codemod must not cost the findings
+            return replace(outcome, crash=Crash.of(error).details)
 
     def _analyse(self, task: Task, document: Document, overrides: Overrides) -> Outcome:
         from gradlint.analysis.analyser import Analyser  # brings in LibCST, which a cached run does without
@@ -95,9 +101,16 @@ class Checker:
 
 
 def _with_previews(outcome: Outcome, read: Read) -> Outcome:
+    """Ask the codemods what each repair would write, and drop those that they refuse."""
     from gradlint.fixes.preview import preview
 
-    return replace(outcome, previews=tuple(preview(finding, read) or "" for finding in outcome.findings))
+    findings, previews = [], []
+    for finding in outcome.findings:
+        tried = ((repair, preview(replace(finding, repairs=(repair,)), read)) for repair in finding.repairs)
+        accepted = [Preview(repair, code) for repair, code in tried if code is not None]
+        findings.append(replace(finding, repairs=tuple(each.repair for each in accepted)))
+        previews += accepted
+    return replace(outcome, findings=tuple(findings), previews=tuple(previews))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TextIO
 
@@ -33,16 +33,15 @@ def check(options: Namespace) -> int:
     if options.statistics and options.output_format not in (*TEXT_FORMATS, "json"):
         raise UsageError(f"--statistics has no {options.output_format} form; use text or json")
     piped = _piped(options)
-    previews = options.output_format in ("full", "json") and not (options.statistics or options.diff)
-    project, outcomes = _checked(options, piped, previews=previews and not options.fix)
+    project, outcomes = _checked(options, piped)
     if options.diff:
         return _diff(options, project, outcomes)
     if options.fix:
-        return _fix(options, replace(project, previews=previews), outcomes, piped)
+        return _fix(options, project, outcomes, piped)
     findings = _report(options, project, outcomes, sys.stdout)
     safe, unsafe = summary.fixable(findings)
     _summarise(options, summary.of_check(len(outcomes), len(findings), safe, unsafe, options.unsafe_fixes), sys.stdout)
-    return _status(options, outcomes.values(), bool(findings))
+    return _status(options, outcomes, bool(findings))
 
 
 def _fix(options: Namespace, project: Project, outcomes: dict[str, Outcome], piped: bytes | None) -> int:
@@ -68,7 +67,7 @@ def _fix(options: Namespace, project: Project, outcomes: dict[str, Outcome], pip
     tries_unsafe = complete and not (options.unsafe_fixes or options.quiet) and summary.offers_unsafe(findings)
     unsafe = repair(project, outcomes, unsafe=True).fixed if tries_unsafe else 0
     _summarise(options, summary.of_fix(len(outcomes), fixed, len(findings), unsafe), stream)
-    status = _status(options, outcomes.values(), bool(findings or (fixed and options.exit_non_zero_on_fix)))
+    status = _status(options, outcomes, bool(findings or (fixed and options.exit_non_zero_on_fix)))
     return 2 if _report_failures(options, repaired) or not complete else status
 
 
@@ -85,7 +84,7 @@ def _diff(options: Namespace, project: Project, outcomes: dict[str, Outcome]) ->
     sys.stdout.flush()
     render([each for each in findings if each.code == UNCHECKED], "concise", sys.stderr, read=reader(project.overrides))
     _summarise(options, summary.of_diff(len(outcomes), repaired.fixed, len(findings)), sys.stderr)
-    status = _status(options, outcomes.values(), bool(repaired.documents))
+    status = _status(options, outcomes, bool(repaired.documents))
     return 2 if _report_failures(options, repaired) else status
 
 
@@ -135,7 +134,7 @@ def audit(options: Namespace) -> int:
     else:
         render(errors, "concise", sys.stdout, read=read, colour=_COLOUR[options.color])
         sys.stdout.write(report.as_text(verdicts, read, painter(sys.stdout, _COLOUR[options.color])))
-    return _status(options, outcomes.values(), bool(errors) or any(each.verdict == "breaks" for each in verdicts))
+    return _status(options, outcomes, bool(errors) or any(each.verdict == "breaks" for each in verdicts))
 
 
 def explain(options: Namespace) -> int:
@@ -159,9 +158,7 @@ def _piped(options: Namespace) -> bytes | None:
     return sys.stdin.buffer.read()
 
 
-def _checked(
-    options: Namespace, piped: bytes | None, *, previews: bool = False, audit: bool = False
-) -> tuple[Project, dict[str, Outcome]]:
+def _checked(options: Namespace, piped: bytes | None, *, audit: bool = False) -> tuple[Project, dict[str, Outcome]]:
     if options.isolated and options.config:
         raise UsageError("--isolated and --config exclude each other")
     configuration = Configuration(
@@ -191,18 +188,18 @@ def _checked(
         except SourceError as error:
             refused = {path: Outcome((unchecked(path, error.message, error.line, error.column),))}
     scope = Scope(configuration, frozenset(paths), options.gitignore, not options.ignore_noqa)
-    project = Project(scope, overrides, folder, options.jobs, progress=True, previews=previews, audit=audit)
+    project = Project(scope, overrides, folder, options.jobs, progress=True, audit=audit)
     return project, refused or project.outcomes()
 
 
-def _status(options: Namespace, outcomes: Iterable[Outcome], found: bool) -> int:
-    crashes = [outcome for outcome in outcomes if outcome.crash]
+def _status(options: Namespace, outcomes: Mapping[str, Outcome], found: bool) -> int:
+    crashes = {path: outcome.crash for path, outcome in outcomes.items() if outcome.crash}
     if not crashes:
         return int(found and not options.exit_zero)
     sys.stdout.flush()
-    for outcome in crashes:
-        complain(f"internal error in {shown_path(outcome.findings[0].span.path)}")
-        sys.stderr.write(outcome.crash if options.verbose else "")
+    for path, details in crashes.items():
+        complain(f"internal error in {shown_path(path)}")
+        sys.stderr.write(details if options.verbose else "")
     if not options.verbose:
         print("gradlint: this is a bug in gradlint; --verbose shows the details", file=sys.stderr)
     return 2

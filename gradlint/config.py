@@ -28,6 +28,12 @@ class Options:
     config: str | None = None
     isolated: bool = False
 
+    def __post_init__(self) -> None:
+        # A string is a sequence of strings too, and would be taken letter by letter.
+        for name in ("select", "extend_select", "ignore", "exclude", "extend_exclude", "source_roots"):
+            if isinstance(value := getattr(self, name), str):
+                raise UsageError(f"`{name}` must be a list of strings, not {value!r}")
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -29,7 +29,6 @@ class Project:
     workers: int | None = 0
     """The most processes to start: None for the usable cores, 0 to work in this one."""
     progress: bool = False
-    previews: bool = False
     audit: bool = False
 
     def outcomes(self, paths: Iterable[str] | None = None) -> dict[str, Outcome]:
@@ -38,12 +37,11 @@ class Project:
         cache = Cache(self.cache_folder) if self.cache_folder else None
         outcomes, pending = {}, []
         for task in (task_for(path, self.scope.configuration, self.audit) for path in paths):
-            known = cache.load(task, self.overrides) if cache else None
-            if known and not (self.previews and known.lacks_previews()):
+            if cache and (known := cache.load(task, self.overrides)):
                 outcomes[task.path] = known
             else:
                 pending.append(task)
-        jobs = [partial(Checker.check, task=task, overrides=self.overrides, previews=self.previews) for task in pending]
+        jobs = [partial(Checker.check, task=task, overrides=self.overrides) for task in pending]
         with self.running(jobs, "Checking") as results:
             for index, result in results:
                 task = pending[index]
@@ -60,14 +58,10 @@ class Project:
 
     @staticmethod
     def previews_of(findings: Sequence[Finding], outcomes: Mapping[str, Outcome]) -> dict[Finding, str]:
-        """A preview follows from a finding's repairs, so it still holds where the finding has moved."""
-        by_repairs = {
-            finding.repairs: text
-            for outcome in outcomes.values()
-            if outcome.previews
-            for finding, text in zip(outcome.findings, outcome.previews, strict=False)
-        }
-        return {finding: by_repairs.get(finding.repairs, "") for finding in findings}
+        """The code that each finding's best repair would leave: a safe one, if it has any."""
+        codes = {each.repair: each.code for outcome in outcomes.values() for each in outcome.previews}
+        best = {each: max(each.repairs, key=lambda repair: repair.safe) for each in findings if each.repairs}
+        return {finding: codes.get(repair, "") for finding, repair in best.items()}
 
     @contextlib.contextmanager
     def running(self, jobs: Sequence[Job[T]], activity: str) -> Iterator[Iterator[tuple[int, T | Crash]]]:

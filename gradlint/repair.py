@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from gradlint.check import Checker, Crash, Outcome, Overrides, reader
+from gradlint.check import Checker, Crash, Outcome, Overrides, Read, Task, reader
 from gradlint.findings import Finding
-from gradlint.placement import Scope, place
+from gradlint.placement import place
 from gradlint.project import Project, task_for
+from gradlint.selection import default_codes
 from gradlint.source.document import Document
 
 
@@ -23,7 +24,9 @@ class Repaired:
 
 def repair(project: Project, outcomes: Mapping[str, Outcome], *, unsafe: bool) -> Repaired:
     groups = _groups(project, outcomes, unsafe)
-    jobs = [partial(_fix, paths=each, scope=project.scope, given=project.overrides, unsafe=unsafe) for each in groups]
+    jobs = [
+        partial(_fix, known={path: outcomes[path] for path in each}, project=project, unsafe=unsafe) for each in groups
+    ]
     documents: list[tuple[Document, Document]] = []
     crashes: list[tuple[str, Crash]] = []
     fixed = 0
@@ -39,16 +42,12 @@ def repair(project: Project, outcomes: Mapping[str, Outcome], *, unsafe: bool) -
 
 def revised(project: Project, outcomes: Mapping[str, Outcome], changed: Collection[str]) -> dict[str, Outcome]:
     """The outcomes once the changed files hold their new text."""
-    stale = (
-        path
-        for path, outcome in outcomes.items()
-        if not outcome.read.keys().isdisjoint(changed) or (project.previews and outcome.lacks_previews())
-    )
+    stale = (path for path, outcome in outcomes.items() if not outcome.read.keys().isdisjoint(changed))
     return {**outcomes, **project.outcomes(stale)}
 
 
 def _groups(project: Project, outcomes: Mapping[str, Outcome], unsafe: bool) -> list[list[str]]:
-    """The files that lead to a repair, split so that no group reads a file that another may edit."""
+    """The files that lead to a repair or could be harmed by one. No group reads a file that another may edit."""
     read = reader(project.overrides)
     edits = {
         path: {
@@ -60,11 +59,12 @@ def _groups(project: Project, outcomes: Mapping[str, Outcome], unsafe: bool) -> 
         }
         for path, outcome in outcomes.items()
     }
-    sources = [path for path in outcomes if edits[path]]
-    edited = set(sources).union(*edits.values())
+    edited = set[str]().union(*edits.values())
     groups: list[tuple[set[str], list[str]]] = []
-    for path in sources:
-        files, members = (outcomes[path].read.keys() & edited) | edits[path], [path]
+    for path, outcome in outcomes.items():
+        files, members = (outcome.read.keys() & edited) | edits[path], [path]
+        if not files:
+            continue
         for group in [group for group in groups if not group[0].isdisjoint(files)]:
             groups.remove(group)
             files, members = files | group[0], members + group[1]
@@ -72,15 +72,33 @@ def _groups(project: Project, outcomes: Mapping[str, Outcome], unsafe: bool) -> 
     return sorted(sorted(members) for _, members in groups)
 
 
-def _fix(checker: Checker, paths: Sequence[str], scope: Scope, given: Overrides, unsafe: bool) -> Repaired:
+def _fix(checker: Checker, known: Mapping[str, Outcome], project: Project, unsafe: bool) -> Repaired:
     from gradlint.fixes.loop import fix
 
-    read = reader(given)
+    original, scope = reader(project.overrides), project.scope
+    tasks = {path: task_for(path, scope.configuration) for path in known}
+    latest = {tasks[path]: outcome for path, outcome in known.items()}
+
+    def reading(edited: Overrides) -> Read:
+        return lambda path: edited.get(path) or original(path)
+
+    def findings(task: Task, edited: Overrides) -> tuple[Finding, ...]:
+        used = latest[task].read if task in latest else {}
+        if not used or any(reading(edited)(path).digest != digest for path, digest in used.items()):
+            overrides = {**project.overrides, task.path: original(task.path), **edited}
+            latest[task] = checker.check(task, overrides, previews=False)
+        return latest[task].findings
+
+    def shown(paths: Collection[str], edited: Overrides) -> list[Finding]:
+        return place({path: findings(tasks[path], edited) for path in paths}, scope, reading(edited))
 
     def check(document: Document, edited: Overrides) -> list[Finding]:
-        overrides = {**given, **edited, document.path: document}
-        outcome = checker.check(task_for(document.path, scope.configuration), overrides)
-        return place({document.path: outcome.findings}, scope, reader(overrides))
+        """What is ignored or silenced gets no repair, but an edit must not add to it."""
+        task, wanted = tasks[document.path], shown([document.path], edited)
+        places = {finding.span for finding in wanted}
+        everything = findings(replace(task, codes=tuple(sorted(default_codes().union(task.codes)))), edited)
+        return wanted + [replace(finding, repairs=()) for finding in everything if finding.span not in places]
 
-    result = fix([read(path) for path in paths], check, unsafe=unsafe, writable=scope.checked.__contains__)
-    return Repaired([(read(path), after) for path, after in result.documents.items()], result.fixed)
+    found = len(shown(known, {}))
+    edited = fix(list(map(original, known)), check, unsafe=unsafe, writable=scope.checked.__contains__).documents
+    return Repaired([(original(path), after) for path, after in edited.items()], found - len(shown(known, edited)))

@@ -1,0 +1,74 @@
+"""gradlint as users get it: from a wheel, and as a pre-commit hook."""
+
+import shutil
+import sys
+import zipfile
+
+import pytest
+from commandline import BUG, FIXED, ROOT, found, notebook, places, run, write
+
+COMMIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+
+
+def succeed(folder, *command):
+    done = run(folder, *command)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def commit_all(folder):
+    succeed(folder, "git", "init", "-q")
+    succeed(folder, "git", "add", ".")
+    succeed(folder, *COMMIT, "commit", "-qm", "all", "--no-verify")
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The working tree's packaged files as a repository of their own."""
+    folder = tmp_path_factory.mktemp("clone")
+    for name in ("gradlint", "rules"):
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in [*ROOT.glob("*.md"), ROOT / "pyproject.toml", ROOT / "LICENSE", ROOT / ".pre-commit-hooks.yaml"]:
+        shutil.copy(file, folder)
+    commit_all(folder)
+    return folder
+
+
+def test_the_command_flake8_and_the_hook_agree(clone, tmp_path):
+    project = tmp_path / "project"
+    for case in (ROOT / "fixtures/cases").glob("core_*"):
+        shutil.copytree(case, project / case.name)
+    culprits = sorted(
+        f"{file.relative_to(project)}:{number}"
+        for file in project.rglob("*.py")
+        for number, line in enumerate(file.read_text().splitlines(), 1)
+        if "# culprit" in line
+    )
+    write(project, {"z.ipynb": notebook(BUG)})
+    commit_all(project)
+    hook = run(project, "pre-commit", "try-repo", clone, "--all-files", env={"PRE_COMMIT_HOME": str(tmp_path / "home")})
+    assert hook.returncode == 1, hook.stdout + hook.stderr
+    lines = hook.stdout.splitlines()
+    by_hook = [f"{line.split('--> ')[1]} {lines[n - 1].split()[0]}" for n, line in enumerate(lines) if " --> " in line]
+    *scripts, book = found(project, "--no-cache")
+    assert len(scripts) >= 6 and {place.rsplit(":", 1)[0] for place in scripts} <= set(culprits)
+    assert by_hook == [*scripts, book] and book == "z.ipynb:cell 2:5:1 GL101"
+    assert places(run(project, "flake8", "--select=GL", "--gradlint-no-cache").stdout) == scripts
+
+
+def test_the_wheel_works_outside_the_checkout_and_without_torch(clone, tmp_path):
+    succeed(tmp_path, sys.executable, "-m", "build", "--outdir", "dist", clone)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    sources = [*(clone / "gradlint").rglob("*"), *(clone / "gradlint/rules").rglob("*")]
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert shipped == {file.relative_to(clone).as_posix() for file in sources if file.is_file()}
+
+    succeed(tmp_path, sys.executable, "-m", "venv", "--without-pip", "env")
+    scripts = tmp_path / "env/bin"
+    succeed(tmp_path, sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile", wheel)
+    assert run(tmp_path, scripts / "python", "-c", "import torch").returncode == 1
+    write(tmp_path, {"project/bug.py": BUG})
+    assert places(run(tmp_path, scripts / "flake8", "project").stdout) == ["project/bug.py:5:1 GL101"]
+    succeed(tmp_path, scripts / "gradlint", "--fix", "--color=always")
+    assert (tmp_path / "project/bug.py").read_text() == FIXED

@@ -1,0 +1,69 @@
+"""Worker processes: the same output for any number of them, crashes, Ctrl-C and the progress bar."""
+
+import os
+import select
+import signal
+import subprocess
+import time
+
+import pytest
+from commandline import BUG, CALLER, HELPER, LEAF, faults, gradlint, places, run, startup, write
+
+
+def test_output_is_the_same_for_any_job_count_and_order(tmp_path):
+    files = {f"f{n:02}.py": (BUG, CALLER, LEAF, "print 'x'")[n % 4] for n in range(13)} | {"helper.py": HELPER}
+    write(tmp_path / "project", files)
+    serial = gradlint(tmp_path / "project", "--no-cache", "--jobs", 1)
+    assert "11 findings" in serial.stdout
+    assert gradlint(tmp_path / "project", "--no-cache", "--jobs", 3, *reversed(files)).stdout == serial.stdout
+    # With a second thread, workers are spawned instead of forked, as on macOS and Windows.
+    threaded = startup(
+        tmp_path, "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()"
+    )
+    assert gradlint(tmp_path / "project", "--no-cache", "--jobs", 2, env=threaded).stdout == serial.stdout
+
+
+def test_the_check_goes_on_when_no_process_can_be_started(tmp_path):
+    write(tmp_path, {"bug.py": BUG})
+    limited = startup(tmp_path, "import os\ndef fork():\n    raise BlockingIOError\nos.fork = fork")
+    assert places(gradlint(tmp_path, "--output-format", "concise", env=limited).stdout) == ["bug.py:5:1 GL101"]
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["gradlint", "--output-format=concise"], 2), (["flake8", "--select=GL", "--jobs=2"], 1)],
+    ids=["command", "flake8"],
+)
+def test_a_crash_costs_only_its_file(tmp_path, command, status):
+    write(tmp_path / "project", dict.fromkeys(["a.py", "dies.py", "m.py", "raises.py", "z.py"], BUG))
+    done = run(tmp_path / "project", *command, env=faults(tmp_path))
+    crashes = ["dies.py:1:1 GL001", "raises.py:1:1 GL001"]
+    assert places(done.stdout) == sorted([*crashes, "a.py:5:1 GL101", "m.py:5:1 GL101", "z.py:5:1 GL101"])
+    assert "Segmentation fault" in done.stdout and "KeyError: 'injected'" in done.stdout
+    assert done.returncode == status and "Traceback" not in done.stderr
+    assert "GL001" not in run(tmp_path / "project", *command).stdout, "a crash must not be cached"
+
+
+def test_a_slow_run_shows_progress_and_stops_at_once_on_ctrl_c(tmp_path):
+    project = tmp_path / "project"
+    write(project, {f"hangs{n}.py": BUG for n in range(8)})
+    screen, terminal = os.openpty()
+    environment = {**os.environ, **faults(tmp_path), "TERM": "xterm"}
+    process = subprocess.Popen(
+        ["gradlint", "-j2"], cwd=project, stderr=terminal, env=environment, start_new_session=True
+    )
+    try:
+        shown, deadline = b"", time.monotonic() + 60
+        while b"0/8" not in shown or len(list(project.glob("*.py.*"))) < 2:
+            assert time.monotonic() < deadline, shown
+            shown += os.read(screen, 4096) if select.select([screen], [], [], 0.1)[0] else b""
+    finally:
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(timeout=10) == 130
+    while select.select([screen], [], [], 0)[0]:
+        shown += os.read(screen, 4096)
+    os.close(screen), os.close(terminal)
+    assert b"Traceback" not in shown
+    for mark in project.glob("*.py.*"):
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(mark.suffix[1:]), 0)
