@@ -13,16 +13,25 @@ from gradlint.findings import Change, Repair, Span
 
 def out_of_place(write: Write) -> tuple[Repair, ...]:
     """Compute a new tensor. Safe only if nothing else was meant to see the write."""
-    if not write.private or not write.keeps_dtype:
+    if not (write.private and write.keeps_dtype and _spells_out_its_target(write)):
         return ()
     if write.form == "layer" and write.constructor:
-        return (Repair((Change("layer-out-of-place", write.constructor),), safe=True),)
-    return (Repair((Change("out-of-place", write.span),), safe=True),)
+        return (Repair((Change("layer-out-of-place", write.constructor, write.aliases),), safe=True),)
+    return (Repair((Change("out-of-place", write.span, write.aliases),), safe=True),)
 
 
 def write_to_copy(write: Write) -> tuple[Repair, ...]:
     """Keep the write, but on a clone. Safe on the same terms, and it keeps the dtype."""
-    return (Repair((Change("write-to-copy", write.span),), safe=True),) if write.private else ()
+    if not (write.private and _spells_out_its_target(write)) or write.span == write.constructor:
+        return ()
+    return (Repair((Change("write-to-copy", write.span, write.aliases),), safe=True),)
+
+
+def _spells_out_its_target(write: Write) -> bool:
+    """The write is a call or an assignment with the tensor in it, unlike `load_state_dict` or a step."""
+    if write.form == "function":
+        return write.operation.endswith("_") and "foreach" not in write.operation
+    return write.form != "step"
 
 
 def spare_the_tensor(write: Write) -> tuple[Repair, ...]:
@@ -31,9 +40,18 @@ def spare_the_tensor(write: Write) -> tuple[Repair, ...]:
 
 def spare_the_tensor_regardless(write: Write) -> tuple[Repair, ...]:
     """The same, although a caller will stop seeing the write."""
+    if not _spells_out_its_target(write) or write.span == write.constructor:
+        return ()
     changes = [Change("out-of-place-regardless", write.span)] if write.keeps_dtype else []
     changes.append(Change("write-to-copy-regardless", write.span))
     return tuple(Repair((change,), safe=False) for change in changes)
+
+
+def result_only(write: Write) -> tuple[Repair, ...]:
+    """For a call that is there for its result: leave the target as it was."""
+    if write.form == "layer" and write.constructor:
+        return unsafe("layer-result-only", write.constructor)
+    return unsafe("result-only", write.span) if _spells_out_its_target(write) else ()
 
 
 def clone_saves(saves: Sequence[Save], *, safe: bool = True) -> tuple[Repair, ...]:

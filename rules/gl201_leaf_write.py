@@ -26,16 +26,16 @@ with torch.no_grad():
 
 ## Fix
 
-Unsafe. The write goes under `torch.no_grad()`, which is right for an update or an initialisation. If the write is a
-step of the computation, compute a new tensor instead; if the tensor is a buffer to be filled, create it without
-`requires_grad=True`.
+Unsafe. The write goes under `torch.no_grad()`, which is right for an update or an initialisation. A call whose
+result is used, such as an in-place activation, becomes out-of-place. One case is safe: a differentiable value written
+into a leaf that nothing else holds goes to a clone of it.
 """
 
 from __future__ import annotations
 
-from gradlint.events import Event, ForbiddenWrite
-from gradlint.findings import Finding
-from gradlint.rules._repairs import unsafe
+from gradlint.events import Event, ForbiddenWrite, Write
+from gradlint.findings import Finding, Repair
+from gradlint.rules._repairs import result_only, spare_the_tensor, spare_the_tensor_regardless, unsafe
 from gradlint.rules._rule import Rule
 from gradlint.rules._wording import Places, refusal, tensor, writer
 
@@ -53,8 +53,15 @@ def check(event: Event, places: Places) -> Finding | None:
         origin="the leaf is made here",
         advice="put an update under `with torch.no_grad():`; "
         "if gradients should flow through the write, compute a new tensor or write to a `.clone()`",
-        repairs=unsafe("no-grad", write.span),
+        repairs=_repairs(write),
     )
+
+
+def _repairs(write: Write) -> tuple[Repair, ...]:
+    if write.private and write.differentiable_value:
+        # This is a step of the computation, and `no_grad` would cut the value's gradient off.
+        return spare_the_tensor(write) + spare_the_tensor_regardless(write)
+    return result_only(write) + unsafe("no-grad", write.span)
 
 
 RULE = Rule("GL201", "leaf-write", __doc__, check)

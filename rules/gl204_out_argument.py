@@ -35,7 +35,7 @@ from __future__ import annotations
 
 from gradlint.events import Event, ForbiddenWrite
 from gradlint.findings import Change, Finding, Repair
-from gradlint.rules._repairs import spare_the_tensor
+from gradlint.rules._repairs import result_only, spare_the_tensor
 from gradlint.rules._rule import Rule
 from gradlint.rules._wording import Places, refusal, tensor, writer
 
@@ -52,7 +52,11 @@ def check(event: Event, places: Places) -> Finding | None:
         title=f"{tensor(write)} is written through `out=` while gradients are recorded",
         origin="made here",
         advice="drop `out=` and assign the result; if no gradient is wanted, call it under `torch.no_grad()`",
-        repairs=(*spare_the_tensor(write), Repair((Change("copy-result", write.span),), safe=True)),
+        repairs=(
+            *spare_the_tensor(write),
+            Repair((Change("copy-result", write.span),), safe=True),
+            *result_only(write),
+        ),
     )
 
 

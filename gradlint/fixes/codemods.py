@@ -46,7 +46,7 @@ def edits_for(repair: Repair, read: Callable[[str], Document]) -> Edits:
         try:
             tree = _tree(read(change.span.path))
             with room_for_trees():
-                edits = CODEMODS[change.codemod](tree, tree.node_at(change.span), ())
+                edits = CODEMODS[change.codemod](tree, tree.node_at(change.span), change.aliases)
         except SourceError as error:
             raise Refusal(error.message) from error
         parts.append({change.span.path: edits})

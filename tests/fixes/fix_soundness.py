@@ -1,0 +1,133 @@
+"""Fix generated programs safely, and compare what they compute with the programs as written.
+
+The long run, from the repository's root: python -m tests.fixes.fix_soundness --count 5000 --seed 1
+"""
+
+import argparse
+import contextlib
+import functools
+import sys
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+import torch
+from gradlint.analysis.analyser import Analyser
+from torch.overrides import TorchFunctionMode
+
+from gradlint.fixes.loop import fix
+from gradlint.rules import RULES, findings_for
+from gradlint.source.document import document_from_text
+from tests.differential.generate import draw
+from tests.differential.oracle import run, same
+
+DEFAULT = tuple(code for code, rule in RULES.items() if not rule.opt_in)
+HARMED = "harmed"
+analyser = functools.cache(Analyser)
+
+
+def fixed(source, codes):
+    """The source after --fix, and the findings that are left."""
+
+    def check(document, overrides):
+        return findings_for(analyser().analyse(document, opt_in="GL901" in codes).events, codes)
+
+    document = document_from_text(str(Path(__file__).resolve().with_name("program.py")), source)
+    result = fix([document], check, unsafe=False, writable=lambda path: True)
+    return result.documents.get(document.path, document).text, result.remaining
+
+
+class Lenient(TorchFunctionMode):
+    """Gives the pieces of a split as plain slices, and records `out=` as a copy. Both keep every alias."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        if torch.is_grad_enabled() and isinstance(keywords.get("out"), torch.Tensor):
+            return keywords.pop("out").copy_(function(*arguments, **keywords))
+        result = function(*arguments, **keywords)
+        name = getattr(function, "__name__", "")
+        if name in ("chunk", "split", "split_with_sizes", "unbind"):
+            whole, *rest = arguments
+            dim = keywords.get("dim", (rest[0 if name == "unbind" else 1 :] or [0])[0])
+            if name == "unbind":
+                return tuple(whole.select(dim, index) for index in range(len(result)))
+            sizes = [piece.size(dim) for piece in result]
+            return tuple(whole.narrow(dim, sum(sizes[:index]), size) for index, size in enumerate(sizes))
+        return result
+
+
+def as_written(source):
+    """What the program means: saved tensors are copied, and the restrictions that keep aliases intact are lifted."""
+    with Lenient(), mock.patch("torch.inference_mode", torch.no_grad):
+        return run(source, copy_saved=True)
+
+
+def agree(left, right):
+    """Variables that the program never reads again may differ, so values are those of the losses and the output."""
+    losses, printed = [], []
+    for outcome in (left, right):
+        losses.append({name: value for name, value in outcome.values.items() if ":loss" in name})
+        words = outcome.printed.split()
+        with contextlib.suppress(ValueError):
+            words = [float(word) for word in words]
+        printed.append(words)
+    same_output = len(printed[0]) == len(printed[1]) and all(
+        a == b or abs(a - b) <= 1e-4 * max(1, abs(b)) for a, b in zip(*printed, strict=True)
+    )
+    return same_output and same(*losses) and same(left.gradients, right.gradients)
+
+
+def verdict(source, codes=DEFAULT):
+    """What became of a program, and its fixed source. A verdict that starts with HARMED is a failure."""
+    after, remaining = fixed(source, codes)
+    faults = [finding for finding in remaining if finding.code in DEFAULT]
+    if after == source:
+        return "has findings but no safe fix" if faults else "needs no fix", after
+    if fixed(after, codes)[0] != after:
+        return f"{HARMED}: a second run changes it", after
+    before, now = run(source), run(after)
+    if before.kind == "invalid":
+        return "is invalid", after
+    if before.kind == "runs" and now.kind != "runs":
+        return f"{HARMED}: it ran, and now does not", after
+    meant, true = as_written(source), as_written(after)
+    if meant.kind == "runs" and not (true.kind == "runs" and agree(meant, true)):
+        return f"{HARMED}: it computes something else", after
+    if faults:
+        return "is partly fixed", after
+    if now.kind == "invalid" and meant.kind != "runs" and "not finite" in now.message:
+        return "is invalid", after
+    if now.kind == "invalid":
+        return f"{HARMED}: it raises an unrelated error", after
+    if now.kind != "runs":
+        return "is fixed, but has a further bug that gradlint misses", after
+    if meant.kind != "runs":
+        return "is fixed and runs; torch gives the original no meaning to compare with", after
+    if not agree(meant, now):
+        return "is fixed, but has a further bug that gradlint misses", after
+    return "is fixed, with the values and gradients of the original", after
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--opt-in", action="store_true", help="also fix GL901 and GL902")
+    parser.add_argument("--out", type=Path, default=Path("build/fix-soundness"), help="where harmed programs go")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    counts = Counter()
+    for index, source in enumerate(draw(options.count, options.seed)):
+        outcome, after = verdict(source, tuple(RULES) if options.opt_in else DEFAULT)
+        counts[outcome] += 1
+        if outcome.startswith(HARMED):
+            options.out.mkdir(parents=True, exist_ok=True)
+            (options.out / f"{options.seed}-{index}.py").write_text(source)
+            (options.out / f"{options.seed}-{index}.fixed.py").write_text(f"{after}# {outcome}\n")
+    for outcome, count in counts.most_common():
+        print(f"{count:>6}  {outcome}")
+    return int(any(outcome.startswith(HARMED) for outcome in counts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
