@@ -17,7 +17,9 @@ class Patterns:
         self.lines = tuple(lines)
         self._prefix = os.path.join(folder, "")
         try:
-            self._spec = GitIgnoreSpec.from_lines(lines)
+            self._for_files = GitIgnoreSpec.from_lines(lines)
+            # pathspec judges files only: asked about `folder/`, it lets `*` beat a later `!*/`.
+            self._for_folders = GitIgnoreSpec.from_lines(line.removesuffix("/") for line in lines)
         except re.error as error:
             raise ValueError(error.msg) from None
 
@@ -29,7 +31,7 @@ class Patterns:
             return None
         else:
             name = os.path.basename(path)
-        return self._spec.check_file(name + "/" * is_folder).include
+        return (self._for_folders if is_folder else self._for_files).check_file(name).include
 
     def within(self, folder: str) -> Patterns:
         """The patterns that still apply inside a folder that was asked for by name."""

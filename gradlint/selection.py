@@ -17,10 +17,13 @@ class UsageError(ValueError):
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 
-    # Equally near choices resolve to the first, which get_close_matches does not promise.
-    scores = {choice: difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio() for choice in choices}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] >= 0.5 else None
+    def nearness(choice: str) -> tuple[float, int]:
+        """A tie goes to the choice that starts as the word does."""
+        matcher = difflib.SequenceMatcher(None, word.lower(), choice.lower())
+        return matcher.ratio(), matcher.get_matching_blocks()[0].size
+
+    best = max(choices, key=nearness)
+    return best if nearness(best)[0] >= 0.5 else None
 
 
 def unknown_rule(word: str, origin: str = "") -> UsageError:

@@ -99,6 +99,7 @@ def test_environments_are_skipped_unless_named(tmp_path, monkeypatch):
     assert discovered(tmp_path) == ["a.py", "b.ipynb"]
     assert discovered(tmp_path, "any", "a.txt") == ["a.txt", "any/a.py"]
     assert discovered(tmp_path, "any/a.py", force_exclude=True) == []
+    (tmp_path / "0-link.py").unlink()
     for pattern in ("./a.py", str(tmp_path / "a.py"), "*.py"):
         assert discovered(tmp_path, options=Options(exclude=[pattern])) == ["b.ipynb"]
 
