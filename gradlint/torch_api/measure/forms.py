@@ -64,7 +64,8 @@ def measure(
             if key in forms or len(forms) == FORMS_PER_OPERATOR:
                 continue
             if chosen := _observe_best(candidates, signature, limit):
-                shapes = list(_shapes([*_reshaping(chosen[0][0], signature), *candidates], signature))
+                variants = [each for sample, _ in chosen[:3] for each in _reshaping(sample, signature)]
+                shapes = list(_shapes([*variants, *candidates], signature))
                 forms[key] = merge(key.tensors, [seen for _, seen in chosen], shapes, many)
                 for (function, call), _ in chosen if derive else ():
                     derived += [Sample(function, each) for each in neighbours(call, signature, has_receiver)]

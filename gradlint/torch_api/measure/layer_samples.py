@@ -57,7 +57,7 @@ def _spatial() -> dict[str, list[Use]]:
         x = floats(2, 4, *[3] * rank)
         groups[f"Dropout{rank}d LazyBatchNorm{rank}d LazyInstanceNorm{rank}d"] = [Use(call(), call(x))]
         groups[f"AdaptiveAvgPool{rank}d"] = [Use(call(size), call(x)) for size in (1, 2)]
-        groups[f"FractionalMaxPool{rank}d"] = [Use(call(2, 2), call(x))]
+        groups[f"FractionalMaxPool{rank}d"] = [Use(call(2, 1), call(x))]
         groups[f"MaxUnpool{rank}d"] = [Use(call(2), call(x, indices(*x.shape)))]
     return groups
 

@@ -88,7 +88,7 @@ def _functions() -> dict[str, list[Call]]:
         "unsafe_split": [call(x, 2), call(x, 2, 1)],
         "slice_copy": [call(x, 0, 1)],
         "view_as_complex_copy": [call(floats(3, 2))],
-        "view_as_real_copy": [call(x.cfloat())],
+        "view_as_real_copy": [call(x.to(torch.complex64))],
         "native_dropout": [call(x, 0.5, True)],
         "max min": [call(x), call(cube), call(x, 1), call(cube, 0), call(x, x), call(x, other=x)],
         "einsum": [call("ij,jk->ik", x, floats(4, 5)), call("bij,bij->b", cube, cube), call("ij->ji", x)],
@@ -98,7 +98,7 @@ def _functions() -> dict[str, list[Call]]:
         "select_copy": [call(x, 0, 1), call(cube, 1, 1)],
         "special.gammainc special.gammaincc": [call(x, x)],
         "vander": [call(floats(4))],
-        "norm_except_dim": [call(x), call(cube)],
+        "norm_except_dim": [call(x), call(cube, 2, 1), call(cube, 2, -1)],
         "fake_quantize_per_tensor_affine": [call(x, 0.1, 0, 0, 255)],
         "fake_quantize_per_channel_affine": [call(x, floats(3), indices(3).int(), 0, 0, 255)],
     }
@@ -123,7 +123,7 @@ def _algebra() -> dict[str, list[Call]]:
         # Vector norms and the Frobenius norm. Order 0 and the other matrix norms save less.
         "norm": [call(x), call(cube), call(x, dim=1), *(call(cube, p, dim) for p in orders for dim in (None, 1))],
         "linalg.norm": [call(x), call(cube), call(x, dim=1), *(call(cube, p, 1) for p in orders)],
-        "frobenius_norm nuclear_norm": [call(x, (0, 1))],
+        "frobenius_norm nuclear_norm": [call(x, (0, 1)), call(cube, (0, 1))],
         "slogdet": [call(torch.eye(3)), call(torch.eye(3).repeat(2, 1, 1))],
         "pinverse linalg.pinv": [call(x), call(cube)],
     }
@@ -154,7 +154,8 @@ def _functional() -> dict[str, list[Call]]:
     x, row, line, image, table = floats(3, 4), floats(4), floats(2, 4, 6), floats(2, 4, 6, 6), floats(5, 4)
     causal = torch.ones(6, 6, dtype=torch.bool).tril()
     return {
-        "F.dropout F.dropout1d F.alpha_dropout F.feature_alpha_dropout feature_dropout": [call(line, 0.5, True)],
+        "F.dropout F.dropout1d feature_dropout alpha_dropout feature_alpha_dropout": [call(line, 0.5, True)],
+        "F.alpha_dropout F.feature_alpha_dropout": [call(line), call(line, 0.5, True)],
         "F.dropout2d": [call(image, 0.5, True)],
         "F.dropout3d": [call(floats(2, 4, 3, 3, 3), 0.5, True)],
         "F.gumbel_softmax": [call(x), call(x, hard=True)],
@@ -173,8 +174,8 @@ def _functional() -> dict[str, list[Call]]:
         ],
         "batch_norm instance_norm": [call(image, row, row, each, each, True, 0.1, 1e-5, False) for each in (row, None)],
         "F.scaled_dot_product_attention": [
-            call(each, each, each, mask, rate)
-            for each in (image, image[0])
+            call(each, each, value, mask, rate)
+            for each, value in ((image, image), (image, image[..., :3]), (image[0], image[0]))
             for mask in (None, causal, causal.float())
             for rate in (0.0, 0.5)
         ],

@@ -144,7 +144,7 @@ def _moves(tensor: torch.Tensor, candidates: list[torch.Tensor]) -> bool:
     if not candidates:
         return False
     before = [candidate._version for candidate in candidates]
-    with torch.autograd._unsafe_preserve_version_counter(tensor):
+    with torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor):
         increment_version(tensor)
         return before != [candidate._version for candidate in candidates]
 
