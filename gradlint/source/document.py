@@ -47,8 +47,10 @@ class Document:
         wanted = apply_edits(self.text, edits)
         if wanted == self.text:
             return self
-        edits = [part for edit in edits for part in narrowed(self.text, edit)]
-        data = edit_notebook(self.data, self.cells, edits) if _is_notebook(self.path) else edit_script(self.data, edits)
+        if _is_notebook(self.path):
+            data = edit_notebook(self.data, self.text, self.cells, edits)
+        else:
+            data = edit_script(self.data, [part for edit in edits for part in narrowed(self.text, edit)])
         result = document_from_bytes(self.path, data)
         if result.text != wanted:
             raise SourceError("the change cannot be saved without altering other parts of the file")

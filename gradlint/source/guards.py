@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
-from gradlint.source.lexical import end_of_ordinary_line, next_code, tokens
+from gradlint.source.lexical import end_of_line, logical_lines, skip_ordinary_lines, tokens
 from gradlint.source.text import SourceError, place
 
 MAX_NESTING = 100
 MAX_LINKS = 1000
 
-# Loosest first. A chain is a run of operators of one level; those of a flat level do not nest in the tree.
-_BRACKET, _LIST, _FOR, _IF, _OR, _AND, _NOT, _COMPARISON = range(8)
-_BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _POWER, _TRAILER, _STRINGS = range(8, 17)
+_DEEP_INDENT = re.compile(rf"\n[ \t\f]{{{MAX_NESTING}}}")
+_CLAUSE = re.compile(r"(?:elif|else)\b")
+
+# Loosest first. A chain is a run of operators of one level.
+_BRACKET, _LIST, _ASSIGNMENT, _FOR, _IF, _OR, _AND, _NOT, _COMPARISON = range(9)
+_BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _POWER, _TRAILER, _STRINGS = range(9, 18)
 _LEVELS = {
     word: level
     for level, words in {
-        _LIST: ", ; :",
+        _LIST: ", ;",
+        _ASSIGNMENT: "= :",
         _FOR: "for async yield",
         _IF: "if else lambda",
         _OR: "or",
         _AND: "and",
         _NOT: "not",
-        _COMPARISON: "< > = ! in is",
+        _COMPARISON: "< > == != <= >= in is",
         _BIT_OR: "|",
         _BIT_XOR: "^",
         _BIT_AND: "&",
@@ -34,7 +39,7 @@ _LEVELS = {
     }.items()
     for word in words.split()
 }
-_FLAT = {",", ";", ":", "<", ">", "=", "!", "in", "is", "else", "async"}
+_NOT_LINKS = {",", ";", "else", "async"}
 # Embedded data is often thousands of adjacent strings, and the parser takes three times as many of those.
 _STRING_LINK = 1 / 3
 # The commas between these words and their ends do not end the chain that the word is a link of.
@@ -42,27 +47,31 @@ _HEADER_ENDS = {"lambda": ":", "for": "in"}
 
 
 def check_nesting(text: str) -> None:
+    if _DEEP_INDENT.search(text) or text.count("elif") > MAX_LINKS:
+        _check_blocks(text)
+    offset = 0
+    while offset < len(text):
+        # Ordinary lines have few brackets, and short ones have no room for a long chain.
+        offset = skip_ordinary_lines(text, offset, MAX_LINKS) or _check_line(text, offset)
+
+
+def _check_blocks(text: str) -> None:
     blocks = [(0, 0)]  # For each open block, its indentation and the `elif`s that the current statement is under.
-    end = 0
-    while True:
-        start, code = next_code(text, end)
-        if code == len(text):
-            return
+    for start, code, _ in logical_lines(text):
         indent = code - max(start, text.rfind("\f", start, code) + 1)
         while indent < blocks[-1][0]:
             blocks.pop()
         if indent > blocks[-1][0]:
             blocks.append((indent, blocks[-1][1]))
-            if len(blocks) > MAX_NESTING + 1:
-                raise _refusal(f"blocks are nested over {MAX_NESTING} deep", text, code)
-        if text.startswith("elif", code) and not text[code : code + 5].isidentifier():
-            blocks[-1] = indent, blocks[-1][1] + 1
-            if blocks[-1][1] > MAX_LINKS:
-                raise _refusal(f"a chain of `elif`s has over {MAX_LINKS:,} links", text, code)
-        elif blocks[-1][1] and not text.startswith(("else:", "else "), code):
+        clause = _CLAUSE.match(text, code)
+        if not clause:
             blocks[-1] = indent, blocks[-2][1] if len(blocks) > 1 else 0
-        # An ordinary line has few brackets, and a short one has no room for a long chain.
-        end = end_of_ordinary_line(text, code, MAX_LINKS) or _check_line(text, code)
+        elif clause[0] == "elif":
+            blocks[-1] = indent, blocks[-1][1] + 1
+        if len(blocks) > MAX_NESTING:  # Python's own limit.
+            raise _refusal(f"blocks are nested over {MAX_NESTING - 1} deep", text, code)
+        if blocks[-1][1] > MAX_LINKS:
+            raise _refusal(f"a chain of `elif`s has over {MAX_LINKS:,} links", text, code)
 
 
 @dataclass(slots=True)
@@ -74,7 +83,7 @@ class _Chain:
 
 
 def _check_line(text: str, code: int) -> int:
-    """Bound the depth of the line's tree by operator precedence, without building it. Returns the line's end."""
+    """Bound the depth of the line's tree by operator precedence, without building it. Returns the next line's start."""
     chains = [_Chain(_BRACKET, code)]
     headers: list[str] = []  # What ends each open bracket or header.
     operand: float = 0
@@ -100,7 +109,7 @@ def _check_line(text: str, code: int) -> int:
         if operand > chain.deepest_operand:
             chain.deepest_operand = operand
         operand = 0
-        if chain.links > MAX_LINKS or len(headers) > MAX_LINKS:
+        if chain.links > MAX_LINKS:
             raise _long_chain(text, chain.start)
 
     def leave() -> str:
@@ -122,10 +131,12 @@ def _check_line(text: str, code: int) -> int:
             elif word == "not" and (previous or text.endswith("is ", 0, start)):
                 link(_COMPARISON, 0)
             else:
-                link(_POWER if level == _SUM and not previous else level, word not in _FLAT)
+                link(_POWER if level == _SUM and not previous else level, word not in _NOT_LINKS)
             if word in _HEADER_ENDS:
                 chains.append(_Chain(_BRACKET, start))
                 headers.append(_HEADER_ENDS[word])
+                if len(headers) - brackets > MAX_NESTING:
+                    raise _refusal(f"`{word}`s are nested over {MAX_NESTING} deep", text, start)
             previous = ""
         elif kind in ("open", "template"):
             if kind == "template" and previous == "string":
@@ -147,12 +158,15 @@ def _check_line(text: str, code: int) -> int:
             if previous == "string":
                 link(_STRINGS, _STRING_LINK)
             previous = "string"
+        elif kind == "template_text":
+            link(_LIST, 0)
+            previous = ""
         elif kind == "number":
             previous = "operand"
     while headers:
         leave()
     close_above(_BRACKET)
-    return end
+    return end_of_line(text, end) + 1
 
 
 def _long_chain(text: str, offset: int) -> SourceError:

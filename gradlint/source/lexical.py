@@ -22,7 +22,7 @@ _TOKEN = re.compile(
       | (?P<close>[)\]}])
       | (?P<comment>\#[^\n]*)
       | (?P<newline>\n|\Z)
-      | (?P<operator>\*\*|//|<<|>>|->|\.\.\.|.)
+      | (?P<operator>\*\*|//|<<|>>|->|[<>=!]=|\.\.\.|.)
     )""",
     re.VERBOSE,
 )
@@ -37,25 +37,31 @@ _END_OF_TEMPLATE_TEXT = {
     quote: re.compile(rf"\\[^{{}}]|(?P<end>{quote}|\Z{'' if len(quote) == 3 else '|(?=$)'})|[{{}}]", re.MULTILINE)
     for quote in _STRING_BODIES
 }
+_ATOM = r"""(?:-?\w+(?:\.\w*)?(?:(?<=e)[-+]\d+)?|"[^"\\\n]*"|'[^'\\\n]*')"""
+_ROW = rf"[(\[]\s*(?:{_ATOM},\s*){{0,1000}}{_ATOM}?[)\]]"
+# Items of a large table, each with its comma.
+_DATA = re.compile(rf"(?:\s*(?:(?![^\W\d]){_ATOM}: ?)?(?:{_ATOM}|{_ROW}),){{1,1000}}")
 
 
-def _ordinary_line() -> re.Pattern[str]:
-    """Matches a whole logical line in one go, unless it has an f-string, deep brackets or a mistake.
+def _ordinary_line() -> str:
+    """Matches a whole logical line in one go, unless it has deep brackets, an involved f-string or a mistake.
 
     Each piece can match in only one way, so a failure takes linear time.
     """
     strings = "|".join(
         f"{quote}{'' if len(quote) == 3 else f'(?!{quote * 2})'}{body}{quote}" for quote, body in _STRING_BODIES.items()
     )
-    special = rf"(?<![fFtT])(?<![fFtT][rR])(?:{strings})|#[^\n]*(?![^\n])|\\\n"
     plain, plain_in_line = r"""[^'"#\\()\[\]{}]*""", r"""[^'"#\\()\[\]{}\n]*"""
+    field = rf"\{{{plain_in_line}(?:[(\[]{plain_in_line}[)\]]{plain_in_line})*\}}"
+    template = rf'''(?<=f)"(?!"")[^"\\{{\n]*(?:(?:{field}|\\[^{{\n])[^"\\{{\n]*)*"'''
+    special = rf"(?<![fFtT])(?<![fFtT][rR])(?:{strings})|{template}|#[^\n]*(?![^\n])|\\\n"
     inner = special
-    for _ in range(4):
+    for _ in range(3):
         inner = rf"{special}|[(\[{{]{plain}(?:(?:{inner}){plain})*[)\]}}]"
-    return re.compile(rf"{plain_in_line}(?:(?:{inner}){plain_in_line})*(?=\n)")
+    return rf"{plain_in_line}(?:(?:{inner}){plain_in_line})*\n"
 
 
-_ORDINARY_LINE = _ordinary_line()
+_ORDINARY_LINE = re.compile(_ordinary_line())
 
 
 class LogicalLine(NamedTuple):
@@ -85,21 +91,26 @@ def next_code(text: str, offset: int) -> tuple[int, int]:
 
 
 def end_of_line(text: str, offset: int) -> int:
-    if end := end_of_ordinary_line(text, offset, 10_000):
-        return end
+    if ordinary := _ORDINARY_LINE.match(text, offset, offset + 10_000):
+        return ordinary.end() - 1
     for _, _, end in tokens(text, offset):
         offset = end
     return _skip(_SPACE, text, offset)
 
 
-def end_of_ordinary_line(text: str, offset: int, longest: int) -> int | None:
-    """The quick answer for nearly every line: None if it is longer than `longest` or has to be read token by token."""
-    match = _ORDINARY_LINE.match(text, offset, offset + longest)
-    return match.end() if match else None
+def skip_ordinary_lines(text: str, offset: int, longest: int) -> int | None:
+    """Where the first line starts that is over `longest` or has to be read token by token; None if this one is."""
+    end = None
+    while match := _ORDINARY_LINE.match(text, offset, offset + longest):
+        end = offset = match.end()
+    return end
 
 
 def tokens(text: str, offset: int) -> Iterator[tuple[str, int, int]]:
-    """The kind, start and end of each token of one logical line. An f-string's fields count as brackets."""
+    """The kind, start and end of each token of one logical line.
+
+    An f-string's fields count as brackets, and a run of plain items in a display is one token, for speed.
+    """
     # What is open, innermost last: "(" for any bracket, "{" for a field, ":" for its format, a quote for an f-string.
     opened: list[str] = []
     quotes: list[str] = []
@@ -117,6 +128,7 @@ def tokens(text: str, offset: int) -> Iterator[tuple[str, int, int]]:
                 offset += 1
             elif stop[0] == "{":
                 opened.append("{")
+                yield "template_text", stop.start(), stop.start()
                 yield "open", stop.start(), offset
             elif stop[0] == "}" and opened[-1] == ":":
                 opened.pop()
@@ -142,6 +154,11 @@ def tokens(text: str, offset: int) -> Iterator[tuple[str, int, int]]:
             quotes.append(token["quote"])
         elif quotes and opened[-1] == "{" and token[kind] == ":":
             opened[-1] = ":"
+        elif opened and not quotes and token[kind] == ",":
+            yield kind, start, offset
+            kind, start, offset = "data", offset, _skip(_DATA, text, offset)
+            if start == offset:
+                continue
         yield kind, start, offset
 
 

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradlint.source.encoding import refuse_binary, without_surrogates
-from gradlint.source.text import SourceError, TextEdit, apply_edits, as_saved, check_size, place, with_plain_newlines
+from gradlint.source.text import (
+    SourceError,
+    TextEdit,
+    apply_edits,
+    as_saved,
+    check_size,
+    narrowed,
+    place,
+    with_plain_newlines,
+)
 
 # Integers are never used, and Python refuses to convert a very long one.
 _JSON = json.JSONDecoder(parse_int=float)
@@ -25,6 +34,8 @@ class Cell:
     """From 1, counting Markdown cells too."""
     start: int
     end: int
+    added_newline: bool
+    """Whether a newline follows `end` in the text because the cell's last line has none."""
     line: int
     skipped_characters: int
     skipped_lines: int
@@ -48,30 +59,43 @@ def read_notebook(data: bytes) -> tuple[str, tuple[Cell, ...]]:
         start, code = next_code(body, 0)
         # IPython runs a cell that is indented as a whole.
         opening = "if True:\n" if body[start:code].strip("\f") else ""
-        piece = opening + without_magics(body) + ("" if body.endswith("\n") else "\n")
+        unfinished = not body.endswith("\n")
+        piece = opening + without_magics(body) + "\n" * unfinished
         start, first_line = offset + len(opening), line + bool(opening)
-        cells.append(Cell(number, start, start + len(body), first_line, skipped, source.count("\n", 0, skipped)))
+        skipped_lines = source.count("\n", 0, skipped)
+        cells.append(Cell(number, start, start + len(body), unfinished, first_line, skipped, skipped_lines))
         pieces.append(piece)
         offset, line = offset + len(piece), line + piece.count("\n")
     return "".join(pieces), tuple(cells)
 
 
-def edit_notebook(data: bytes, cells: Sequence[Cell], edits: Sequence[TextEdit]) -> bytes:
+def edit_notebook(data: bytes, text: str, cells: Sequence[Cell], edits: Sequence[TextEdit]) -> bytes:
     """Change only characters inside the cells' source strings."""
     raw = data.decode()
     cell_offsets = [start for start, _ in _members(raw, _member(raw, _skip(raw, 0), "cells"))]
     changes = []
-    for edit in edits:
-        cell = next((cell for cell in reversed(cells) if cell.start <= edit.start), None)
-        if cell is None or edit.end > cell.end + 1:
-            raise SourceError("the change does not lie within one cell of the notebook")
-        start, end = (min(at, cell.end) - cell.start + cell.skipped_characters for at in (edit.start, edit.end))
-        text = edit.text
-        if edit.end > cell.end:  # The newline that ends the cell is ours, not the notebook's.
-            text = ("\n" if edit.start > cell.end else "") + text.removesuffix("\n")
-        source = _member(raw, cell_offsets[cell.number - 1], "source")
-        changes.append(_edit_source(raw, source, TextEdit(start, end, text)))
+    for whole in edits:
+        for edit in narrowed(text, whole):
+            cell = _cell_of(edit, whole, cells)
+            source = _member(raw, cell_offsets[cell.number - 1], "source")
+            changes.append(_edit_source(raw, source, _within_cell(edit, cell)))
     return apply_edits(raw, changes).encode()
+
+
+def _cell_of(edit: TextEdit, whole: TextEdit, cells: Sequence[Cell]) -> Cell:
+    fitting = [cell for cell in cells if cell.start <= edit.start and edit.end <= cell.end + cell.added_newline]
+    if not fitting:
+        raise SourceError("the change does not lie within one cell of the notebook")
+    # Lines inserted between two cells open the second, unless they carry on from the first.
+    return fitting[0] if whole.start < edit.start or edit.text.startswith((" ", "\t")) else fitting[-1]
+
+
+def _within_cell(edit: TextEdit, cell: Cell) -> TextEdit:
+    start, end = (min(at, cell.end) - cell.start + cell.skipped_characters for at in (edit.start, edit.end))
+    if edit.end <= cell.end:
+        return TextEdit(start, end, edit.text)
+    # The newline that ends the cell is ours, not the notebook's.
+    return TextEdit(start, end, ("\n" if edit.start > cell.end else "") + edit.text.removesuffix("\n"))
 
 
 def _load(data: bytes) -> Any:
@@ -144,7 +168,10 @@ def _edit_source(raw: str, offset: int, edit: TextEdit) -> TextEdit:
     lines = re.split(r"(?<=\n)", edit.text) if is_list else [edit.text]
     if len(lines) > 1 and not lines[-1] and edit.end == len(places) - 1:
         lines.pop()
-    text = separator.join(json.dumps(line, ensure_ascii=raw.isascii()) for line in lines)
+    if is_list and edit.text and edit.start == len(places) - 1 and source[-1].endswith("\n"):
+        lines.insert(0, "")
+    # A file that is ASCII, but for any byte order mark, stays so.
+    text = separator.join(json.dumps(line, ensure_ascii=raw[1:].isascii()) for line in lines)
     return TextEdit(places[edit.start], places[edit.end], text[1:-1])
 
 

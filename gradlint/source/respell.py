@@ -8,7 +8,7 @@ from gradlint.source.lexical import LogicalLine, logical_lines, tokens
 from gradlint.source.text import TextEdit, apply_edits
 
 _LONE_BACKSLASHES = re.compile(r"(?:^[ \t\f]*\\\n)+\Z", re.MULTILINE)
-_MAY_ANNOTATE = re.compile(r"(?:^|[;:])\s*\(.*\)\s*:", re.DOTALL)
+_MAY_ANNOTATE = re.compile(r"\)\s*:")
 
 
 def respelled(text: str, *, tabs: bool) -> str:
@@ -23,8 +23,9 @@ def respelled(text: str, *, tabs: bool) -> str:
             # The first of these lines that is indented sets the statement's indentation.
             indent = next(filter(None, lone[0].split("\\\n")), indent)
             edits.append(TextEdit(lone.start(), line.start, "\n" * lone[0].count("\n")))
+        indent = indent.rpartition("\f")[2]  # A form feed starts the count again.
         edits.append(TextEdit(line.start, line.code, indent.replace("\t", " ") if tabs else indent))
-        if _MAY_ANNOTATE.search(text[line.code : line.end]):
+        if _MAY_ANNOTATE.search(text, line.code, line.end):
             edits += _unbracket_targets(text, line)
         previous_end = line.end
     return apply_edits(text, edits)
