@@ -1,0 +1,23 @@
+"""The benchmark's generated models hold exactly one bug, as torch sees it."""
+
+from types import SimpleNamespace
+
+import pytest
+from benchmarks import programs
+
+torch = pytest.importorskip("torch")
+
+
+def train(source, flag):
+    names = {}
+    exec(source, names)
+    options = SimpleNamespace(**{f"flag_{index}": flag for index in range(5)})
+    names["Model"]()(torch.randn(2, 4), options).sum().backward()
+
+
+@pytest.mark.parametrize("flag", [True, False])
+@pytest.mark.parametrize("program", [programs.long, programs.branching, programs.deep])
+def test_only_the_planted_write_breaks_backward(program, flag):
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        train(program(5), flag)
+    train(program(5).replace("gate.mul_(2)", "pass"), flag)
