@@ -23,9 +23,9 @@ from gradlint.source.lexical import logical_lines
 from gradlint.source.parse import room_for_trees
 from gradlint.source.text import line_starts
 
-# Half of all nodes lie under these fields. Asking for one of them works, at the price of printing the module.
+# Many nodes lie under these fields. Asking for one of them works, at the price of printing the module.
 _LAYOUT_FIELDS = ("whitespace", "leading_lines", "lines_after", "trailing_whitespace", "header", "footer")
-_PUNCTUATION_FIELDS = ("lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "dot", "semicolon", "equal")
+_PUNCTUATION_FIELDS = ("lbracket", "rbracket", "lbrace", "rbrace", "comma", "dot", "semicolon", "equal")
 
 
 class _Unit(NamedTuple):
