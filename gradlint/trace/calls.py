@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Literal
 
 import torch
 
 from gradlint.trace.observations import Means, Position
+from gradlint.trace.sites import owner
 
 Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "backward"]
 Arguments = tuple[Any, ...]
@@ -16,7 +21,9 @@ Keywords = dict[str, Any]
 
 _SPECIAL: dict[str, Kind] = {
     **dict.fromkeys(("requires_grad_", "detach_", "share_memory_", "rename_", "_coalesced_"), "plain"),
-    **dict.fromkeys(("__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"), "write"),
+    **dict.fromkeys(
+        ("module_load", "__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"), "write"
+    ),
     **dict.fromkeys(("__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__", "__imod__"), "write"),
     **dict.fromkeys(("numpy", "__array__"), "numpy"),
     **dict.fromkeys(("chunk", "split", "split_with_sizes", "unbind"), "piece"),
@@ -35,6 +42,8 @@ class Callee:
     kind: Kind
     is_method: bool = False
     written: tuple[Position, ...] = ()
+    is_foreign: bool = False
+    """It is not torch's own."""
 
 
 _callees: dict[object, Callee] = {}
@@ -63,7 +72,32 @@ def _classify(function: Any) -> Callee:
     kind = _SPECIAL.get(name, "write" if name.endswith("_") and not name.endswith("__") else "plain")
     if name in _FUSED_STEPS:
         return Callee(name, kind, written=(0, 1, 2, 3, 4))
-    return Callee(name, kind, is_method, _FIRST_ARGUMENT if kind in ("write", "numpy") else ())
+    return Callee(name, kind, is_method, _FIRST_ARGUMENT if kind in ("write", "numpy") else (), _is_foreign(function))
+
+
+def _is_foreign(function: Any) -> bool:
+    if isinstance(function, FunctionType):
+        return owner(function.__code__.co_filename) != "torch"
+    return not inspect.isroutine(function) and not type(function).__module__.startswith("torch.")
+
+
+def unpatched(function: Any, caller: FrameType) -> Any:
+    """The function of torch's that was really called, where the program has put a wrapper under its name.
+
+    torch finds what to hand to a mode by name, and calling that would run the wrapper a second time.
+    """
+    asker = caller.f_back
+    if caller.f_code.co_name == "handle_torch_function" and asker is not None:
+        is_torch = owner(asker.f_code.co_filename) == "torch"
+        return (is_torch and _function_with(asker.f_code)) or function
+    name = next((name for name, value in vars(torch.Tensor).items() if value is function), "")
+    return getattr(torch._C.TensorBase, name, function)
+
+
+@functools.cache
+def _function_with(code: CodeType) -> FunctionType | None:
+    functions = [each for each in gc.get_referrers(code) if isinstance(each, FunctionType)]
+    return functions[0] if len(functions) == 1 else None
 
 
 def _written_by_schema(operator: Any) -> tuple[Position, ...]:

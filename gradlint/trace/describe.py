@@ -12,14 +12,14 @@ from gradlint.trace.sites import Site, owner
 from gradlint.trace.syntax import Place, Sources, called_name, operand, symbol
 
 _NUMPY_NOTE = "this line hands the memory to NumPy; the write to the array is here or later"
-_OPAQUE_NOTE = "the write is inside compiled code that this call runs"
+_COMPILED_NOTE = "the write is inside compiled code; TORCH_COMPILE_DISABLE=1 or PYTORCH_JIT=0 gives its own line"
 
 
 def callers(sources: Sources, site: Site) -> tuple[Span, ...]:
     """The project's calls that lead to a site, outermost first."""
     outer = [frame for frame in sources.instructions(site)[1:] if owner(frame.code.co_filename) != "library"]
     distinct = {(id(frame.code), frame.offset): frame for frame in reversed(outer)}
-    return tuple(sources.place_of(frame).span for frame in distinct.values())
+    return tuple(sources.place_of(frame).span for frame in distinct.values() if sources.has_source(frame))
 
 
 def _operand(place: Place, operation: Operation, position: Position | None) -> ast.expr | None:
@@ -50,8 +50,13 @@ def _saver(node: ast.AST | None, operation: Operation) -> str:
         return operation.layer
     if operation.name in ("__getitem__", "__setitem__"):
         return "indexing"
-    called = called_name(node)
-    return symbol(node) or (operation.name if called in ("", "apply") else called).strip()
+    return symbol(node) or _called(node, operation)
+
+
+def _called(node: ast.AST | None, operation: Operation) -> str:
+    """The function of torch's that the program called, which may have run the operation in its turn."""
+    name = called_name(node)
+    return name if name in operation.within and name != "apply" else operation.name
 
 
 def describe_write(sources: Sources, seen: SeenWrite) -> Write:
@@ -79,7 +84,7 @@ def _form(node: ast.AST | None, seen: SeenWrite) -> tuple[WriteForm, str]:
         return "function", operation.layer
     if isinstance(node, ast.AugAssign):
         return "augmented", symbol(node)
-    called = called_name(node) or operation.name
+    called = (called_name(node) if seen.means == "opaque" else "") or _called(node, operation)
     if called != operation.name:
         return "function", called
     if called == "__setitem__":
@@ -115,7 +120,7 @@ def stale_save(
     route: Literal["", "data", "numpy", "fused"] = ""
     if silent:
         route = "numpy" if write.means == "numpy" else "fused" if write.operation.name.startswith("_fused") else "data"
-    notes = {"numpy": (_NUMPY_NOTE,), "opaque": (_OPAQUE_NOTE,)}.get(write.means, ())
+    notes = (_NUMPY_NOTE,) if write.means == "numpy" else (_COMPILED_NOTE,) if write.is_compiled else ()
     named = tuple(each for each in _carriers(sources, carrier, needed) if each.name)
     return StaleSave(described, saves, needed, route, named, notes)
 

@@ -88,10 +88,10 @@ def carrier(roots: list[Node], old: Node, clock: int) -> SeenCarrier | None:
         last_old, new = new, parents[new]
     if new is None:
         return None
+    for node in parents:
+        for save in node.metadata.get(_SAVES, ()) if node._sequence_nr() >= clock else ():
+            if save.source == last_old._sequence_nr():
+                return SeenCarrier(save, exact=True)
     while new is not None and _SAVES not in new.metadata:
         new = parents[new]
-    saves: list[SeenSave] = new.metadata[_SAVES] if new is not None else []
-    for save in saves:
-        if save.source == last_old._sequence_nr():
-            return SeenCarrier(save, exact=True)
-    return SeenCarrier(saves[0] if saves else None, exact=False)
+    return SeenCarrier(new.metadata[_SAVES][0] if new is not None else None, exact=False)

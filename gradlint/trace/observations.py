@@ -22,6 +22,8 @@ class Operation:
     """The class of the `torch.nn` layer that runs it."""
     nested: bool = False
     """That layer was called by another of torch's, such as `Sequential`, and not by the program."""
+    within: tuple[str, ...] = ()
+    """The names of torch's Python functions that it runs in, such as `load_state_dict`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,7 @@ class SeenWrite:
     constructor: Site | None = None
     clock: int = 0
     """The sequence number of the next graph node: older nodes were made before the write."""
+    is_compiled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,8 +62,10 @@ def _layer(frames: Sequence[FrameType]) -> tuple[torch.nn.Module | None, bool]:
     return (module, len(layers) > 1) if isinstance(module, torch.nn.Module) else (None, False)
 
 
-def _operation(called: Callee, layer: torch.nn.Module | None, nested: bool) -> Operation:
-    return Operation(called.name, called.is_method, type(layer).__name__ if layer is not None else "", nested)
+def _operation(called: Callee, layer: torch.nn.Module | None, nested: bool, frames: Sequence[FrameType]) -> Operation:
+    if layer is not None:
+        return Operation(called.name, called.is_method, type(layer).__name__, nested)
+    return Operation(called.name, called.is_method, within=tuple([frame.f_code.co_name for frame in frames]))
 
 
 def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, bool]:
@@ -85,9 +87,9 @@ def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, 
         role = "parameter"
         own = layer._parameters if layer is not None else {}
         parameter = next((name for name, value in own.items() if value is argument), "")
-    source = argument.grad_fn if argument is not None and role == "operand" else None
+    source: Any = argument.grad_fn if argument is not None and role == "operand" else None
     seen = SeenSave(
-        site, _operation(called, layer, nested), role, position, parameter, source and source._sequence_nr()
+        site, _operation(called, layer, nested, frames), role, position, parameter, source and source._sequence_nr()
     )
     return seen, argument is tensor or (node is None and tensor.requires_grad)
 
@@ -140,7 +142,8 @@ def see_write(called: Callee, means: Means, position: Position | None) -> SeenWr
     layer, nested = _layer(frames)
     constructor = _constructor(layer) if means == "flag" else None
     site = sites.whole_site(frames[-1].f_back)
-    return SeenWrite(site, _operation(called, layer, nested), means, position, constructor, clock)
+    is_compiled = means == "opaque" or any(sites.is_compiled(frame) for frame in frames)
+    return SeenWrite(site, _operation(called, layer, nested, frames), means, position, constructor, clock, is_compiled)
 
 
 def _constructor(layer: torch.nn.Module | None) -> Site | None:

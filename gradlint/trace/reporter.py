@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TextIO
 
@@ -88,11 +90,28 @@ class Reporter:
         return [_in_project(_presented(finding, unseen)) for finding in findings]
 
     def _write(self, findings: list[Finding]) -> None:
-        with contextlib.suppress(OSError):  # the exit status still tells
+        with contextlib.suppress(OSError, ValueError), _inside(self.sources.directory):  # the exit status still tells
             if self._format in TEXT_FORMATS and self._stream.isatty():
                 self._stream.write("\n")  # a progress bar may hold the line
             render(findings, self._format, self._stream, read=self.sources.document, colour=self._colour)
             self._stream.flush()
+
+
+@contextlib.contextmanager
+def _inside(folder: str) -> Iterator[None]:
+    """Paths are shown relative to where the user started, wherever the program has gone since."""
+    try:
+        current: str | None = os.getcwd()
+    except FileNotFoundError:
+        current = None
+    moves = current != folder and os.path.isdir(folder)
+    if moves:
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        if moves and current:
+            os.chdir(current)
 
 
 def _presented(finding: Finding, unseen: set[Span]) -> Finding:

@@ -21,6 +21,7 @@ _INSTALLED = tuple(
     folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
 )
 _OPTIMIZER = os.path.join("optim", "optimizer.py")
+_COMPILED = os.path.join("_dynamo", "eval_frame.py")
 _LAYERS = os.path.join("nn", "modules", "")
 
 
@@ -105,6 +106,11 @@ def enclosing_step(frame: FrameType | None) -> FrameType | None:
 def is_layer(frame: FrameType) -> bool:
     code = frame.f_code
     return code.co_name == "forward" and _LAYERS in code.co_filename and owner(code.co_filename) == "torch"
+
+
+def is_compiled(frame: FrameType) -> bool:
+    """Whether it runs a graph of `torch.compile`. The program's frame then stands at the function's first line."""
+    return frame.f_code.co_filename.endswith(_COMPILED)
 
 
 def torch_frames(frame: FrameType | None) -> list[FrameType]:

@@ -8,6 +8,7 @@ import linecache
 import os
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 from gradlint.findings import Span
 from gradlint.source.document import Document, SourceError, document_from_text, read_document
@@ -26,8 +27,19 @@ Located = ast.expr | ast.stmt
 @dataclass(frozen=True)
 class Source:
     document: Document
-    lines: list[str]
-    tree: ast.Module | None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.document.text.split("\n")
+
+    @cached_property
+    def tree(self) -> ast.Module | None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return ast.parse(self.document.text)
+        except (SyntaxError, ValueError, RecursionError):
+            return None
 
     def span(self, node: Located) -> Span:
         end_line = node.end_lineno or node.lineno
@@ -56,16 +68,18 @@ class Sources:
     """The program's source, read when something in it is first reported."""
 
     def __init__(self) -> None:
-        self._directory = os.getcwd()
+        self.directory = os.getcwd()
         self._sources: dict[str, Source] = {}
 
     def document(self, path: str) -> Document:
         return self._source(path).document
 
+    def has_source(self, instruction: Instruction) -> bool:
+        return bool(self._source(instruction.code.co_filename).document.text)
+
     def instructions(self, site: Site) -> tuple[Instruction, ...]:
-        """A site's frames, without those whose source is gone, unless that leaves none."""
-        frames = tuple(frame for frame in site.frames if self._source(frame.code.co_filename).document.text)
-        return frames or site.frames[:1]
+        """A site's frames from the first one that has source, or all if none has."""
+        return tuple(itertools.dropwhile(lambda frame: not self.has_source(frame), site.frames)) or site.frames
 
     def place(self, site: Site, name: str = "") -> Place:
         """`name` is that of the function called there. It picks the call where Python gives only a line."""
@@ -86,7 +100,7 @@ class Sources:
         return Place(source.span(node) if node else source.line_span(line), source, node)
 
     def _source(self, filename: str) -> Source:
-        path = os.path.normpath(os.path.join(self._directory, filename))
+        path = os.path.normpath(os.path.join(self.directory, filename))
         if path not in self._sources:
             self._sources[path] = _read(path, filename)
         return self._sources[path]
@@ -97,13 +111,7 @@ def _read(path: str, filename: str) -> Source:
         document = read_document(path)
     except SourceError:  # notebooks and prompts leave their source with linecache
         document = document_from_text(path, "".join(linecache.getlines(filename)))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(document.text)
-    except (SyntaxError, ValueError, RecursionError):
-        tree = None
-    return Source(document, document.text.split("\n"), tree)
+    return Source(document)
 
 
 def _position(instruction: Instruction) -> tuple[int, int | None, int | None, int | None]:
@@ -123,7 +131,8 @@ def _node_at(tree: ast.Module, start: tuple[int, int], end: tuple[int | None, in
     # Python starts a method call that spans lines at the method's name.
     node = exact[0] if exact else next((node for node in ending if isinstance(node, ast.Call)), None)
     if isinstance(getattr(node, "ctx", None), ast.Store):
-        return next((each for each in ast.walk(tree) if _assigns(each, node)), node)  # type: ignore[misc]
+        statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
+        return next((each for each in statements if _assigns(each, node)), node)
     if isinstance(node, ast.For):
         return node.iter
     return None if hasattr(node, "body") and isinstance(node, ast.stmt) else node

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradlint.trace import describe, graph, memory, recording, sites
-from gradlint.trace.calls import Arguments, Keywords, callee, tensors_at, written_arguments
+from gradlint.trace.calls import Arguments, Keywords, callee, tensors_at, unpatched, written_arguments
 from gradlint.trace.graph import Node, Pass
 from gradlint.trace.memory import Saved
 from gradlint.trace.observations import SeenWrite
@@ -156,6 +157,9 @@ class Watcher(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
         called = callee(func)
+        if called.is_foreign:
+            func = unpatched(func, sys._getframe(1))
+            called = callee(func)
         outer = running.call
         running.call = call = called, args, kwargs
         try:

@@ -1,0 +1,216 @@
+"""The tracer changes nothing in a correct program, holds no tensor, and leaves nothing behind."""
+
+import gc
+import io
+import textwrap
+import threading
+import weakref
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from agreement import compare, identical  # noqa: E402
+from watched import plain, watched  # noqa: E402
+
+from gradlint.trace import watch  # noqa: E402
+
+# Each leaves a tensor in `out`.
+CORRECT = {
+    "formulas that differ under a dispatch mode": "out = w.prod() + w.cumprod(1).sum() + torch.linalg.svdvals(w).sum()",
+    "recurrent layers, which write their own memory": """
+        out = nn.GRU(4, 4)(w)[0] + nn.LSTM(4, 4)(w)[0] + nn.GRUCell(4, 4)(w) + nn.LSTMCell(4, 4)(w)[0]
+        """,
+    "silent writes that change no saved value": """
+        y = w + 0
+        y.data[0, 0] = float("nan")
+        out = y[:2].sin().nan_to_num()
+        y.data[2:] = 7
+        y.data.clamp_(-9, 9)
+        """,
+    "a silent write that is undone": "out = w.sin(); old = w.data.clone(); w.data.add_(1); w.data.copy_(old)",
+    "a write whose version is put back": """
+        y = w + 0
+        out = y.sin()
+        with torch.no_grad(), torch.autograd._unsafe_preserve_version_counter(y):
+            y.copy_(y.clone())
+        """,
+    "a saved parameter is freed and refilled": """
+        out, values = w.sin(), w.detach().clone()
+        w.data = torch.empty(0)
+        w.data = values
+        """,
+    "running statistics": """
+        norm = nn.BatchNorm1d(4)
+        out = norm(w) * norm(w * 2)
+        norm.running_mean.data.zero_()
+        """,
+    "a write to a save that is never needed": "y = w.exp(); y += 1; out = w * 2",
+    "sparse tensors": """
+        s = torch.eye(4).to_sparse()
+        out = torch.sparse.mm(s, w) + nn.Embedding(4, 4, sparse=True)(torch.arange(4))
+        torch.eye(4).to_sparse().mul_(2)
+        """,
+    "nested tensors": """
+        n = torch.nested.as_nested_tensor([w[:1], w[1:]], layout=torch.jagged)
+        out = n.sin().values()
+        """,
+    "torch.func": """
+        f = lambda x: x.sin().add_(1).square().sum()
+        out = torch.func.vmap(torch.func.grad(f))(w) + torch.func.hessian(f)(w[0]) + torch.vmap(f)(w)
+        """,
+    "forward mode": """
+        from torch.autograd import forward_ad
+        with forward_ad.dual_level():
+            out = forward_ad.unpack_dual(forward_ad.make_dual(w, w * 2).mul(w).add_(2).exp()).tangent
+        """,
+    "double backward": "(out,) = torch.autograd.grad(w.tanh().square().sum(), w, create_graph=True)",
+    "checkpoints": """
+        from torch.utils.checkpoint import checkpoint
+        f = lambda x: F.dropout(x.sin().mul_(2), 0.5).exp()
+        out = checkpoint(f, checkpoint(f, w, use_reentrant=True), use_reentrant=False)
+        """,
+    "the program's own hooks": """
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().half(), lambda t: t.float()):
+            out = w.exp()
+        out += 1
+        """,
+    "hooks on one saved tensor": """
+        out = w.exp()
+        out.grad_fn._raw_saved_result.register_hooks(lambda t: t.detach().half(), lambda t: t.float())
+        """,
+    "attributes of a saved input": """
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(None, x)
+                return x.clone()
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * ctx.saved_tensors[1].factor
+        y = w + 0
+        w.factor, y.factor = 2, 3
+        out = Scale.apply(w) + Scale.apply(y)
+        """,
+    "fused inference": """
+        net = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+        with torch.no_grad():
+            fast = net(torch.rand(2, 3, 4), src_key_padding_mask=torch.tensor([[0, 0, 1], [0, 1, 1]]).bool())
+        out = w.sum() * fast
+        """,
+    "wrappers put on torch's functions": """
+        from unittest import mock
+        softmax, sin = F.softmax, torch.Tensor.sin
+        with mock.patch.object(F, "softmax", lambda x, *a, **k: softmax(x * 2, *a, **k)):
+            with mock.patch.object(torch.Tensor, "sin", lambda x: sin(x + 1)):
+                out = F.softmax(w, 1).sin()
+        """,
+    "the program's own modes": """
+        from torch.utils.flop_counter import FlopCounterMode
+        with torch.device("cpu"), FlopCounterMode(display=False) as counter, torch.autocast("cpu"):
+            out = w @ w
+        out = out * counter.get_total_flops()
+        """,
+    "a tensor subclass": """
+        class Tagged(torch.Tensor): pass
+        out = w.as_subclass(Tagged).sin().mul_(2).exp()
+        assert type(out) is Tagged
+        out = out.as_subclass(torch.Tensor)
+        """,
+    "fx and TorchScript": """
+        net = nn.Sequential(nn.Linear(4, 4), nn.ReLU(True))
+        out = torch.fx.symbolic_trace(net)(w) + torch.jit.script(net)(w) + torch.jit.trace(net, w)(w)
+        """,
+    "torch.compile": """
+        from torch._dynamo.testing import CompileCounterWithBackend
+        counter = CompileCounterWithBackend("aot_eager")
+        def broken(x):
+            y = nn.ReLU(True)(x.sin())
+            torch._dynamo.graph_break()
+            return (y * y.sum().item()).exp()
+        net = nn.TransformerEncoderLayer(4, 2, 8)
+        whole = torch.compile(net, backend=counter, fullgraph=True)
+        out = (whole(w) * whole(w) + torch.compile(broken, backend=counter)(w)) * counter.frame_count
+        torch._dynamo.reset()
+        """,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_program_computes_the_same_bits(tmp_path, name):
+    def numbers(result):
+        assert result.error is None
+        return {"out": result.names["out"].detach(), "gradient": result.names["w"].grad}
+
+    snippet = textwrap.dedent(CORRECT[name]).rstrip() + "\nout.square().sum().backward()\n"
+    expected, result = numbers(plain(tmp_path, snippet)), watched(tmp_path, snippet)
+    assert identical(numbers(result), expected)
+    assert result.findings == []
+
+
+def test_generated_programs_agree_with_torch(tmp_path):
+    kinds, wrong = compare(80, 0, tmp_path)
+    assert wrong == []
+    assert kinds["runs"] > 10 and kinds["saved"] > 10
+
+
+def test_tracing_resumes_after_torch_func(tmp_path):
+    snippet = "torch.func.grad(torch.sum)(w)\nw.exp().add_(1).sum().backward()\n"
+    assert watched(tmp_path, snippet).places == [("GL101", 3)]
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        result = x * x
+        ctx.save_for_backward(x, result)
+        return result
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2 * ctx.saved_tensors[0]
+
+
+@pytest.fixture
+def without_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("without_collector")
+@pytest.mark.parametrize("ending", ["dropped", "backward"])
+@pytest.mark.parametrize(
+    "operation",
+    [torch.exp, torch.sin, torch.relu_, Square.apply, lambda x: x[:1].sigmoid_(), lambda x: x.max(0)[0]],
+    ids=["result", "operand", "in place", "custom", "in place on a view", "indices"],
+)
+def test_saved_memory_is_freed_when_autograd_lets_go(operation, ending):
+    weight = torch.ones(2, 2, requires_grad=True)
+    with watch(stream=io.StringIO()):
+        operand = weight + 0
+        result = operation(operand)
+        loss = result.sum()
+        storages = [weakref.ref(each.untyped_storage()) for each in (operand, result)]
+        del operand, result
+        if ending == "backward":
+            loss.backward()
+        else:
+            del loss
+        assert [each() for each in storages] == [None, None]
+
+
+def test_nothing_is_left_behind():
+    def state():
+        holders = (torch.autograd, torch._C._autograd, threading.Thread, torch.nn.ReLU, torch.nn.MultiheadAttention)
+        hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+        return [dict(vars(holder)) for holder in holders], hooks, torch._C._len_torch_function_stack()
+
+    with watch():
+        pass
+    before = state()
+    with pytest.raises(KeyError), watch():
+        assert state() != before
+        raise KeyError
+    assert state() == before
