@@ -7,15 +7,16 @@ import pytest
 from commandline import ROOT
 
 DATA = {"findings", "events"}
-# What each package may import of the others. The modules directly in gradlint/ are the shell, and may use any.
+# What each package may import of the others. The other modules directly in gradlint/ may use any.
 MAY_IMPORT = {
     "findings": set(),
     "events": {"findings"},
+    "logic": set(),
     "source": {"findings"},
-    "interpret": DATA | {"source"},
-    "autograd": DATA,
-    "torch_api": DATA | {"source", "interpret", "autograd"},
-    "analysis": DATA | {"source", "interpret", "autograd", "torch_api"},
+    "interpret": DATA | {"logic", "source"},
+    "autograd": DATA | {"logic"},
+    "torch_api": DATA | {"logic", "source", "interpret", "autograd"},
+    "analysis": DATA | {"logic", "source", "interpret", "autograd", "torch_api"},
     "rules": DATA,
     "fixes": DATA | {"source", "rules"},
     "report": DATA | {"source", "rules", "check", "__version__"},
