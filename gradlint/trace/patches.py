@@ -9,6 +9,7 @@ import contextlib
 import functools
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,6 +57,7 @@ def _install() -> None:
 
     _wrap(_C._autograd, "_saved_tensors_hooks_disable", _lift_hooks)
     _wrap(_C._autograd, "_saved_tensors_hooks_enable", _restore_hooks)
+    _wrap(warnings, "_showwarnmsg", _redirect_warning)
     _wrap(_C._autograd.SavedTensor, "register_hooks", _accept_hooks)
     _replace(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
     for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
@@ -179,6 +181,23 @@ def _restore_hooks(real: Function) -> Function:
             _C._autograd._push_saved_tensors_default_hooks(*hooks)
 
     return enable
+
+
+def _redirect_warning(real: Function) -> Function:
+    """torch pins a warning on its caller, which is now the tracer. Issue it again for the caller that was meant."""
+
+    def show(warning: warnings.WarningMessage) -> None:
+        frame = sites.caller_behind_tracer(sites.here().f_back) if sites.is_tracer(warning.filename) else None
+        if frame is None:
+            real(warning)
+            return
+        for module in (tracer, recording):
+            vars(module).get("__warningregistry__", {}).clear()  # the next line to cause it has not been told yet
+        names = frame.f_globals
+        place = frame.f_code.co_filename, frame.f_lineno, names.get("__name__", "<string>")
+        warnings.warn_explicit(warning.message, warning.category, *place, names.setdefault("__warningregistry__", {}))
+
+    return show
 
 
 def _accept_hooks(real: Function) -> Function:

@@ -122,5 +122,16 @@ def torch_frames(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
+def caller_behind_tracer(frame: FrameType | None) -> FrameType | None:
+    """The frame whose call of a torch function the tracer is passing on."""
+    while frame is not None and not is_tracer(frame.f_code.co_filename):
+        frame = frame.f_back
+    while frame is not None and is_tracer(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is not None and frame.f_back is not None and frame.f_code.co_name == "handle_torch_function":
+        return frame.f_back.f_back
+    return frame
+
+
 def here() -> FrameType:
     return sys._getframe(1)

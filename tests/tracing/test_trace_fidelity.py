@@ -4,6 +4,7 @@ import gc
 import io
 import textwrap
 import threading
+import warnings
 import weakref
 
 import pytest
@@ -153,6 +154,16 @@ def test_generated_programs_agree_with_torch(tmp_path):
     kinds, wrong = compare(80, 0, tmp_path)
     assert wrong == []
     assert kinds["runs"] > 10 and kinds["saved"] > 10
+
+
+def test_warnings_keep_their_place(tmp_path):
+    def places(run):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default")
+            run(tmp_path, "for _ in range(2): torch.tensor(w)\ntorch.tensor(w)\nF.mse_loss(w, w[0])\n")
+        return [(each.filename, each.lineno) for each in caught]
+
+    assert places(watched) == places(plain) == [(str(tmp_path / "snippet.py"), line) for line in (2, 3, 4)]
 
 
 def test_tracing_resumes_after_torch_func(tmp_path):
