@@ -6,11 +6,12 @@ import importlib.util
 import pytest
 from commandline import ROOT
 
-DATA = {"findings", "events"}
+DATA = {"findings", "events", "logic"}
 # What each package may import of the others. The other modules directly in gradlint/ may use any.
 MAY_IMPORT = {
     "findings": set(),
     "events": {"findings"},
+    "logic": set(),
     "logic": set(),
     "source": {"findings"},
     "interpret": DATA | {"logic", "source"},

@@ -1,0 +1,114 @@
+"""The arguments of an entry point, and what is assumed about them once its run shows how they are used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.interpret import calls, containers
+from gradlint.interpret.run import Run, Site
+from gradlint.interpret.values import Arguments, Class, Function, Keywords, Unknown, Value
+from gradlint.logic import NEVER, Guard
+from gradlint.source import ir
+from gradlint.source.outline import last_name
+from gradlint.torch_api import tensors
+from gradlint.torch_api.session import Provenance, session, trained_models
+
+KINDS = {
+    "int": "number", "float": "number", "bool": "flag", "str": "text", "Literal": "text", "list": "sequence",
+    "List": "sequence", "tuple": "sequence", "Tuple": "sequence", "Sequence": "sequence", "dict": "mapping",
+    "Dict": "mapping", "Mapping": "mapping", "ndarray": "object", "NDArray": "object", "dtype": "object",
+    "device": "object", "Size": "sequence",
+}  # fmt: skip
+TENSORS = {"Tensor": None, "FloatTensor": None, "LongTensor": "int", "IntTensor": "int", "BoolTensor": "bool"}
+
+
+def _alternatives(annotation: ir.Expression | None) -> Iterator[ir.Expression]:
+    if type(annotation) is ir.Binary:
+        yield from _alternatives(annotation.left)
+        yield from _alternatives(annotation.right)
+    elif type(annotation) is ir.Subscript and last_name(annotation.value) in ("Optional", "Union"):
+        for item in annotation.index.items if type(annotation.index) is ir.Display else (annotation.index,):
+            yield from _alternatives(item)
+        if last_name(annotation.value) == "Optional":
+            yield ir.Constant(annotation.cst, None)
+    elif type(annotation) is ir.Subscript:
+        yield annotation.value
+    elif annotation is not None:
+        yield annotation
+
+
+def _type_name(annotation: ir.Expression) -> str:
+    if type(annotation) is ir.Constant:
+        return str(annotation.value).rpartition(".")[2]
+    return last_name(annotation)
+
+
+def argument(run: Run, function: Function, parameter: ir.Parameter, origin: Provenance | None) -> Value:
+    """Boolean and None defaults stay undecided, other defaults are taken, and annotations are evidence."""
+    default = parameter.default
+    undecided = type(default) is ir.Constant and (default.value is None or isinstance(default.value, bool))
+    if default is not None and not undecided:
+        return calls.default(run, function, parameter)
+    value = Unknown(f"it is the argument `{parameter.name}`", Site(function.scope, parameter))
+    if type(default) is ir.Constant and default.value is not None:
+        value.kind = "flag"
+        return value
+    value.provenance = origin
+    listed = list(_alternatives(parameter.annotation))
+    types = [annotation for annotation in listed if _type_name(annotation) != "None"]
+    if types:
+        value.facts["==", None] = run.logic.atom() if default is not None or len(types) < len(listed) else NEVER
+        value.facts["some constant"] = value.facts["==", None]
+    names = {_type_name(annotation) for annotation in types}
+    kinds = {KINDS.get(name) for name in names}
+    if len(kinds) == 1 and None not in kinds:
+        value.kind = kinds.pop() or ""
+    elif names and names <= TENSORS.keys():
+        dtype = TENSORS[min(names)] if len(names) == 1 else None
+        tensor = tensors.shadow(run, value).tensor
+        tensor.memory.proven, tensor.dtype = True, dtype
+        tensor.needs = NEVER if dtype else tensor.needs
+    elif len(types) == 1 and type(types[0]) is ir.Name and origin is None:
+        annotated = calls.evaluate_in(run, function.scope, types[0])
+        value.hint = annotated if type(annotated) is Class and annotated.definition else None
+    return value
+
+
+def arguments(run: Run, function: Function, skip: int, is_data: bool) -> tuple[Arguments, Keywords]:
+    """For a call of the function that leaves out its first `skip` parameters. A constructor's are not data."""
+    signature = function.definition.parts()[0]
+
+    def make(parameter: ir.Parameter, main: bool) -> Value:
+        return argument(run, function, parameter, Provenance(parameter=parameter, main=main) if is_data else None)
+
+    given = [make(parameter, at == 0) for at, parameter in enumerate(signature.positional[skip:])]
+    keywords = {parameter.name: make(parameter, False) for parameter in signature.keyword_only}
+    if signature.rest and not given:
+        rest = containers.sequence(run, "tuple", [], is_open=True)
+        stand_in = ir.Parameter(function.definition.cst, signature.rest, None, None)
+        containers.rest(run, rest).provenance = Provenance(parameter=stand_in) if is_data else None
+        given.append(calls.Spread(rest))
+    if signature.options:
+        keywords[calls.MORE_KEYWORDS] = run.unknown(f"it is among `**{signature.options}`")
+    return given, keywords
+
+
+def settled(run: Run, trained: bool) -> list[Guard]:
+    """The assumptions as literals. Inputs need grad only in code that is trained by someone else's backward pass."""
+    state, logic = session(run), run.logic
+    real = bool(state.tape.backwards)
+    literals = [trained_models(run) if trained or real else logic.negate(trained_models(run))]
+    for assumption, memory in state.assumptions:
+        bit = logic.support[assumption.atom]
+        is_activation = (assumption.provenance.main and assumption.whole) or (state.activations & bit and memory.proven)
+        holds = trained and not real and is_activation and not state.integers & bit
+        literals.append(assumption.atom if holds else logic.negate(assumption.atom))
+    return literals
+
+
+def holds(run: Run, guard: Guard, literals: list[Guard]) -> bool:
+    logic = run.logic
+    for literal in literals:
+        if logic.support[guard] & logic.support[literal]:
+            guard = logic.both(guard, literal)
+    return logic.feasible(guard)

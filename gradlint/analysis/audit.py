@@ -1,0 +1,103 @@
+"""A verdict, with its reason, on every tensor write of the checked file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.analysis import candidates, evidence
+from gradlint.analysis.ledger import Ledger, Occurrence, site_of
+from gradlint.autograd.state import Forbidden, Stale
+from gradlint.events import Verdict
+from gradlint.findings import Span
+from gradlint.source import ir
+from gradlint.source.imports import Unit
+from gradlint.source.outline import last_name
+
+RESTRICTIONS = {
+    "leaf": "it is a leaf that needs grad, or a view of one",
+    "piece": "it is one of several views from {}",
+    "function": "it is a view that {} returned",
+    "hook": "it is a view that {} made",
+    "no_grad": "it is a view made with grad mode off",
+    "expanded": "its elements share memory after {}",
+    "out": "`out=` is used while gradients are recorded",
+    "inference": "it is an inference tensor",
+}
+
+
+def verdicts(unit: Unit, ledger: Ledger) -> Iterator[Verdict]:
+    broken: dict[ir.Node, Stale | Forbidden] = {}
+    for hazard in ledger.hazards:
+        if isinstance(hazard, (Stale, Forbidden)):
+            broken.setdefault(site_of(hazard.write).node, hazard)
+    for name, body in _scopes(unit.body, ""):
+        possible = set(candidates.writes(body))
+        for node in (*body.stores, *body.calls):
+            runs = [run for run in ledger.writes.get(node, ()) if run.write.tensor.memory.proven]
+            if runs:
+                target = evidence.written(runs[0].write, ledger).name
+                verdict, reason, where = _breaks(broken[node]) if node in broken else _judged(runs, target)
+                yield Verdict(unit.span(node), target, verdict, reason, name, where)  # type: ignore[arg-type]
+            elif node in possible and (reason := _unjudged(node, ledger)):
+                yield Verdict(unit.span(node), "", "undecided", reason, name)
+
+
+def _scopes(body: ir.Body, name: str) -> Iterator[tuple[str, ir.Body]]:
+    yield name, body
+    for definition in body.definitions:
+        yield from _scopes(definition.body, f"{name}.{definition.name}".lstrip("."))
+
+
+def _unjudged(node: ir.Assign | ir.Augmented | ir.Call, ledger: Ledger) -> str:
+    """For what was never seen to write a tensor. Lists, dicts and numbers are left out."""
+    if node in ledger.writes:
+        return "nothing shows whether the target is a tensor"
+    if isinstance(node, ir.Call):
+        flagged = any(key == "inplace" for key, _ in node.keywords) and last_name(node).islower()
+        is_tensor = (flagged and bool(node.arguments)) or last_name(node).endswith("_")
+    else:
+        target = node.target if isinstance(node, ir.Augmented) else node.targets[0]
+        is_tensor = candidates.is_tensor_subscript(target) and node not in ledger.executed
+    return "no entry point reaches it with the settings that were assumed" if is_tensor else ""
+
+
+def _breaks(hazard: Stale | Forbidden) -> tuple[str, str, Span | None]:
+    if isinstance(hazard, Stale):
+        node = hazard.save.node
+        return "breaks", f"{_named(node.operation)} saved it, and the backward pass needs it", evidence.span(node.place)
+    origin = evidence.span(hazard.origin) if hazard.origin else None
+    return "breaks", RESTRICTIONS[hazard.kind].format(hazard.operation), origin
+
+
+def _named(operation: str) -> str:
+    return operation if operation[:1].isalpha() else f"`{operation}`"
+
+
+def _doubt(run: Occurrence) -> tuple[str, Span | None] | None:
+    unknown = run.write.tensor.memory.doubt
+    if unknown is not None and not run.write.tensor.is_parameter:
+        where = evidence.span(unknown.site) if unknown.site else None
+        if run.write.tensor.memory.assumption is not None:
+            return f"{unknown.reason}, which the caller may have saved", where
+        return f"where it comes from is not known: {unknown.reason}", where
+    if run.escaped is not None:
+        return "it went through code that is not modelled, which may have saved it", evidence.span(run.escaped)
+    return None
+
+
+def _judged(runs: list[Occurrence], name: str) -> tuple[str, str, Span | None]:
+    # Real callers beat assumptions: a run on an unknown argument counts only if there is no other.
+    runs = [run for run in runs if run.write.tensor.memory.assumption is None] or runs
+    for run in runs:
+        if doubt := _doubt(run):
+            return "undecided", *doubt
+    write = max((run.write for run in runs), key=lambda write: len(write.tensor.memory.saves))
+    shown, memory, base = f"`{name}`" if name else "it", write.tensor.memory, write.tensor.base
+    if earlier := [save for save in memory.saves if save.time < write.time]:
+        node = earlier[-1].node
+        reason = f"{_named(node.operation)} saved {shown}, but no backward pass runs through that after this write"
+        return "safe", reason, evidence.span(node.place)
+    where = evidence.span(base.place) if base.place else None
+    if base.is_parameter or not any(run.in_graph for run in runs):
+        return "safe", f"nothing has saved {shown} for a backward pass", where
+    return "safe", f"{_named(base.operation)} does not keep its result, and nothing has saved {shown} since", where

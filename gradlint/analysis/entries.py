@@ -1,0 +1,193 @@
+"""Runs one entry point: a file's top level, a function, or a class and its methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gradlint.analysis import assumptions, candidates
+from gradlint.analysis.ledger import Ledger, collect
+from gradlint.autograd import backward
+from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
+from gradlint.interpret.choices import options
+from gradlint.interpret.run import Budget, Run, Site
+from gradlint.interpret.values import Bound, Class, Const, Descriptor, Function, Generator, Instance, Value
+from gradlint.logic import ALWAYS, NEVER, OutOfBudgetError
+from gradlint.source import ir
+from gradlint.source.imports import Project
+from gradlint.source.outline import last_name
+from gradlint.torch_api import tensors
+from gradlint.torch_api.library import Torch
+from gradlint.torch_api.overlay import custom, modes, modules
+from gradlint.torch_api.session import Provenance, session
+
+PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, thorough=True)
+TRAINER = Budget(thorough=True)
+LIBRARY = Budget()
+
+
+@contextmanager
+def _entry(project: Project, budget: Budget, ledger: Ledger) -> Iterator[Run]:
+    run = Run(project, budget)
+    Torch(run)
+    ledger.entries += 1
+    try:
+        yield run
+    except (OutOfBudgetError, RecursionError):
+        run.truncated = True
+        session(run).tape.hazards.clear()
+    ledger.exhausted += run.truncated
+
+
+def run_top_level(project: Project, ledger: Ledger) -> bool:
+    """Returns whether it reached a real backward pass."""
+    with _entry(project, PROGRAM, ledger) as run:
+        frame, outline = run.frame, project.main.outline()
+        frame.variables["__name__"] = Const("__main__")
+        lazy = {
+            binders[0].statement
+            for binders in outline.binders.values()
+            if len(binders) == 1 and isinstance(binders[0].statement, ir.Import)
+        }
+        assert frame.resolved is not None
+        frame.resolved.update(name for name, binders in outline.binders.items() if binders[0].statement not in lazy)
+        try:
+            statements.execute(run, tuple(s for s in project.main.body.statements if s not in lazy))
+        except OutOfBudgetError:
+            run.truncated = True  # what happened up to here did happen
+        collect(run, ledger, trained=False, public=None)
+        return bool(session(run).tape.backwards)
+    return False
+
+
+def _budget(definition: ir.Function | ir.Class) -> Budget:
+    return TRAINER if any(map(candidates.trains, candidates.bodies(definition.body))) else LIBRARY
+
+
+def _defined(run: Run, definition: ir.Function | ir.Class) -> Value | None:
+    """The value of this very definition, should its name have several."""
+    value = scopes.member(run, run.frame, definition.name)
+    if len(run.project.main.outline().binders.get(definition.name, ())) > 1:
+        statements.execute(run, (definition,))
+        value = run.frame.variables.get(definition.name)
+    return value
+
+
+def is_public(name: str) -> bool:
+    """A trailing underscore tells callers that their tensor is written, so it is no surprise."""
+    return name == "__call__" or not (name.startswith("_") or name.endswith("_"))
+
+
+def _is_loss(run: Run, result: Value) -> bool:
+    found = tensors.inside(run, [result])
+    return any(tensor.base.needs and tensor.layout.sizes == () for _, tensor in found)
+
+
+def _finish(
+    run: Run, ledger: Ledger, result: Value, owner: Value | None, definition: ir.Function | None, judge: bool
+) -> None:
+    """Differentiate what the entry point hands on, and settle."""
+    if type(result) is Generator:
+        result = iteration.items(run, result)
+    tape = session(run).tape
+    is_module = owner is not None and modules.is_module(owner)
+    if tape.writes or tape.has_custom_nodes:
+        roots = tensors.inside(run, [result])
+        roots += [use for use in tensors.inside(run, [owner] if owner else [], deep=True) if not use[1].is_parameter]
+        backward.assumed_backward(tape, roots)
+    public = definition if definition and is_public(definition.name) else None
+    collect(run, ledger, is_module or _is_loss(run, result), public, judge)
+
+
+def _call(run: Run, callee: Value, function: Function, skip: int) -> Value:
+    run.site = Site(run.frame, function.definition)
+    return calls.call(run, callee, *assumptions.arguments(run, function, skip, is_data=True))
+
+
+def run_function(project: Project, ledger: Ledger, definition: ir.Function, judge: bool = True) -> None:
+    with _entry(project, _budget(definition), ledger) as run:
+        callee = _defined(run, definition)
+        if callee is None:
+            return
+        result = _call(run, callee, Function(definition, run.frame), 0)
+        _finish(run, ledger, result, None, definition, judge)
+        for _, module in options(run, result):
+            if type(module) is Instance and modules.is_module(module) and judge:
+                _run_method(run, ledger, module, "forward", judge)
+
+
+def _definition_of(run: Run, cls: Class, name: str) -> tuple[Function, int] | None:
+    """A method as it is written, whatever decorators make of it, and how many of its parameters are implicit."""
+    for owner in (cls, *cls.ancestors):
+        if name in owner.attributes:
+            return None
+        if owner.definition is not None and owner.scope is not None:
+            for member in reversed(owner.definition.body.definitions):
+                if member.name == name and isinstance(member, ir.Function):
+                    is_static = any(last_name(decorator) == "staticmethod" for decorator in member.decorators)
+                    return Function(member, owner.scope), int(not is_static)
+    return None
+
+
+def _construct(run: Run, cls: Class) -> Instance:
+    instance = classes.new_instance(run, cls)
+    found = _definition_of(run, cls, "__init__")
+    constructor = attributes.special(run, instance, "__init__")
+    if constructor is not None:
+        given = assumptions.arguments(run, found[0], 1, is_data=False) if found else ([], {})
+        calls.call(run, constructor, *given)
+    return instance
+
+
+def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: bool) -> None:
+    found = _definition_of(run, instance.cls, name)
+    run.steps = 0
+    if found is None:
+        if name == "forward" and classes.lookup(run, instance.cls, name):
+            parameter = ir.Parameter(run.site.node.cst, "input", None, None)
+            value = run.unknown("it is the argument `input`")
+            value.provenance = Provenance(parameter=parameter, main=True)
+            run.site = instance.site or run.site
+            result = calls.call_method(run, instance, name, [value], {})
+            _finish(run, ledger, result, instance, None, judge)
+        return
+    function, skip = found
+    if (
+        type(classes.lookup(run, instance.cls, name)) is Descriptor
+        and len(function.definition.parts()[0].names) == skip == 1
+    ):
+        result = attributes.get(run, instance, name)
+        result = calls.call(run, result, [], {}) if type(result) is Bound else result
+    else:
+        result = _call(run, attributes.get(run, instance, name), function, skip)
+    _finish(run, ledger, result, instance, function.definition, judge)
+
+
+def run_class(
+    project: Project, ledger: Ledger, definition: ir.Class, methods: Callable[[], Iterator[tuple[str, bool]]]
+) -> None:
+    """`methods` gives each method to run, and whether its findings count; it may look at the ledger as it fills."""
+    with _entry(project, _budget(definition), ledger) as run:
+        cls = _defined(run, definition)
+        if type(cls) is not Class:
+            return
+        state = session(run)
+        if cls.inherits(custom.FUNCTION):
+            with modes.scoped(run, grad=NEVER):
+                for name, _ in methods():
+                    if found := _definition_of(run, cls, name):
+                        _call(run, attributes.get(run, cls, name), found[0], 0)
+                        collect(run, ledger, trained=False, public=None)
+            return
+        run.site = Site(run.frame, definition)
+        instance = _construct(run, cls)
+        collect(run, ledger, trained=False, public=None)
+        state.training = run.logic.atom()
+        earlier = NEVER
+        for name, judge in methods():
+            # Each method gets paths of its own, and so its own copy of the state after `__init__`.
+            run.guard = run.logic.without(run.logic.atom(), earlier)
+            earlier = run.logic.either(earlier, run.guard)
+            state.tape.backwards, state.tape.has_custom_nodes = [], False
+            _run_method(run, ledger, instance, name, judge)
+            run.guard, run.raised = ALWAYS, NEVER

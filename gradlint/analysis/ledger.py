@@ -1,0 +1,74 @@
+"""What the runs of one file's entry points have established, with their assumptions settled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gradlint.analysis import assumptions
+from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
+from gradlint.interpret.run import Run, Site
+from gradlint.source import ir
+from gradlint.torch_api.session import session, trained_models
+
+
+@dataclass(slots=True, eq=False)
+class Occurrence:
+    """One run of a write."""
+
+    write: Write
+    in_graph: bool
+    unrecorded: bool
+    differentiable_value: bool
+    escaped: Site | None
+    """Where its memory had gone into code that is not modelled."""
+    public: ir.Function | None
+    """The public entry point whose argument it hits."""
+
+
+@dataclass(slots=True)
+class Ledger:
+    hazards: list[Hazard] = field(default_factory=list)
+    writes: dict[ir.Node, list[Occurrence]] = field(default_factory=dict)
+    """By the node that a finding would point at."""
+    entered: set[ir.Function] = field(default_factory=set)
+    executed: set[ir.Node] = field(default_factory=set)
+    entries: int = 0
+    exhausted: int = 0
+
+
+def site_of(write: Write) -> Site:
+    site: Site = write.constructor if write.at_constructor and write.constructor else write.place
+    return site
+
+
+def _is_real(hazard: Hazard) -> bool:
+    """Whether what is written is known to be a tensor."""
+    return hazard.write.tensor.memory.proven if isinstance(hazard, (Stale, Forbidden)) else True
+
+
+def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None, judge: bool = True) -> None:
+    """Move what has happened since the last call into the ledger. Without `judge`, only writes are of interest."""
+    state = session(run)
+    tape, literals = state.tape, assumptions.settled(run, trained)
+    hazards, tape.hazards = tape.hazards, []
+    writes, tape.writes = tape.writes, []
+    known = [run.logic.negate(trained_models(run)), *literals[1:]]
+    for hazard in hazards if judge else ():
+        if _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals):
+            ledger.hazards.append(hazard)
+    for write in writes:
+        memory = write.tensor.memory
+        if assumptions.holds(run, write.guard, literals):
+            escape = state.unsure.get(memory)
+            occurrence = Occurrence(
+                write,
+                assumptions.holds(run, write.in_graph, literals),
+                assumptions.holds(run, write.unrecorded, literals),
+                assumptions.holds(run, write.value_needs, literals),
+                escape[0] if escape and escape[1] < write.time else None,
+                public if memory.assumption is not None else None,
+            )
+            ledger.writes.setdefault(site_of(write).node, []).append(occurrence)
+    if judge:
+        ledger.entered |= run.entered
+    ledger.executed |= run.executed

@@ -1,0 +1,130 @@
+"""What a backward pass does: which nodes it runs, what they find changed or freed, and what it frees."""
+
+from __future__ import annotations
+
+from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses, Write
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
+
+
+def _reach(tape: Tape, roots: Uses, since: int = 0) -> dict[Node, Guard]:
+    """The nodes behind the roots, latest first, and when the gradient gets to each."""
+    logic = tape.at.logic
+    starts = [(guard, tensor.base) for guard, tensor in roots]
+    pending = [base.node for _, base in starts if base.node is not None and base.node.time >= since]
+    found = dict.fromkeys(pending, NEVER)
+    while pending:
+        for edge in pending.pop().edges:
+            if edge.node not in found and edge.node.time >= since:
+                found[edge.node] = NEVER
+                pending.append(edge.node)
+    reached = dict.fromkeys(sorted(found, key=lambda node: -node.time), NEVER)
+    for guard, base in starts:
+        if base.node in reached and base.node is not None:
+            start = logic.both(logic.both(tape.at.guard, guard), base.needs)
+            reached[base.node] = logic.either(reached[base.node], start)
+    for node, guard in reached.items():
+        for edge in node.edges if guard else ():
+            if edge.node in reached:
+                reached[edge.node] = logic.either(reached[edge.node], logic.both(guard, edge.guard))
+    return reached
+
+
+def _toward(reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[Node, Guard]:
+    """Only the nodes that lie on a path to one of the inputs."""
+    goals = {tensor.base.node for _, tensor in inputs}
+    leading: set[Node] = set()
+    for node in reversed(reached):
+        if any(edge.node in leading or edge.node in goals for edge in node.edges) or (run_inputs and node in goals):
+            leading.add(node)
+    return {node: guard for node, guard in reached.items() if node in leading}
+
+
+def backward(tape: Tape, roots: Uses, retain: Guard, inputs: Uses | None, accumulate: bool) -> Backward:
+    at, logic = tape.at, tape.at.logic
+    reached = _reach(tape, roots)
+    if inputs is not None:
+        reached = _toward(reached, inputs, accumulate)
+    run = Backward(at.site, at.tick(), [tensor.base.node for _, tensor in roots if tensor.base.node], reached)
+    tape.backwards.append(run)
+    second_time = NEVER
+    for node, guard in reached.items():
+        for was_freed, earlier in node.freed or ():
+            if again := logic.without(logic.both(logic.both(guard, node.guard), was_freed), second_time):
+                tape.hazards.append(Freed(again, node, run, earlier))
+                second_time = logic.either(second_time, again)
+    for node, guard in reached.items():
+        guard = logic.both(guard, node.guard)
+        _execute(tape, node, logic.without(guard, second_time), run)
+        if node.keeps and (freed := logic.without(guard, retain)):
+            node.freed = [*(node.freed or ())[-2:], (freed, run)]
+        if accumulate and (leaf := node.accumulates) is not None:
+            leaf.has_grad = logic.either(leaf.has_grad, logic.both(guard, leaf.needs))
+    return run
+
+
+def assumed_backward(tape: Tape, roots: Uses) -> Backward:
+    """Differentiate what library code hands on, unless a real pass has been through it."""
+    spent = {node for run in tape.backwards for node in run.reached}
+    suspects = [save for write in tape.writes for save in write.tensor.memory.saves if save.time < write.time]
+    run = Backward(None, tape.at.tick(), [])
+    if suspects or tape.has_custom_nodes:
+        since = 0 if tape.has_custom_nodes else min(save.node.time for save in suspects)
+        run.reached = _reach(tape, [root for root in roots if root[1].base.node not in spent], since)
+    for node, guard in run.reached.items():
+        if node not in spent:
+            _execute(tape, node, tape.at.logic.both(guard, node.guard), run)
+    return run
+
+
+def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
+    if not guard:
+        return
+    logic = tape.at.logic
+    for save in node.saves:
+        for write in reversed(save.memory.writes):
+            if write.time < save.time:
+                break
+            if save.until is not None and write.time > save.until:
+                continue
+            noticed = write.bumps and write.tensor.counter is save.tensor.counter
+            if (noticed or _changes(write, save)) and (path := logic.both(logic.both(write.guard, save.guard), guard)):
+                silent = "" if noticed else write.tensor.hidden or save.tensor.hidden or "fused"
+                tape.hazards.append(Stale(path, write, save, run, silent))
+    if node.on_backward is not None:
+        node.on_backward(guard)
+
+
+def _changes(write: Write, save: Save) -> bool:
+    """Whether a write that the version check misses alters the saved values."""
+    regions = write.tensor.region, save.tensor.region
+    if None not in regions and regions[0] != regions[1]:
+        return False
+    before = [earlier for earlier in save.memory.writes if earlier.time < save.time]
+    return not (write.operation in IDEMPOTENT and before and before[-1].place.node is write.place.node)
+
+
+def gradient_node(tape: Tape, run: Backward, seeds: Uses) -> Node | None:
+    """The graph that `create_graph=True` builds: it uses, and so saves again, what the pass's nodes had saved."""
+    at, logic = tape.at, tape.at.logic
+    node = Node(at.tick(), at.guard, at.site, "autograd.grad", [], keeps=True)
+    for ran, guard in run.reached.items():
+        for old in ran.saves if guard else ():
+            if old.source is not None:
+                node.edges.append(Edge(logic.both(guard, old.guard), old.source, old.tensor))
+    for guard, seed in seeds:
+        if seed.base.node is not None:
+            node.edges.append(Edge(logic.both(guard, seed.base.needs), seed.base.node, seed))
+    return node if node.edges or any(ran.keeps for ran in run.reached) else None
+
+
+def step(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> Guard:
+    """When an optimizer step writes this parameter."""
+    logic = tape.at.logic
+    return logic.both(logic.both(tape.at.guard, guard), weight.base.has_grad)
+
+
+def clear_grad(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> None:
+    logic = tape.at.logic
+    weight.base.has_grad = logic.without(weight.base.has_grad, logic.both(tape.at.guard, guard))

@@ -1,0 +1,198 @@
+"""What a forward pass does to autograd's state: allocate, view, record, save and write."""
+
+from __future__ import annotations
+
+from gradlint.autograd import layout as layouts
+from gradlint.autograd.layout import Layout
+from gradlint.autograd.state import (
+    Edge,
+    Forbidden,
+    Limit,
+    Memory,
+    Node,
+    Save,
+    SavedInference,
+    Tape,
+    Tensor,
+    Uses,
+    Write,
+)
+from gradlint.events import WriteForm
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+NOT_DIFFERENTIABLE = ("bool", "int")
+
+
+def allocate(tape: Tape, layout: Layout, dtype: str | None, operation: str, node: Node | None = None) -> Tensor:
+    tensor = Tensor(Memory(tape.at.tick()), layout, dtype, tape.at.site, operation)
+    tensor.inference = tape.inference
+    if node is not None and dtype not in NOT_DIFFERENTIABLE:
+        logic = tape.at.logic
+        tensor.node = node
+        tensor.needs = ALWAYS if node.guard == tape.at.guard else node.guard
+        tensor.leaf = logic.negate(tensor.needs)
+    return tensor
+
+
+def _alias(tape: Tape, source: Tensor, layout: Layout, operation: str) -> Tensor:
+    tensor = Tensor(source.memory, layout, source.dtype, tape.at.site, operation)
+    tensor.counter, tensor.inference, tensor.hidden = source.counter, source.inference, source.hidden
+    tensor.region, tensor.on_cpu = source.region, source.on_cpu
+    return tensor
+
+
+def view(tape: Tape, source: Tensor, layout: Layout, operation: str, piece: tuple[object, int] | None = None) -> Tensor:
+    tensor = _alias(tape, source, layout, operation)
+    tensor.base = source.base
+    at, limit = tape.at, source.limit
+    if limit is not None:
+        _check_use(tape, source, ALWAYS)
+        tensor.limit = limit._replace(time=at.tick())
+    off = at.logic.without(at.guard, tape.grad)
+    if off and (piece is None or off == at.guard):
+        tensor.limit = Limit("no_grad", off, at.tick(), at.site, operation, piece)
+    elif piece is not None:
+        tensor.limit = Limit("piece", ALWAYS, at.tick(), at.site, operation, piece)
+    return tensor
+
+
+def detached(tape: Tape, source: Tensor, operation: str, hidden: str = "") -> Tensor:
+    """The same memory outside the graph; with `hidden`, also outside the version check."""
+    tensor = _alias(tape, source, source.layout, operation)
+    if hidden:
+        tensor.counter, tensor.hidden = tensor, hidden
+    return tensor
+
+
+def needs(tape: Tape, uses: Uses) -> Guard:
+    if len(uses) == 1 and uses[0][0] == ALWAYS:
+        return uses[0][1].base.needs
+    logic, result = tape.at.logic, NEVER
+    for guard, tensor in uses:
+        result = logic.either(result, logic.both(guard, tensor.base.needs))
+    return ALWAYS if result and logic.implies(tape.at.guard, result) else result
+
+
+def record(tape: Tape, operation: str, operands: list[Uses], keeps: bool, extra: Guard = NEVER) -> Node | None:
+    """The node of an operation on these differentiable operands, if any of them needs grad, or `extra` holds."""
+    at, logic = tape.at, tape.at.logic
+    wanted = extra
+    for uses in operands:
+        wanted = logic.either(wanted, needs(tape, uses))
+    guard = logic.both(logic.both(at.guard, tape.grad), wanted)
+    if not guard:
+        return None
+    edges = []
+    for uses in operands:
+        for option, tensor in uses:
+            flows = logic.both(option, tensor.base.needs)
+            if flows and tensor.limit is not None:
+                _check_use(tape, tensor, option)
+                flows = logic.without(flows, tensor.limit.guard) if tensor.limit.kind == "no_grad" else flows
+            if flows and tensor.base.node is not None:
+                edges.append(Edge(flows if guard == at.guard else logic.both(flows, guard), tensor.base.node, tensor))
+    return Node(at.tick(), guard, at.site, operation, edges, keeps=keeps)
+
+
+def _check_use(tape: Tape, tensor: Tensor, option: Guard) -> None:
+    """A restricted view cannot follow its base through a write, and says so when it is next used."""
+    limit, at = tensor.limit, tape.at
+    for write in reversed(tensor.memory.writes):
+        if limit is None or write.time < limit.time:
+            break
+        if write.bumps and write.tensor.counter is tensor.counter:
+            guard = at.guard
+            for part in (option, tape.grad, tensor.base.needs, limit.guard, write.guard):
+                guard = at.logic.both(guard, part)
+            if guard:
+                tape.hazards.append(Forbidden(guard, write, limit.kind, limit.place, limit.operation, at.site, tensor))
+
+
+def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str = "") -> None:
+    logic = tape.at.logic
+    for option, tensor in uses:
+        guard = logic.both(logic.both(node.guard, when), option)
+        if not guard:
+            continue
+        checked = logic.both(guard, tape.checked)
+        saved = Save(node, tensor, tensor.memory, checked, tape.at.tick(), role, name, source=tensor.base.node)
+        node.saves.append(saved)
+        tensor.memory.saves.append(saved)
+        tape.saves.append(saved)
+        if illegal := logic.both(guard, tensor.inference):
+            tape.hazards.append(SavedInference(illegal, saved))
+
+
+def overwrite(tape: Tape, target: Tensor, form: WriteForm, operation: str, bumps: bool = True) -> Write:
+    """Change the contents, with no effect on the graph and no check."""
+    at = tape.at
+    write = Write(target, at.guard, at.tick(), at.site, form, operation, bumps)
+    write.seen = target.memory.retained
+    target.memory.writes.append(write)
+    tape.writes.append(write)
+    return write
+
+
+def write(
+    tape: Tape, target: Tensor, form: WriteForm, operation: str, node: Node | None, may_overlap: bool = False
+) -> Write:
+    """An in-place operation. `node` is its own, recorded beforehand with the target among the operands."""
+    logic, base, paths = tape.at.logic, target.base, tape.at.guard
+    done = overwrite(tape, target, form, operation)
+    recorded = node.guard if node is not None and base.dtype not in NOT_DIFFERENTIABLE else NEVER
+    tracked = logic.both(logic.both(paths, tape.grad), base.needs)
+    done.in_graph = logic.without(tracked, base.leaf)
+    done.unrecorded = logic.without(logic.both(paths, base.needs), tape.grad)
+
+    limit = target.limit
+    if limit and (guard := logic.both(logic.either(recorded, tracked), limit.guard)):
+        tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
+    if guard := logic.both(tracked, base.leaf):
+        tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
+    if not may_overlap and layouts.is_expanded(target.layout):
+        tape.hazards.append(Forbidden(paths, done, "expanded", target.place, target.operation, view=target))
+    if not target.hidden and (guard := logic.without(logic.both(paths, target.inference), tape.inference)):
+        tape.hazards.append(Forbidden(guard, done, "inference", base.place, base.operation))
+
+    if node is not None and recorded:
+        _rebase(tape, target, node)
+    return done
+
+
+def _rebase(tape: Tape, target: Tensor, node: Node) -> None:
+    logic, base = tape.at.logic, target.base
+    node.in_place = target
+    node.keeps |= target is not base  # CopySlices holds the write's own node
+    # Where the write does not happen, the new node must lead to the old one and nowhere else.
+    node.edges = [edge._replace(guard=logic.both(edge.guard, node.guard)) for edge in node.edges]
+    if base.node is not None:
+        node.edges.append(Edge(base.needs, base.node, target))
+    base.node = node
+    base.needs = logic.either(base.needs, node.guard)
+    base.leaf = logic.without(base.leaf, node.guard)
+
+
+def set_requires_grad(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
+    logic, at = tape.at.logic, tape.at
+    if tensor.base is not tensor:
+        if logic.both(at.guard, tensor.base.needs):
+            return
+        tensor.base, tensor.limit = tensor, None  # a view of plain data becomes a leaf of its own
+    changed = logic.both(at.guard, tensor.leaf)
+    if tensor.memory.doubt is not None:
+        changed = at.guard if not wanted else logic.without(at.guard, tensor.needs)
+    tensor.needs = logic.choose(changed, wanted, tensor.needs)
+    if not logic.both(changed, wanted):
+        return
+    tensor.place, tensor.operation = at.site, tensor.operation if tensor.is_parameter else "requires_grad"
+    if tensor.node is None or tensor.node.accumulates is None:
+        edges = [Edge(logic.negate(changed), tensor.node, tensor)] if tensor.node else []
+        tensor.node = Node(at.tick(), ALWAYS, at.site, "leaf", edges, accumulates=tensor)
+
+
+def detach_in_place(tape: Tape, tensor: Tensor) -> None:
+    logic, at, base = tape.at.logic, tape.at, tensor.base
+    if base.node is not None and base.node.accumulates is None:
+        base.node = Node(at.tick(), NEVER, at.site, "detach_", [Edge(logic.negate(at.guard), base.node, base)])
+    base.needs = logic.without(base.needs, at.guard)
+    base.leaf = logic.either(base.leaf, at.guard)

@@ -1,0 +1,215 @@
+"""What autograd keeps track of. Every fact carries the guard under which it holds.
+
+A `place` is whatever the caller uses to name a point in the program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from gradlint.autograd.layout import Layout
+from gradlint.events import Restriction, WriteForm
+from gradlint.logic import ALWAYS, NEVER, Guard, Logic
+
+Place = Any
+
+
+class Position(Protocol):
+    """Where the program is."""
+
+    logic: Logic
+    guard: Guard
+    clock: int
+    site: Place
+
+    def tick(self) -> int: ...
+
+
+class Memory:
+    __slots__ = ("assumption", "born", "doubt", "notes", "proven", "retained", "saves", "writes")
+
+    def __init__(self, born: int) -> None:
+        self.born = born
+        self.saves: list[Save] = []
+        self.writes: list[Write] = []
+        self.proven = True
+        """False while it could as well be a number, a list or an array."""
+        self.doubt: Any = None
+        """The unknown value that it stands for, if it is not the result of a modelled operation."""
+        self.assumption: Any = None
+        self.notes: tuple[str, ...] = ()
+        self.retained = False
+        """An object or a global holds it."""
+
+
+class Limit(NamedTuple):
+    """Why a view may not be written in grad mode."""
+
+    kind: Restriction
+    guard: Guard
+    time: int
+    place: Place
+    operation: str
+    piece: tuple[object, int] | None = None
+    """Its split and its number there: the pieces of one split do not overlap."""
+
+
+class Tensor:
+    """A tensor object. Its place in the graph is kept on its `base`, which it shares with its differentiable views."""
+
+    __slots__ = (
+        "base", "counter", "dtype", "grad", "has_grad", "hidden", "inference", "is_parameter", "layout", "leaf",
+        "limit", "memory", "needs", "node", "on_cpu", "operation", "place", "region",
+    )  # fmt: skip
+
+    def __init__(self, memory: Memory, layout: Layout, dtype: str | None, place: Place, operation: str) -> None:
+        self.memory = memory
+        self.counter: object = memory
+        """Tensors with the same counter share a version."""
+        self.base = self
+        self.layout = layout
+        self.dtype = dtype
+        self.place = place
+        self.operation = operation
+        self.needs = NEVER
+        self.leaf = ALWAYS
+        self.node: Node | None = None
+        self.has_grad = NEVER
+        self.grad: Any = None
+        self.inference = NEVER
+        self.limit: Limit | None = None
+        self.hidden = ""
+        """`data` or `numpy`, if it has its own counter over another tensor's memory."""
+        self.region: object = None
+        """None if it covers all of its memory; equal for views that are known to be the same part."""
+        self.is_parameter = False
+        self.on_cpu = False
+
+
+Uses = list[tuple[Guard, Tensor]]
+"""The tensors that an operand can be."""
+
+
+class Edge(NamedTuple):
+    guard: Guard
+    node: Node
+    tensor: Tensor
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    time: int
+    guard: Guard
+    """When it exists. Elsewhere it only hands on what its edges allow."""
+    place: Place
+    operation: str
+    edges: list[Edge]
+    saves: list[Save] = field(default_factory=list)
+    keeps: bool = False
+    """It holds tensors, which a backward pass frees."""
+    freed: list[tuple[Guard, Backward]] | None = None
+    accumulates: Tensor | None = None
+    in_place: Tensor | None = None
+    on_backward: Callable[[Guard], None] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Save:
+    node: Node
+    tensor: Tensor
+    memory: Memory
+    guard: Guard
+    time: int
+    role: str
+    name: str = ""
+    """For a layer's own parameter or buffer."""
+    until: int | None = None
+    """When a checkpoint dropped it."""
+    source: Node | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    tensor: Tensor
+    guard: Guard
+    time: int
+    place: Place
+    form: WriteForm
+    operation: str
+    bumps: bool = True
+    constructor: Place = None
+    at_constructor: bool = False
+    """The layer was called by a container, so no line of the program names it but its constructor."""
+    indexed: bool = False
+    """An augmented assignment to a part of a tensor."""
+    in_graph: Guard = NEVER
+    """When the target flows from a differentiable operation."""
+    unrecorded: Guard = NEVER
+    """When the target needs grad and grad mode is off."""
+    value_needs: Guard = NEVER
+    keeps_dtype: bool = True
+    seen: bool = False
+    """Something read the new contents through an older reference."""
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Backward:
+    place: Place
+    """None if it is assumed."""
+    time: int
+    roots: list[Node]
+    reached: dict[Node, Guard] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Stale:
+    guard: Guard
+    write: Write
+    save: Save
+    backward: Backward
+    silent: str
+
+
+@dataclass(slots=True, eq=False)
+class Freed:
+    guard: Guard
+    node: Node
+    backward: Backward
+    earlier: Backward
+
+
+@dataclass(slots=True, eq=False)
+class Forbidden:
+    guard: Guard
+    write: Write
+    kind: Restriction
+    origin: Place
+    operation: str
+    use: Place = None
+    view: Tensor | None = None
+
+
+@dataclass(slots=True, eq=False)
+class SavedInference:
+    guard: Guard
+    save: Save
+
+
+Hazard = Stale | Freed | Forbidden | SavedInference
+
+
+@dataclass(slots=True, eq=False)
+class Tape:
+    at: Position
+    grad: Guard = ALWAYS
+    inference: Guard = NEVER
+    checked: Guard = ALWAYS
+    """Off inside saved-tensor hooks, which take over from the version check."""
+    writes: list[Write] = field(default_factory=list)
+    saves: list[Save] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
+    backwards: list[Backward] = field(default_factory=list)
+    has_custom_nodes: bool = False

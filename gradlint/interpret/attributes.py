@@ -1,0 +1,165 @@
+"""Reading and setting attributes."""
+
+from __future__ import annotations
+
+from gradlint.interpret import calls, classes, conditions, containers, methods, scopes
+from gradlint.interpret.choices import each, narrow, or_else, overwrite, split_missing
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Bound,
+    Choice,
+    Class,
+    Const,
+    Descriptor,
+    External,
+    Foreign,
+    Function,
+    Instance,
+    Mapping,
+    Module,
+    Native,
+    Sequence,
+    Slice,
+    Super,
+    Unknown,
+    Value,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+
+def get(run: Run, owner: Value, name: str) -> Value:
+    if type(owner) is Instance:
+        value = owner.attributes.get(name, MISSING)
+        if value is not MISSING and type(value) is not Choice:
+            return value
+        return or_else(run, value, lambda: _inherited(run, owner, name) or _unseen(run, owner, name))
+    if type(owner) is External:
+        return scopes.external(run, f"{owner.name}.{name}")
+    if type(owner) is Unknown:
+        return run.library.foreign_attribute(owner, name) or _of_unknown(run, owner, name)
+    if type(owner) is Choice:
+        return each(run, owner, lambda option: get(run, option, name))
+    return _known(run, owner, name) or run.unknown(f"the attribute `{name}` is not known")
+
+
+def _known(run: Run, owner: Value, name: str) -> Value | None:
+    if isinstance(owner, Foreign):
+        return owner.attribute(run, name)
+    if type(owner) is Module:
+        return scopes.module_member(run, owner, name)
+    if type(owner) is Class:
+        found = classes.lookup(run, owner, name)
+        return Const(owner.name) if name == "__name__" else _bind(run, found, None, owner) if found else None
+    if type(owner) is Super:
+        return _of_super(run, owner, name)
+    if type(owner) is Function:
+        return Const(owner.definition.name) if name == "__name__" else owner.attributes.get(name)
+    if type(owner) is Descriptor and name == "setter":
+        return Native(name, lambda _, given, __: Descriptor(owner.kind, owner.function, given[0] if given else None))
+    if type(owner) is Slice and name in ("start", "stop", "step"):
+        return {"start": owner.start, "stop": owner.stop, "step": owner.step}[name]
+    if type(owner) is Sequence:
+        if name in owner.fields:
+            return containers.get_item(run, owner, Const(owner.fields.index(name)))
+        if owner.cls and (found := classes.lookup(run, owner.cls, name)):
+            return _bind(run, found, owner, owner.cls)
+    return methods.of_builtin(owner, name)
+
+
+def _of_unknown(run: Run, owner: Unknown, name: str) -> Value:
+    is_new = name not in owner.members
+    value = owner.member(name)
+    if is_new and type(owner.hint) is Class and type(value) is Unknown:
+        value.hint = classes.default_of(run, owner.hint, name)
+    return narrow(run, value)
+
+
+def _of_super(run: Run, proxy: Super, name: str) -> Value | None:
+    receiver = proxy.receiver
+    cls = receiver.cls if type(receiver) is Instance else receiver if type(receiver) is Class else proxy.cls
+    order = (cls, *cls.ancestors) if cls.inherits(proxy.cls) else (proxy.cls, *proxy.cls.ancestors)
+    for ancestor in order[order.index(proxy.cls) + 1 :]:
+        if found := classes.own_attribute(run, ancestor, name):
+            return _bind(run, found, None if receiver is cls else receiver, cls)
+    if name == "__init__":
+        return Native(name, lambda *_: NONE)
+    return _unseen(run, receiver, f"super().{name}") if type(receiver) is Instance else None
+
+
+def _inherited(run: Run, instance: Instance, name: str) -> Value | None:
+    found = classes.lookup(run, instance.cls, name)
+    if found is not None:
+        value = _bind(run, found, instance, instance.cls)
+        if type(found) is Descriptor and found.kind == "cached_property":
+            put(run, instance, name, value)
+        return value
+    if name == "__class__":
+        return instance.cls
+    if name == "__dict__":
+        return Mapping(instance.attributes, instance.open, instance.born, instance.time)  # type: ignore[arg-type]
+    fallback = None if name.startswith("__") else special(run, instance, "__getattr__")
+    return calls.call(run, fallback, [Const(name)], {}) if fallback else None
+
+
+def _unseen(run: Run, instance: Instance, name: str) -> Value:
+    if instance.rest is None:
+        instance.rest = run.unknown("it is an attribute that was not seen being set")
+        instance.rest.hint = instance
+    return instance.rest.member(name)
+
+
+def _bind(run: Run, found: Value, instance: Value | None, cls: Class) -> Value:
+    if type(found) is Function or (type(found) is Native and found.binds):
+        return found if instance is None else Bound(found, instance)
+    if type(found) is Descriptor:
+        if found.kind == "staticmethod":
+            return found.function
+        if found.kind == "classmethod":
+            return Bound(found.function, cls)
+        return found if instance is None else calls.call(run, found.function, [instance], {})
+    if type(found) is Choice:
+        return each(run, found, lambda option: _bind(run, option, instance, cls))
+    return found
+
+
+def special(run: Run, instance: Instance, name: str) -> Value | None:
+    """A method that Python looks up on the class alone."""
+    found = classes.lookup(run, instance.cls, name)
+    return _bind(run, found, instance, instance.cls) if found else None
+
+
+def has(run: Run, owner: Value, name: str) -> Guard:
+    if type(owner) is Choice:
+        return conditions.over(run, owner, lambda option: has(run, option, name))
+    if type(owner) is Instance:
+        own = split_missing(run, owner.attributes.get(name, MISSING))[0]
+        if own == ALWAYS or classes.lookup(run, owner.cls, name):
+            return ALWAYS
+        vague = owner.open or owner.cls.opaque or classes.lookup(run, owner.cls, "__getattr__")
+        return run.logic.either(own, run.condition((owner, "has", name)) if vague else NEVER)
+    if type(owner) is External:
+        return run.condition((owner.name, name)) if type(get(run, owner, name)) is External else ALWAYS
+    if type(owner) is not Unknown and _known(run, owner, name):
+        return ALWAYS
+    return run.condition((owner, "has", name)) if isinstance(owner, (Unknown, Foreign, Function)) else NEVER
+
+
+def put(run: Run, owner: Value, name: str, value: Value) -> None:
+    run.library.retained(value)
+    if type(owner) is Instance:
+        found = classes.lookup(run, owner.cls, name) if name not in owner.attributes else None
+        if type(found) is Descriptor and found.setter is not None:
+            calls.call(run, found.setter, [owner, value], {})
+        else:
+            owner.attributes[name] = overwrite(run, owner.attributes.get(name, MISSING), value, owner.born)
+    elif type(owner) is Choice:
+        each(run, owner, lambda option: put(run, option, name, value) or NONE)  # type: ignore[func-returns-value]
+    elif type(owner) is Unknown:
+        owner.members[name] = overwrite(run, owner.member(name), value, ALWAYS)
+        run.library.set_attribute(owner, name, value)
+    elif isinstance(owner, Foreign):
+        owner.set_attribute(run, name, value)
+    elif type(owner) is Function or (type(owner) is Class and owner.definition is not None):
+        owner.attributes[name] = value

@@ -1,0 +1,327 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradlint.interpret import attributes, calls, conditions, containers, instances, iteration, methods, operators
+from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
+from gradlint.interpret.run import Frame, Run
+from gradlint.interpret.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Class,
+    Const,
+    Descriptor,
+    Foreign,
+    Instance,
+    Keywords,
+    Mapping,
+    Model,
+    Native,
+    Options,
+    Range,
+    Sequence,
+    Slice,
+    Super,
+    Unknown,
+    Value,
+    constant,
+    integer,
+    string,
+)
+from gradlint.logic import ALWAYS, NEVER
+
+
+def first(arguments: Arguments, position: int = 0) -> Value:
+    return arguments[position] if position < len(arguments) else NONE
+
+
+def folding(name: str, function: Callable[..., Any], kind: str = "number") -> Model:
+    """A pure function: computed for constants, otherwise an unknown that is the same for the same arguments."""
+
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        plain = [containers.key_of(argument) for argument in arguments]
+        if not keywords and all(type(argument) is Const for argument in arguments):
+            try:
+                return constant(function(*plain))
+            except (ArithmeticError, TypeError, ValueError):
+                pass
+        return operators.memoized(run, name, arguments, kind)
+
+    return model
+
+
+def _extreme(name: str, function: Callable[..., Any]) -> Model:
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        values = (containers.exact(run, arguments[0]) if len(arguments) == 1 else None) or arguments
+        if all(is_plain(value) or type(value) is Unknown for value in values):
+            return folding(name, lambda *numbers: function(numbers))(run, values, keywords)
+        return run.library.blur(values, f"it is the {name} of values that are not known")
+
+    return model
+
+
+def _abs(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    if isinstance(first(arguments), Foreign):
+        return calls.call_method(run, arguments[0], "abs", [], {})
+    return folding("abs", abs, "number" if is_plain(first(arguments)) else "")(run, arguments, keywords)
+
+
+def length(run: Run, value: Value) -> Value:
+    if type(value) is Const and isinstance(value.value, str):
+        return Const(len(value.value))
+    if type(value) is Range:
+        start, stop, step = integer(value.start), integer(value.stop), integer(value.step)
+        if start is not None and stop is not None and step:
+            return Const(max(0, -((start - stop) // step)))
+    if isinstance(value, (Sequence, Mapping)):
+        return containers.length(run, iteration.items(run, value))
+    if type(value) is Instance and (method := attributes.special(run, value, "__len__")):
+        return calls.call(run, method, [], {})
+    return run.library.length(value) or operators.memoized(run, "len", [value], "number")
+
+
+def _bounds(kind: type[Range | Slice], start: Value, step: Value) -> Model:
+    def model(_: Run, arguments: Arguments, __: Keywords) -> Value:
+        if len(arguments) < 2:
+            return kind(start, first(arguments), step)
+        return kind(arguments[0], arguments[1], arguments[2] if len(arguments) > 2 else step)
+
+    return model
+
+
+def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    iterable, start = calls.named(arguments, keywords, "iterable", "start")
+    found = iteration.items(run, iterable or NONE)
+    pairs: Options = []
+    counter = start or Const(0)
+    for guard, item in containers.entries(run, found):
+        pairs.append((guard, containers.sequence(run, "tuple", [counter, item])))
+        after = operators.binary(run, "+", counter, Const(1))
+        counter = after if guard == ALWAYS else merge(run, [(guard, after), (run.logic.negate(guard), counter)])
+    return containers.from_entries(run, "iterator", pairs, found.open)
+
+
+def _stretches(source: Value) -> bool:
+    """Whether it gives as many items as it is asked for."""
+    return isinstance(source, (Unknown, Foreign, Range)) or (type(source) is Sequence and bool(source.spare))
+
+
+def zipped(run: Run, arguments: Arguments, _: Keywords) -> Sequence:
+    given = calls.gathered(run, arguments)
+    sources = [value for _, value in containers.entries(run, given)]
+    sized = {at: iteration.items(run, source) for at, source in enumerate(sources) if not _stretches(source)}
+    counts = [len(containers.entries(run, found)) for found in sized.values()]
+    if not counts:
+        counts = [len(found.items) for found in (iteration.items(run, s) for s in sources if type(s) is Range)]
+    count = min(counts, default=None)
+    columns = [sized.get(at) or iteration.items(run, source, count) for at, source in enumerate(sources)]
+    rows: Options = []
+    for position in range(min((len(column.items) for column in columns), default=0)):
+        guard = ALWAYS
+        for column in columns:
+            guard = run.logic.both(guard, containers.holds_position(run, column, position))
+        if run.under(guard):
+            row = [containers.get_item(run, column, Const(position)) for column in columns]
+            rows.append((guard, containers.sequence(run, "tuple", row, given.open)))
+    return containers.from_entries(run, "iterator", rows, any(found.open for found in sized.values() or columns))
+
+
+def _map(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    result = containers.sequence(run, "iterator", [])
+
+    def apply(row: Value) -> None:
+        given = list(iteration.items(run, row).items)
+        containers.append(run, result, calls.call(run, first(arguments), given, {}))
+
+    iteration.loop(run, zipped(run, arguments[1:], {}), apply)
+    source = first(arguments, 1)
+    if len(arguments) == 2 and type(source) is Sequence and source.spare:
+        result.spare = [calls.call(run, arguments[0], [item], {}) for item in source.spare[:2]]
+    return result
+
+
+def _filter(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    result = containers.sequence(run, "iterator", [])
+
+    def keep(item: Value) -> None:
+        verdict = item if first(arguments) is NONE else calls.call(run, arguments[0], [item], {})
+        on_paths(run, conditions.truth(run, verdict), lambda: containers.append(run, result, item))
+
+    iteration.loop(run, first(arguments, 1), keep)
+    return result
+
+
+def _reversed(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    found = iteration.items(run, first(arguments))
+    return containers.from_entries(run, "iterator", containers.entries(run, found)[::-1], found.open)
+
+
+def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    if type(first(arguments)) is Unknown:
+        return arguments[0]
+    found = iteration.items(run, first(arguments))
+    return containers.from_entries(run, "iterator", containers.entries(run, found), found.open)
+
+
+def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    source = first(arguments)
+    if type(source) is Unknown:
+        return source.derived()
+    found = iteration.items(run, source)
+    value = containers.get_item(run, found, Const(0))
+    containers.remove(run, found, 0)
+    return value
+
+
+def reduced(run: Run, iterable: Value, start: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Fold the items; `start` may be MISSING."""
+    found, total = iteration.items(run, iterable), start
+    for guard, item in containers.entries(run, found):
+        if total is MISSING:
+            total = item
+            continue
+        sides = [(guard, item), (run.logic.negate(guard), MISSING)] if guard != ALWAYS else [(ALWAYS, item)]
+        total = cases(run, sides, lambda value: total if value is MISSING else combine(total, value))  # noqa: B023
+    return run.unknown("it is a total of unknown items", "number") if found.open and is_plain(total) else total
+
+
+def _sum(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    iterable, start = calls.named(arguments, keywords, "iterable", "start")
+    return reduced(run, iterable or NONE, start or Const(0), lambda a, b: operators.binary(run, "+", a, b))
+
+
+def _quantifier(every: bool) -> Model:
+    def model(run: Run, arguments: Arguments, _: Keywords) -> Value:
+        logic, found = run.logic, iteration.items(run, first(arguments))
+        witness = logic.atom() if found.open else NEVER
+        for guard, item in containers.entries(run, found):
+            holds = conditions.truth(run, item)
+            witness = logic.either(witness, logic.both(guard, logic.negate(holds) if every else holds))
+        return conditions.boolean(run, logic.negate(witness) if every else witness)
+
+    return model
+
+
+def _attribute_name(value: Value) -> str | None:
+    return string(value.hint if type(value) is Unknown else value)
+
+
+def _getattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    owner = first(arguments)
+
+    def read(key: Value) -> Value:
+        name = _attribute_name(key) or (dynamic_name(run, key) if type(owner) is Instance else None)
+        if name is None:
+            return operators.memoized(run, "getattr", [owner, key], "")
+        if len(arguments) < 3 or type(owner) is Unknown:
+            return attributes.get(run, owner, name)
+        there = attributes.has(run, owner, name)
+        sides: Options = [side for side in ((there, TRUE), (run.logic.negate(there), FALSE)) if run.under(side[0])]
+        return cases(run, sides, lambda side: attributes.get(run, owner, name) if side is TRUE else arguments[2])
+
+    return each(run, first(arguments, 1), read)
+
+
+def dynamic_name(run: Run, key: Value) -> str:
+    """An attribute name that stands for this value."""
+    return string(key) or f"<{identity(run, key).value}>"
+
+
+def identity(run: Run, value: Value) -> Const:
+    key = ("id", value.identity() if isinstance(value, Foreign) else containers.key_of(value))
+    known = run.memo.setdefault(key, Const(len(run.memo)))
+    assert type(known) is Const
+    return known
+
+
+def _setattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    owner, key = first(arguments), first(arguments, 1)
+    if type(owner) is Instance and (string(key) is None or owner.time < run.inexact_since):
+        owner.open = True
+    attributes.put(run, owner, dynamic_name(run, key), arguments[2] if len(arguments) > 2 else MISSING)
+    return NONE
+
+
+def _hasattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    name = string(first(arguments, 1))
+    return conditions.boolean(run, attributes.has(run, arguments[0], name) if name else run.logic.atom())
+
+
+def _super(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    if len(arguments) == 2 and type(arguments[0]) is Class:
+        return Super(arguments[0], arguments[1])
+    frame: Frame | None = run.frame
+    while frame is not None and frame.parent is not None:
+        if frame.parent.cls is not None and frame.receiver is not None:
+            return Super(frame.parent.cls, frame.receiver)
+        frame = frame.parent
+    return run.unknown("the class of `super()` is not known")
+
+
+def descriptor(kind: str) -> Native:
+    return Native(kind, lambda _, given, __: Descriptor(kind, first(given), given[1] if len(given) > 1 else None))
+
+
+def _exit(run: Run, _: Arguments, __: Keywords) -> Value:
+    if run.guard != ALWAYS:
+        run.logic.exclude(run.guard)
+    return NONE
+
+
+_MODELS: dict[str, Model] = {
+    "abs": _abs,
+    "all": _quantifier(every=True),
+    "any": _quantifier(every=False),
+    "callable": lambda run, given, _: conditions.boolean(run, instances.is_callable(run, first(given))),
+    "delattr": _setattr,
+    "enumerate": _enumerate,
+    "exit": _exit,
+    "filter": _filter,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
+    "id": lambda run, given, _: identity(run, first(given)),
+    "isinstance": lambda run, given, _: conditions.boolean(run, instances.test(run, first(given), first(given, 1))),
+    "issubclass": lambda run, given, _: conditions.boolean(
+        run, instances.is_subclass(run, first(given), first(given, 1))
+    ),
+    "iter": _iter,
+    "len": lambda run, given, _: each(run, first(given), lambda value: length(run, value)),
+    "map": _map,
+    "max": _extreme("max", max),
+    "min": _extreme("min", min),
+    "next": _next,
+    "print": lambda *_: NONE,
+    "range": _bounds(Range, Const(0), Const(1)),
+    "repr": folding("repr", repr, "text"),
+    "reversed": _reversed,
+    "round": folding("round", round),
+    "setattr": _setattr,
+    "sorted": _iter,
+    "sum": _sum,
+    "super": _super,
+    "vars": lambda run, given, _: attributes.get(run, first(given), "__dict__"),
+    "zip": zipped,
+}
+BUILTINS: dict[str, Value] = {
+    **{name: Native(name, model) for name, model in _MODELS.items()},
+    **{kind: descriptor(kind) for kind in ("property", "staticmethod", "classmethod")},
+    "bool": Class("bool", construct=lambda run, given, _: conditions.boolean(run, conditions.truth(run, first(given)))),
+    "dict": methods.DICT,
+    "Ellipsis": Const(...),
+    "float": Class("float", construct=folding("float", float)),
+    "frozenset": methods.SET,
+    "int": Class("int", construct=folding("int", int)),
+    "list": methods.LIST,
+    "object": Class("object"),
+    "set": methods.SET,
+    "slice": Class("slice", construct=_bounds(Slice, NONE, NONE)),
+    "str": Class("str", construct=folding("str", str, "text")),
+    "tuple": methods.TUPLE,
+    "type": Class("type", construct=lambda run, given, _: each(run, first(given), lambda v: instances.type_of(run, v))),
+}

@@ -1,0 +1,150 @@
+"""Merging values where paths join, and taking them apart again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import MISSING, Choice, Const, Options, Unknown, Value
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+PLAIN_KINDS = ("number", "flag", "text")
+
+
+def options(run: Run, value: Value) -> Options:
+    """What the value can be on the current paths."""
+    if type(value) is not Choice:
+        return [(ALWAYS, value)]
+    left = [option for option in value.options if run.under(option[0])]
+    return [(ALWAYS, left[0][1])] if len(left) == 1 else left
+
+
+def narrow(run: Run, value: Value) -> Value:
+    if type(value) is not Choice:
+        return value
+    left = options(run, value)
+    if len(left) == len(value.options):
+        return value
+    if not left:
+        return run.unknown("it has no value on this path")
+    return left[0][1] if len(left) == 1 else Choice(left)
+
+
+def merge(run: Run, alternatives: Options) -> Value:
+    """One value out of several whose guards exclude each other."""
+    if len(alternatives) == 1:
+        return alternatives[0][1]
+    logic = run.logic
+    flat: Options = []
+    for outer, value in alternatives:
+        for inner, option in value.options if type(value) is Choice else ((ALWAYS, value),):
+            guard = logic.both(outer, inner)
+            if guard == NEVER:
+                continue
+            for position, (known, other) in enumerate(flat):
+                if _same(option, other):
+                    flat[position] = (logic.either(known, guard), other)
+                    break
+            else:
+                flat.append((guard, option))
+    if len(flat) > run.budget.options:
+        flat = _capped(run, flat)
+    if not flat:
+        return run.unknown("it has no value on this path")
+    return flat[0][1] if len(flat) == 1 else Choice(flat)
+
+
+def _same(one: Value, other: Value) -> bool:
+    if one is other:
+        return True
+    if type(one) is not Const or type(other) is not Const or one is MISSING or other is MISSING:
+        return False
+    return type(one.value) is type(other.value) and bool(one.value == other.value)
+
+
+def _capped(run: Run, flat: Options) -> Options:
+    flat = [option for option in flat if run.logic.feasible(option[0])]
+    if len(flat) <= run.budget.options:
+        return flat
+    # None is kept apart because it is what later tests ask about.
+    flat.sort(key=lambda option: not (type(option[1]) is Const and option[1].value is None))
+    kept, dropped = flat[: run.budget.options // 2], flat[run.budget.options // 2 :]
+    guard = NEVER
+    for condition, _ in dropped:
+        guard = run.logic.either(guard, condition)
+    blurred = run.library.blur([Choice(dropped)], "it has too many possible values")
+    blurred.facts["==", None] = NEVER
+    return [*kept, (guard, blurred)]
+
+
+def overwrite(run: Run, old: Value, new: Value, scope: Guard, guard: Guard | None = None) -> Value:
+    """What a slot holds after an assignment on the current paths. The slot exists on the paths of `scope`."""
+    guard = run.guard if guard is None else guard
+    if guard in (scope, ALWAYS) or old is new:
+        return new
+    others = run.logic.without(scope, guard)
+    return merge(run, [(guard, new), (others, old)]) if others else new
+
+
+def each(run: Run, value: Value, action: Callable[[Value], Value]) -> Value:
+    """Do something with each option of a value, under its guard, and merge the results."""
+    if type(value) is not Choice:
+        return action(value)
+    return cases(run, options(run, value), action)
+
+
+def cases(run: Run, alternatives: Options, action: Callable[[Value], Value]) -> Value:
+    logic, entry, site = run.logic, run.guard, run.site
+    results: Options = []
+    lost = NEVER
+    for guard, option in alternatives:
+        run.guard = start = logic.both(entry, guard)
+        run.site = site
+        results.append((guard, action(option)))
+        if run.guard != start:
+            lost = logic.either(lost, logic.without(start, run.guard))
+    run.guard = logic.without(entry, lost)
+    return merge(run, results)
+
+
+def on_paths(run: Run, guard: Guard, action: Callable[[], object]) -> None:
+    """Do something only where the guard holds."""
+    entry = run.guard
+    start = run.under(guard)
+    if start:
+        run.guard = start
+        action()
+        if run.guard == start:
+            run.guard = entry
+        elif start != entry:
+            run.guard = run.logic.either(run.guard, run.logic.without(entry, guard))
+
+
+def split_missing(run: Run, value: Value) -> tuple[Guard, Value]:
+    """When a slot is filled, and with what."""
+    if type(value) is not Choice:
+        return (NEVER if value is MISSING else ALWAYS), value
+    alternatives = options(run, value)
+    filled = [option for option in alternatives if option[1] is not MISSING]
+    if not filled:
+        return NEVER, MISSING
+    absent = next((guard for guard, option in alternatives if option is MISSING), NEVER)
+    return run.logic.negate(absent), filled[0][1] if len(filled) == 1 else Choice(filled)
+
+
+def or_else(run: Run, slot: Value, fallback: Callable[[], Value]) -> Value:
+    """A slot's value, with the fallback's where it is not filled."""
+    filled, value = split_missing(run, slot)
+    if filled == ALWAYS:
+        return value
+    if filled == NEVER:
+        return fallback()
+    alternatives = [(filled, value), (run.logic.negate(filled), MISSING)]
+    return cases(run, alternatives, lambda option: fallback() if option is MISSING else option)
+
+
+def is_plain(value: Value) -> bool:
+    """Whether it is surely a number, a string or the like."""
+    if type(value) is Choice:
+        return all(is_plain(option) for _, option in value.options)
+    return type(value) is Const or (type(value) is Unknown and value.kind in PLAIN_KINDS)

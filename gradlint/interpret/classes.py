@@ -1,0 +1,167 @@
+"""Defining classes, finding their attributes and making instances."""
+
+from __future__ import annotations
+
+from gradlint.interpret import attributes, calls, conditions, containers, expressions, methods, scopes
+from gradlint.interpret.choices import options, or_else
+from gradlint.interpret.run import Frame, Run
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Class,
+    Const,
+    External,
+    Function,
+    Instance,
+    Keywords,
+    Mapping,
+    Native,
+    Sequence,
+    Value,
+    string,
+)
+from gradlint.source import ir
+from gradlint.source.outline import last_name
+
+NAMED_TUPLE = Class("NamedTuple")
+TRANSPARENT_BASES = ("abc.", "typing.", "typing_extensions.", "collections.abc.")
+RECORD_DECORATORS = ("dataclass", "define", "frozen")
+
+
+def define(run: Run, definition: ir.Class) -> Class:
+    """Class decorators are taken to return their class, as registries do."""
+    bases: list[Class] = []
+    opaque = False
+    for expression in definition.bases:
+        alternatives = [option for _, option in options(run, expressions.evaluate(run, expression))]
+        known = [option for option in alternatives if type(option) is Class]
+        if known:
+            bases.append(max(known, key=lambda option: len(option.ancestors)))
+        elif not any(type(base) is External and base.name.startswith(TRANSPARENT_BASES) for base in alternatives):
+            opaque = True
+    opaque |= any(base.opaque for base in bases)
+    if opaque and (implied := run.library.implied_base(definition)) and not any(b.inherits(implied) for b in bases):
+        bases.append(implied)
+    cls = Class(definition.name, _linearized(bases), definition=definition, opaque=opaque)
+    unit = run.frame.unit
+    cls.scope = Frame(unit, run.frame, cls=cls, pending=unit.outline(definition.body), resolved=set())
+    if any(last_name(decorator) in RECORD_DECORATORS for decorator in definition.decorators):
+        _make_record(cls)
+    return cls
+
+
+def _linearized(bases: list[Class]) -> tuple[Class, ...]:
+    """Depth first, with each class at its last occurrence: the same as Python's order for all usual hierarchies."""
+    walk = [cls for base in bases for cls in (base, *base.ancestors)]
+    return tuple(reversed(dict.fromkeys(reversed(walk))))
+
+
+def own_attribute(run: Run, cls: Class, name: str) -> Value | None:
+    found = cls.attributes.get(name)
+    return scopes.member(run, cls.scope, name) if found is None and cls.scope else found
+
+
+def lookup(run: Run, cls: Class, name: str) -> Value | None:
+    if found := own_attribute(run, cls, name):
+        return found
+    for ancestor in cls.ancestors:
+        if name in ancestor.attributes or (ancestor.scope and _binds(ancestor.scope, name)):
+            return own_attribute(run, ancestor, name)
+    return None
+
+
+def _binds(scope: Frame, name: str) -> bool:
+    return scope.pending is not None and name in scope.pending.binders
+
+
+def default_of(run: Run, cls: Class, name: str) -> Value | None:
+    """The string that an instance's attribute holds by default, judging by the class's fields or its constructor."""
+    found = lookup(run, cls, name)
+    constructor = lookup(run, cls, "__init__")
+    if found is None and type(constructor) is Function:
+        signature = constructor.definition.parts()[0]
+        for parameter in signature.positional + signature.keyword_only:
+            if parameter.name == name and type(parameter.default) is ir.Constant:
+                found = Const(parameter.default.value)
+    return found if string(found) is not None else None
+
+
+def new_instance(run: Run, cls: Class) -> Instance:
+    instance = Instance(cls, run.guard, run.clock, run.site)
+    if methods.DICT in cls.ancestors:
+        instance.payload = containers.mapping(run, {})
+    elif methods.LIST in cls.ancestors:
+        instance.payload = containers.sequence(run, "list", [])
+    return instance
+
+
+def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) -> Value:
+    if cls.construct is not None:
+        return cls.construct(run, arguments, keywords)
+    if NAMED_TUPLE in cls.ancestors:
+        values = _field_values(run, cls, arguments, keywords)
+        return Sequence("tuple", list(values.values()), fields=tuple(values), cls=cls)
+    constructor = attributes.special(run, instance := new_instance(run, cls), "__init__")
+    if constructor is not None:
+        if run.steps > run.budget.steps or len(run.stack) >= run.budget.depth:
+            run.truncated = True
+            return run.library.unknown_call(cls, arguments, keywords, "the analysis ran out of budget")
+        calls.call(run, constructor, arguments, keywords)
+    elif cls.opaque:
+        instance.attributes.update(keywords)
+    return instance
+
+
+def fields(cls: Class) -> dict[str, tuple[Class, ir.Declare]]:
+    found = {}
+    for owner in reversed((cls, *cls.ancestors)):
+        if owner.definition and (owner.record or NAMED_TUPLE in owner.ancestors):
+            for statement in owner.definition.body.statements:
+                if type(statement) is ir.Declare:
+                    found[statement.name] = (owner, statement)
+    return found
+
+
+def _field_values(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) -> dict[str, Value]:
+    def fallback(owner: Class, field: ir.Declare) -> Value:
+        if field.value is None or owner.scope is None:
+            return run.unknown(f"no argument is seen for `{field.name}`")
+        return calls.evaluate_in(run, owner.scope, field.value)
+
+    given, values = calls.gathered(run, arguments), {}
+    for position, (name, (owner, field)) in enumerate(fields(cls).items()):
+        if position < len(given.items) or (given.open and name not in keywords):
+            values[name] = containers.get_item(run, given, Const(position))
+        else:
+            values[name] = or_else(run, keywords.get(name, MISSING), lambda: fallback(owner, field))  # noqa: B023
+    return values
+
+
+def _make_record(cls: Class) -> None:
+    """A dataclass that is also a dict is an output container: its fields are its items, by name or by position."""
+    cls.record = True
+    if cls.scope and not _binds(cls.scope, "__init__"):
+        cls.attributes["__init__"] = Native("__init__", _initialize_record, binds=True)
+    if methods.DICT in cls.ancestors:
+        cls.attributes["__getitem__"] = Native("__getitem__", _record_item, binds=True)
+
+
+def _initialize_record(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    instance = arguments[0] if arguments else NONE
+    if type(instance) is Instance:
+        instance.attributes.update(_field_values(run, instance.cls, arguments[1:], keywords))
+        if type(instance.payload) is Mapping:
+            instance.payload.entries = instance.attributes  # type: ignore[assignment]
+        elif finish := attributes.special(run, instance, "__post_init__"):
+            calls.call(run, finish, [], {})
+    return NONE
+
+
+def _record_item(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    instance, index = (*arguments, NONE, NONE)[:2]
+    if (name := string(index)) is not None or type(instance) is not Instance:
+        return attributes.get(run, instance, name or "")
+    values = [instance.attributes.get(field, NONE) for field in fields(instance.cls)]
+    filled = [(run.logic.negate(conditions.is_none(run, value)), value) for value in values]
+    return containers.get_item(run, containers.from_entries(run, "tuple", filled), index)

@@ -1,0 +1,182 @@
+"""Truth, equality, ordering and membership, as guards."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from gradlint.interpret import attributes, calls, containers
+from gradlint.interpret.choices import options
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Choice,
+    Const,
+    External,
+    Foreign,
+    Instance,
+    Mapping,
+    Module,
+    Range,
+    Sequence,
+    Unknown,
+    Value,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+NEGATIONS = {"!=": "==", "is not": "is", "not in": "in"}
+MAX_COMPARED_ITEMS = 12
+
+
+def boolean(run: Run, guard: Guard) -> Value:
+    if guard <= ALWAYS:
+        return TRUE if guard else FALSE
+    value = run.unknown("it is the outcome of a test", "flag")
+    value.facts["true"] = guard
+    return value
+
+
+def fact(run: Run, value: Unknown, key: Hashable) -> Guard:
+    if key not in value.facts:
+        value.facts[key] = run.logic.atom()
+    return value.facts[key]
+
+
+def over(run: Run, value: Value, test: Callable[[Value], Guard]) -> Guard:
+    """Where a test holds for whichever option the value takes."""
+    logic, result, unanimous = run.logic, NEVER, True
+    for guard, option in options(run, value):
+        holds = test(option)
+        unanimous &= holds == ALWAYS
+        result = logic.either(result, logic.both(guard, holds))
+    return ALWAYS if unanimous else result
+
+
+def truth(run: Run, value: Value) -> Guard:
+    if type(value) is Const:
+        return ALWAYS if value.value else NEVER
+    if type(value) is Unknown:
+        if "true" not in value.facts:
+            absent = _equals_constant(run, value, None)
+            value.facts["true"] = run.logic.without(run.logic.atom(), absent)
+        return value.facts["true"]
+    if type(value) is Choice:
+        return over(run, value, lambda option: truth(run, option))
+    if isinstance(value, (Sequence, Mapping, Range)):
+        return containers.non_empty(run, value)
+    if isinstance(value, Foreign):
+        return value.truth(run)
+    if type(value) is Instance:
+        method = attributes.special(run, value, "__bool__") or attributes.special(run, value, "__len__")
+        return truth(run, calls.call(run, method, [], {})) if method else ALWAYS
+    if type(value) is External:
+        return ALWAYS if value.name.endswith(".TYPE_CHECKING") else run.condition(value.name)
+    return ALWAYS
+
+
+def compare(run: Run, symbol: str, left: Value, right: Value) -> Guard:
+    if symbol in NEGATIONS:
+        return run.logic.negate(compare(run, NEGATIONS[symbol], left, right))
+    if type(left) is Choice:
+        return over(run, left, lambda option: compare(run, symbol, option, right))
+    if type(right) is Choice:
+        return over(run, right, lambda option: compare(run, symbol, left, option))
+    if symbol == "in":
+        return _contains(run, right, left)
+    if symbol in ORDERINGS:
+        return _ordered(run, symbol, left, right)
+    return _equal(run, left, right, by_identity=symbol == "is")
+
+
+def is_none(run: Run, value: Value) -> Guard:
+    return compare(run, "is", value, NONE)
+
+
+def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
+    if left is right:
+        return ALWAYS
+    if type(right) is Unknown or (type(left) is Const and type(right) is not Const):
+        left, right = right, left
+    if type(right) is Const:
+        if type(left) is Const:
+            return int(left.value == right.value and not (by_identity and type(left.value) is not type(right.value)))
+        if type(left) is Unknown:
+            return _equals_constant(run, left, right.value)
+        return run.condition((left.name, right.value)) if type(left) is External and right is not NONE else NEVER
+    if isinstance(left, Foreign) and isinstance(right, Foreign) and left.identity() == right.identity():
+        return ALWAYS
+    if type(left) is Sequence and type(right) is Sequence and not by_identity:
+        return _equal_sequences(run, left, right)
+    if type(left) is Module and type(right) is Module:
+        return int(left.location == right.location)
+    keys = frozenset((containers.key_of(left), containers.key_of(right)))
+    if len(keys) == 1:
+        return ALWAYS
+    undecided = (Unknown, External) if by_identity else (Unknown, External, Foreign, Mapping)
+    return run.condition(keys) if isinstance(left, undecided) or isinstance(right, undecided) else NEVER
+
+
+def _equal_sequences(run: Run, left: Sequence, right: Sequence) -> Guard:
+    ours, theirs = containers.exact(run, left), containers.exact(run, right)
+    if ours is None or theirs is None or len(ours) > MAX_COMPARED_ITEMS:
+        return run.logic.atom()
+    result = int(len(ours) == len(theirs))
+    for one, other in zip(ours, theirs, strict=False):
+        result = run.logic.both(result, compare(run, "==", one, other)) if result else NEVER
+    return result
+
+
+def _equals_constant(run: Run, value: Unknown, constant: Hashable) -> Guard:
+    key = ("==", constant)
+    if key in value.facts:
+        return value.facts[key]
+    logic = run.logic
+    if constant is None and value.kind:
+        return NEVER
+    if isinstance(constant, bool) or (value.kind == "flag" and constant in (0, 1)):
+        holds = truth(run, value)
+        return holds if constant else logic.without(logic.negate(holds), _equals_constant(run, value, None))
+    # Equalities with different constants exclude each other.
+    taken = value.facts.get("some constant", NEVER)
+    result = value.facts[key] = logic.without(logic.atom(), taken)
+    value.facts["some constant"] = logic.either(taken, result)
+    return result
+
+
+def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
+    if type(left) is Const and type(right) is Const:
+        try:
+            return int(ORDERINGS[symbol](left.value, right.value))
+        except TypeError:
+            return run.logic.atom()
+    if symbol in (">", "<="):
+        left, right = right, left
+    if type(left) is Const and left.value == 0 and type(right) is Unknown and "count" in right.facts:
+        less = truth(run, right)
+    else:
+        less = run.condition(("<", containers.key_of(left), containers.key_of(right)))
+    return less if symbol in ("<", ">") else run.logic.negate(less)
+
+
+def _contains(run: Run, container: Value, item: Value) -> Guard:
+    logic = run.logic
+    if type(container) is Const and type(item) is Const and type(container.value) is type(item.value) is str:
+        return int(item.value in container.value)
+    if type(container) is Instance and (method := attributes.special(run, container, "__contains__")):
+        return truth(run, calls.call(run, method, [item], {}))
+    if type(container) is Mapping:
+        return containers.has_key(run, container, item)
+    if type(container) is Sequence and (len(container.items) <= MAX_COMPARED_ITEMS or type(item) is Const):
+        found = run.condition((container, containers.key_of(item))) if container.open else NEVER
+        for present, member in containers.entries(run, container):
+            found = logic.either(found, logic.both(present, compare(run, "==", item, member)))
+        return found
+    if type(container) is Unknown and ("[]", containers.key_of(item), "set") in container.members:
+        return ALWAYS
+    return run.condition((containers.key_of(container), "has", containers.key_of(item)))

@@ -1,0 +1,312 @@
+"""Reading and changing lists, tuples and dicts whose items may be there on some paths only."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from gradlint.interpret import calls, conditions
+from gradlint.interpret.choices import each, merge, narrow, or_else, overwrite, split_missing
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Const,
+    External,
+    Foreign,
+    Instance,
+    Mapping,
+    Options,
+    Range,
+    Sequence,
+    Slice,
+    Unknown,
+    Value,
+    constant,
+    integer,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+MAX_ITEMS = 512
+MAX_GUESSED_KEYS = 6
+
+
+def sequence(run: Run, kind: str, items: list[Value], is_open: bool = False) -> Sequence:
+    return Sequence(kind, items, None, is_open, run.guard, run.clock)
+
+
+def from_entries(run: Run, kind: str, guarded: Options, is_open: bool = False) -> Sequence:
+    result = sequence(run, kind, [value for _, value in guarded[:MAX_ITEMS]], is_open or len(guarded) > MAX_ITEMS)
+    if any(guard != ALWAYS for guard, _ in guarded):
+        result.present = [guard for guard, _ in guarded[:MAX_ITEMS]]
+    return result
+
+
+def mapping(run: Run, items: dict[Hashable, Value], is_open: bool = False) -> Mapping:
+    return Mapping(items, is_open, run.guard, run.clock)
+
+
+def rest(run: Run, container: Sequence | Mapping) -> Unknown:
+    if container.rest is None:
+        container.rest = run.unknown("it comes from a container whose items are not all known")
+    return container.rest
+
+
+def _presence(run: Run, items: Sequence) -> list[Guard]:
+    if items.present is None:
+        return [ALWAYS] * len(items.items)
+    implies, paths = run.logic.implies, run.guard
+    return [ALWAYS if implies(paths, guard) else guard if run.under(guard) else NEVER for guard in items.present]
+
+
+def entries(run: Run, items: Sequence) -> Options:
+    """The items that can be there on the current paths, and when they are."""
+    return [entry for entry in zip(_presence(run, items), items.items, strict=True) if entry[0]]
+
+
+def exact(run: Run, value: Value | None) -> list[Value] | None:
+    """The items of a sequence, if just which they are is known."""
+    if type(value) is not Sequence or value.open:
+        return None
+    if value.present is None:
+        return value.items
+    guarded = entries(run, value)
+    return [item for _, item in guarded] if all(guard == ALWAYS for guard, _ in guarded) else None
+
+
+def non_empty(run: Run, container: Sequence | Mapping | Range) -> Guard:
+    if isinstance(container, Range):
+        return conditions.compare(run, "!=", container.start, container.stop)
+    result = NEVER
+    for guard, _ in entries(run, container if isinstance(container, Sequence) else keys(run, container)):
+        result = run.logic.either(result, guard)
+    if container.open and result != ALWAYS:
+        result = run.logic.either(result, conditions.fact(run, rest(run, container), "more"))
+    return result
+
+
+def length(run: Run, items: Sequence) -> Value:
+    known = exact(run, items)
+    if known is not None:
+        return Const(len(known))
+    count = rest(run, items).member(("len", len(items.items)), "number")
+    if type(count) is Unknown and "count" not in count.facts:
+        filled = non_empty(run, items)
+        empty = run.logic.negate(filled)
+        count.facts.update({"count": ALWAYS, "true": filled, ("==", 0): empty, "some constant": empty})
+    return count
+
+
+def _positions(run: Run, items: Sequence, index: int) -> list[tuple[Guard, int]]:
+    """Which stored item the index means, and when."""
+    size = len(items.items)
+    if items.present is None:
+        return [(ALWAYS, index % size)] if -size <= index < size else []
+    logic, presence = run.logic, _presence(run, items)
+    wanted = index if index >= 0 else -index - 1
+    passed = {0: ALWAYS}
+    found = []
+    for position in range(size) if index >= 0 else reversed(range(size)):
+        there = presence[position]
+        if hit := logic.both(passed.get(wanted, NEVER), there):
+            found.append((hit, position))
+        after: dict[int, Guard] = {}
+        for count, guard in passed.items():
+            for new_count, holds in ((count, logic.without(guard, there)), (count + 1, logic.both(guard, there))):
+                if holds and new_count <= wanted:
+                    after[new_count] = logic.either(after.get(new_count, NEVER), holds)
+        passed = after
+    return found
+
+
+def holds_position(run: Run, items: Sequence, index: int) -> Guard:
+    """When the sequence is long enough for the index."""
+    result = NEVER
+    for guard, _ in _positions(run, items, index):
+        result = run.logic.either(result, guard)
+    return result
+
+
+def _are_objects(items: Sequence) -> bool:
+    return bool(items.items) and type(items.items[-1]) is Instance
+
+
+def get_item(run: Run, items: Sequence, index: Value) -> Value:
+    if type(index) is Slice:
+        return _sliced(run, items, index)
+    position = integer(index)
+    if position is not None:
+        if found := _positions(run, items, position):
+            return narrow(run, merge(run, [(guard, items.items[at]) for guard, at in found]))
+        if items.spare and 0 <= position - len(items.items) < len(items.spare):
+            return items.spare[position - len(items.items)]
+    elif type(index) is Unknown and _are_objects(items) and not items.open and len(items.items) <= MAX_GUESSED_KEYS:
+        tests = [conditions.compare(run, "==", index, Const(at)) for at in range(len(items.items))]
+        return narrow(run, merge(run, list(zip(tests, items.items, strict=True))))
+    if items.open and _are_objects(items):
+        return items.items[-1]  # objects built by a loop that was cut short are alike
+    key = ("[]", key_of(index))
+    members = rest(run, items).members
+    if key not in members:
+        members[key] = run.library.blur([items], "it is an item whose position is not known")
+    return members[key]
+
+
+def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
+    bounds = (index.start, index.stop, index.step)
+    start, stop, step = map(integer, bounds)
+    guarded = entries(run, items)
+    if not all(bound is NONE or integer(bound) is not None for bound in bounds) or step == 0:
+        if _are_objects(items):
+            return from_entries(run, items.kind, guarded, True)
+        return run.library.blur([items], "it is a slice whose bounds are not known")
+    skipped = guarded[: start or 0] + (guarded[stop:] if stop is not None and stop < 0 else [])
+    head = guarded[:stop] if stop is not None and stop >= 0 else []
+    if any(guard != ALWAYS for guard, _ in skipped + head) and not _are_objects(items):
+        return run.library.blur([items], "it is a slice of a sequence whose items are not all known")
+    is_open = items.open and not (stop is not None and 0 <= stop <= len(guarded))
+    return from_entries(run, items.kind, guarded[start:stop:step], is_open)
+
+
+def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:
+    position = integer(index)
+    if position is None:
+        if not _are_objects(items):
+            forget_items(run, items, value)
+        return
+    for guard, at in _positions(run, items, position):
+        items.items[at] = overwrite(run, items.items[at], value, items.born, run.logic.both(run.guard, guard))
+
+
+def forget_items(run: Run, items: Sequence, *added: Value) -> None:
+    """After a change that could have hit any position."""
+    blurred = run.library.blur([items, *added], "its list was changed at a position that is not known")
+    items.items = [overwrite(run, item, blurred.derived(), items.born) for item in items.items]
+
+
+def insert(run: Run, items: Sequence, position: int, value: Value, guard: Guard = ALWAYS) -> None:
+    if items.time < run.inexact_since or len(items.items) >= MAX_ITEMS:
+        items.open = True
+    if len(items.items) >= MAX_ITEMS:
+        return
+    present = guard if run.guard == items.born else run.logic.both(run.guard, guard)
+    if present != ALWAYS and items.present is None:
+        items.present = [ALWAYS] * len(items.items)
+    items.items.insert(position, value)
+    if items.present is not None:
+        items.present.insert(position, present)
+
+
+def append(run: Run, items: Sequence, value: Value, guard: Guard = ALWAYS) -> None:
+    insert(run, items, len(items.items), value, guard)
+
+
+def extend(run: Run, items: Sequence, more: Sequence) -> None:
+    for guard, value in entries(run, more):
+        append(run, items, value, guard)
+    items.open |= more.open
+
+
+def remove(run: Run, items: Sequence, index: int | None) -> None:
+    """Take out one item, or all for None."""
+    hit = [(ALWAYS, at) for at in range(len(items.items))] if index is None else _positions(run, items, index)
+    present = items.present or [ALWAYS] * len(items.items)
+    for guard, at in hit:
+        gone = guard if run.guard == items.born else run.logic.both(run.guard, guard)
+        present[at] = run.logic.without(present[at], gone)
+    items.items = [item for item, guard in zip(items.items, present, strict=True) if guard]
+    items.present = [guard for guard in present if guard]
+    items.rest = None
+
+
+def key_of(value: Value) -> Hashable:
+    """A dict key that is equal for values that are surely equal."""
+    if type(value) is Const:
+        return value.value  # type: ignore[no-any-return]
+    if type(value) is Sequence and value.kind == "tuple" and not value.open and value.present is None:
+        return tuple(map(key_of, value.items))
+    if type(value) is Slice:
+        return frozenset(enumerate(map(key_of, (value.start, value.stop, value.step))))
+    return value
+
+
+def value_of(run: Run, key: Hashable) -> Value:
+    if isinstance(key, tuple):
+        return sequence(run, "tuple", [value_of(run, part) for part in key])
+    return key if isinstance(key, Value) else constant(key)
+
+
+def _is_vague(key: Hashable) -> bool:
+    return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External, Foreign))
+
+
+def pairs(run: Run, table: Mapping) -> list[tuple[Guard, Hashable, Value]]:
+    found = []
+    for key, slot in list(table.entries.items()):
+        guard, value = split_missing(run, slot)
+        if guard:
+            found.append((guard, key, value))
+    return found
+
+
+def keys(run: Run, table: Mapping) -> Sequence:
+    return from_entries(run, "list", [(guard, value_of(run, key)) for guard, key, _ in pairs(run, table)], table.open)
+
+
+def has_key(run: Run, table: Mapping, key: Value) -> Guard:
+    wanted = key_of(key)
+    if wanted in table.entries:
+        return split_missing(run, table.entries[wanted])[0]
+    if table.open or (_is_vague(wanted) and table.entries):
+        return conditions.fact(run, rest(run, table), ("has", wanted))
+    return NEVER
+
+
+def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None) -> Value:
+    """`table[key]`, or `table.get(key, default)`."""
+    wanted = key_of(key)
+
+    def absent() -> Value:
+        if default is not None:
+            return default
+        if table.factory is not None:
+            made = calls.call(run, table.factory, [], {})
+            set_entry(run, table, key, made)
+            return made
+        return rest(run, table).member(("[]", wanted))
+
+    if wanted in table.entries:
+        return or_else(run, table.entries[wanted], absent)
+    there = has_key(run, table, key)
+    if not there or table.factory is not None:
+        return absent()
+    guess = _guessed_entry(run, table, key)
+    return guess if default is None else narrow(run, merge(run, [(there, guess), (run.logic.negate(there), default)]))
+
+
+def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
+    if type(key) is Unknown:
+        if type(key.hint) is Const and key.hint.value in table.entries:
+            return get_entry(run, table, key.hint)
+        known = [(name, value) for _, name, value in pairs(run, table) if isinstance(name, (str, int))]
+        if not table.open and 0 < len(known) <= MAX_GUESSED_KEYS:
+            tests = [(conditions.compare(run, "==", key, Const(name)), value) for name, value in known]
+            return narrow(run, merge(run, tests))
+    return rest(run, table).member(("[]", key_of(key)))
+
+
+def set_entry(run: Run, table: Mapping, key: Value, value: Value, guard: Guard = ALWAYS) -> None:
+    def put(option: Value) -> Value:
+        wanted = key_of(option)
+        if wanted not in table.entries and (_is_vague(wanted) or table.time < run.inexact_since):
+            table.open = True
+        paths = run.logic.both(run.guard, guard)
+        table.entries[wanted] = overwrite(run, table.entries.get(wanted, MISSING), value, table.born, paths)
+        return value
+
+    each(run, key, put)
+
+
+def update(run: Run, table: Mapping, more: Mapping) -> None:
+    for guard, key, value in pairs(run, more):
+        set_entry(run, table, value_of(run, key), value, guard)
+    table.open |= more.open

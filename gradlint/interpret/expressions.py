@@ -1,0 +1,274 @@
+"""Evaluating expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradlint.interpret import assignment, attributes, calls, conditions, containers, iteration, operators, scopes
+from gradlint.interpret.choices import cases, is_plain, on_paths
+from gradlint.interpret.run import Frame, Run, Site
+from gradlint.interpret.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Choice,
+    Const,
+    Instance,
+    Keywords,
+    Mapping,
+    Sequence,
+    Slice,
+    Unknown,
+    Value,
+    constant,
+)
+from gradlint.logic import ALWAYS, Guard
+from gradlint.source import ir
+
+
+def evaluate(run: Run, node: ir.Expression) -> Value:
+    return _EVALUATORS[type(node)](run, node)
+
+
+def test(run: Run, node: ir.Expression) -> Guard:
+    """Where an expression is true. Unlike `evaluate`, it builds no choice for `and` and `or`."""
+    logic = run.logic
+    if type(node) is ir.Unary and node.operator == "not":
+        return logic.negate(test(run, node.operand))
+    if type(node) is not ir.Logical:
+        return conditions.truth(run, evaluate(run, node))
+    left, entry = test(run, node.left), run.guard
+    run.guard = run.under(left if node.operator == "and" else logic.negate(left))
+    right = test(run, node.right) if run.guard else int(node.operator == "or")
+    reached, run.guard = run.guard, entry
+    if not reached:
+        return int(node.operator == "or")
+    return logic.both(left, right) if node.operator == "and" else logic.either(left, right)
+
+
+def _name(run: Run, node: ir.Name) -> Value:
+    value = run.frame.variables.get(node.name)
+    return scopes.read(run, node.name) if value is None or type(value) is Choice else value
+
+
+def _attribute(run: Run, node: ir.Attribute) -> Value:
+    owner = evaluate(run, node.value)
+    run.site = Site(run.frame, node, owner)
+    return attributes.get(run, owner, node.name)
+
+
+def _subscript(run: Run, node: ir.Subscript) -> Value:
+    value, index = evaluate(run, node.value), evaluate(run, node.index)
+    run.site = Site(run.frame, node, value, (index,))
+    return operators.subscript(run, value, index)
+
+
+def _slice(run: Run, node: ir.Slice) -> Value:
+    return Slice(*(NONE if bound is None else evaluate(run, bound) for bound in node.bounds))
+
+
+def _call(run: Run, node: ir.Call) -> Value:
+    function, receiver = node.function, None
+    callee: Value = NONE
+    if type(function) is ir.Attribute:
+        receiver = evaluate(run, function.value)
+    else:
+        callee = evaluate(run, function)
+    arguments: Arguments = []
+    for argument in node.arguments:
+        if type(argument) is ir.Starred:
+            arguments += _spread(run, argument)
+        else:
+            arguments.append(_EVALUATORS[type(argument)](run, argument))
+    keywords = _keywords(run, node) if node.keywords else {}
+    run.site = Site(run.frame, node, receiver, arguments, keywords)
+    if receiver is None or type(function) is not ir.Attribute:
+        return calls.call(run, callee, arguments, keywords)
+    return calls.call_method(run, receiver, function.name, arguments, keywords)
+
+
+def _spread(run: Run, node: ir.Starred) -> Arguments:
+    value = evaluate(run, node.value)
+    run.site = Site(run.frame, node, value)
+    found = iteration.items(run, value, 1 if type(value) is Unknown else None)
+    known = containers.exact(run, found)
+    return [calls.Spread(found)] if known is None else known
+
+
+def _keywords(run: Run, node: ir.Call) -> Keywords:
+    keywords: Keywords = {}
+    for name, argument in node.keywords:
+        value = evaluate(run, argument)
+        if name is not None:
+            keywords[name] = value
+            continue
+        table = as_mapping(run, value)
+        keywords.update((key, slot) for key, slot in table.entries.items() if isinstance(key, str))
+        if table.open:
+            keywords[calls.MORE_KEYWORDS] = containers.rest(run, table)
+    return keywords
+
+
+def as_mapping(run: Run, value: Value) -> Mapping:
+    if type(value) is Instance and type(value.payload) is Mapping:
+        return value.payload
+    if type(value) is Mapping:
+        return value
+    table = containers.mapping(run, {}, type(value) not in (Choice, Const))
+    if type(value) is Unknown:
+        table.rest = value
+    elif type(value) is Choice:
+        for guard, option in value.options:
+            on_paths(run, guard, lambda: containers.update(run, table, as_mapping(run, option)))  # noqa: B023
+    return table
+
+
+def _binary(run: Run, node: ir.Binary) -> Value:
+    left, right = evaluate(run, node.left), evaluate(run, node.right)
+    run.site = Site(run.frame, node, left, (right,))
+    return operators.binary(run, node.operator, left, right)
+
+
+def _unary(run: Run, node: ir.Unary) -> Value:
+    if node.operator == "not":
+        return conditions.boolean(run, test(run, node))
+    operand = evaluate(run, node.operand)
+    run.site = Site(run.frame, node, operand)
+    return operators.unary(run, node.operator, operand)
+
+
+def _compare(run: Run, node: ir.Compare) -> Value:
+    left, right = evaluate(run, node.left), evaluate(run, node.right)
+    run.site = Site(run.frame, node, left, (right,))
+    if not node.operator[0].isalpha() and (own := run.library.operate(node.operator, [left, right])):
+        return own
+    return conditions.boolean(run, conditions.compare(run, node.operator, left, right))
+
+
+def _either(run: Run, condition: Guard, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    opposite = run.logic.negate(condition)
+    if not run.under(opposite):
+        return then()
+    if not run.under(condition):
+        return otherwise()
+    return cases(run, [(condition, TRUE), (opposite, FALSE)], lambda taken: then() if taken is TRUE else otherwise())
+
+
+def _logical(run: Run, node: ir.Logical) -> Value:
+    left = evaluate(run, node.left)
+    holds = conditions.truth(run, left)
+    goes_on = holds if node.operator == "and" else run.logic.negate(holds)
+    return _either(run, goes_on, lambda: evaluate(run, node.right), lambda: left)
+
+
+def _conditional(run: Run, node: ir.Conditional) -> Value:
+    return _either(run, test(run, node.test), lambda: evaluate(run, node.then), lambda: evaluate(run, node.otherwise))
+
+
+def _display(run: Run, node: ir.Display) -> Value:
+    result = containers.sequence(run, node.kind, [])
+    for item in node.items:
+        if type(item) is ir.Starred:
+            value = evaluate(run, item.value)
+            run.site = Site(run.frame, item, value)
+            containers.extend(run, result, iteration.items(run, value))
+        elif result.present is None:
+            result.items.append(_EVALUATORS[type(item)](run, item))
+        else:
+            containers.append(run, result, evaluate(run, item))
+    return result
+
+
+def _dict(run: Run, node: ir.DictDisplay) -> Value:
+    table = containers.mapping(run, {})
+    for key, value in node.pairs:
+        if key is None:
+            containers.update(run, table, as_mapping(run, evaluate(run, value)))
+        else:
+            containers.set_entry(run, table, evaluate(run, key), evaluate(run, value))
+    return table
+
+
+def _comprehension(run: Run, node: ir.Comprehension) -> Value:
+    outer = run.frame
+    result: Mapping | Sequence
+    result = containers.mapping(run, {}) if node.kind == "dict" else containers.sequence(run, node.kind, [])
+
+    def produce(depth: int) -> None:
+        if depth == len(node.clauses):
+            element = evaluate(run, node.element)
+            if isinstance(result, Sequence):
+                containers.append(run, result, element)
+            else:
+                containers.set_entry(run, result, *iteration.unpack(run, element, 2)[:2])  # type: ignore[arg-type]
+            return
+        clause = node.clauses[depth]
+
+        def visit(item: Value) -> None:
+            frame.live = run.guard  # each pass rebinds the targets, so their old values need not be merged
+            assignment.assign(run, clause.target, item, clause)
+            guard = ALWAYS
+            for condition in clause.tests:
+                guard = run.logic.both(guard, test(run, condition))
+            on_paths(run, guard, lambda: produce(depth + 1))
+
+        iterable = evaluate(run, clause.iterable) if depth else first
+        run.site = Site(frame, clause.iterable, iterable)
+        iteration.loop(run, iterable, visit)
+
+    first = evaluate(run, node.clauses[0].iterable)
+    run.frame = frame = Frame(outer.unit, outer, run.guard, {}, outer.function, outer.site, outer.time, outer.receiver)
+    produce(0)
+    run.frame = outer
+    return result
+
+
+def _formatted(run: Run, node: ir.Formatted) -> Value:
+    parts = [evaluate(run, part) for part in node.parts]
+    if all(type(part) is Const for part in parts):
+        return Const("".join(str(part.value) for part in parts if type(part) is Const)[: operators.MAX_TEXT])
+    if not all(is_plain(part) or type(part) is Unknown for part in parts):
+        return run.unknown("it is a formatted string", "text")
+    return operators.memoized(run, "format", parts, "text")
+
+
+def _walrus(run: Run, node: ir.Walrus) -> Value:
+    value = evaluate(run, node.value)
+    assignment.assign(run, node.target, value, node)
+    return value
+
+
+def _yield(run: Run, node: ir.Yield) -> Value:
+    value = evaluate(run, node.value) if node.value else NONE
+    consume = run.frame.on_yield
+    if consume and node.delegates:
+        iteration.loop(run, value, consume)
+    elif consume:
+        consume(value)
+    return run.unknown("it is sent to a generator")
+
+
+_EVALUATORS: dict[type, Callable[[Run, Any], Value]] = {
+    ir.Attribute: _attribute,
+    ir.Binary: _binary,
+    ir.Call: _call,
+    ir.Compare: _compare,
+    ir.Comprehension: _comprehension,
+    ir.Conditional: _conditional,
+    ir.Constant: lambda _, node: constant(node.value),
+    ir.DictDisplay: _dict,
+    ir.Display: _display,
+    ir.Formatted: _formatted,
+    ir.Lambda: lambda run, node: calls.define(run, node.function),
+    ir.Logical: _logical,
+    ir.Name: _name,
+    ir.Opaque: lambda run, node: Unknown("its syntax is not modelled", Site(run.frame, node)),
+    ir.Slice: _slice,
+    ir.Starred: lambda run, node: evaluate(run, node.value),
+    ir.Subscript: _subscript,
+    ir.Unary: _unary,
+    ir.Walrus: _walrus,
+    ir.Yield: _yield,
+}

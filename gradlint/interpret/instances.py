@@ -1,0 +1,151 @@
+"""Questions about types, and copies of objects."""
+
+from __future__ import annotations
+
+from gradlint.interpret import builtins, classes, conditions, containers, operators
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    Choice,
+    Class,
+    Const,
+    External,
+    Foreign,
+    Instance,
+    Mapping,
+    Native,
+    Sequence,
+    Slice,
+    Unknown,
+    Value,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+
+ABSTRACT_TYPES = {
+    "Sequence": ("list", "tuple", "str"),
+    "Iterable": ("list", "tuple", "str", "set", "dict", "iterator"),
+    "Mapping": ("dict",),
+    "MutableMapping": ("dict",),
+    "Number": ("int", "float", "bool"),
+    "Real": ("int", "float", "bool"),
+    "Integral": ("int", "bool"),
+    "List": ("list",),
+    "Tuple": ("tuple",),
+    "Dict": ("dict",),
+    "int": ("int", "bool"),
+}
+KINDS = {
+    "number": ("int", "float"),
+    "flag": ("bool",),
+    "text": ("str",),
+    "sequence": ("list", "tuple"),
+    "mapping": ("dict",),
+}
+
+
+def _builtin_type(value: Value) -> str | None:
+    if type(value) is Const:
+        return type(value.value).__name__
+    if type(value) is Sequence:
+        return value.kind
+    return {Mapping: "dict", Slice: "slice", Class: "type"}.get(type(value))
+
+
+def type_of(run: Run, value: Value) -> Value:
+    if isinstance(value, (Instance, Sequence)) and value.cls:
+        return value.cls
+    return builtins.BUILTINS.get(_builtin_type(value) or "") or operators.memoized(run, "type", [value], "")
+
+
+def test(run: Run, value: Value, kind: Value) -> Guard:
+    """`isinstance(value, kind)`."""
+    if type(value) is Choice:
+        return conditions.over(run, value, lambda option: test(run, option, kind))
+    if type(kind) is Choice:
+        return conditions.over(run, kind, lambda option: test(run, value, option))
+    if type(kind) is Sequence:
+        result = NEVER
+        for member in kind.items:
+            result = run.logic.either(result, test(run, value, member))
+        return result
+    name = kind.name.rpartition(".")[2] if isinstance(kind, (Class, External, Native)) else ""
+    accepted = ABSTRACT_TYPES.get(name, (name,))
+    if type(value) is Unknown:
+        return _test_unknown(run, value, kind, accepted)
+    if isinstance(value, (Instance, Sequence)) and value.cls:
+        if type(kind) is Class and value.cls.inherits(kind):
+            return ALWAYS
+        if any(ancestor.name in accepted for ancestor in value.cls.ancestors) and type(kind) is External:
+            return ALWAYS
+        if value.cls.opaque and type(kind) is External:
+            return run.condition((value.cls, kind))
+    if isinstance(value, Foreign) and type(kind) is Class:
+        return int(value.is_instance(kind))
+    if type(kind) is Unknown or type(value) is External:
+        return run.condition((value, "is a", kind))
+    return int(_builtin_type(value) in accepted)
+
+
+def _test_unknown(run: Run, value: Unknown, kind: Value, accepted: tuple[str, ...]) -> Guard:
+    if value.kind in KINDS:
+        fitting = [name in accepted for name in KINDS[value.kind]]
+        if all(fitting) or not any(fitting):
+            return int(all(fitting))
+    if type(kind) is Class and type(value.hint) is Class and value.hint.inherits(kind):
+        return run.logic.negate(conditions.is_none(run, value))
+    key = ("is a", kind)
+    if key not in value.facts:
+        holds = run.logic.without(run.logic.atom(), conditions.is_none(run, value))
+        value.facts[key] = run.library.tested(value, kind, holds)
+    return value.facts[key]
+
+
+def is_subclass(run: Run, value: Value, kind: Value) -> Guard:
+    parents = kind.items if type(kind) is Sequence else [kind]
+    if type(value) is Class and not value.opaque and all(type(parent) is Class for parent in parents):
+        return int(any(type(parent) is Class and value.inherits(parent) for parent in parents))
+    return run.condition((value, "derives from", containers.key_of(kind)))
+
+
+def is_callable(run: Run, value: Value) -> Guard:
+    if type(value) is Choice:
+        return conditions.over(run, value, lambda option: is_callable(run, option))
+    if type(value) is Unknown:
+        return NEVER if value.kind else conditions.fact(run, value, "callable")
+    if type(value) is Instance:
+        return int(value.cls.opaque or classes.lookup(run, value.cls, "__call__") is not None)
+    return int(not isinstance(value, (Const, Sequence, Mapping, Foreign)))
+
+
+def copied(run: Run, value: Value, seen: dict[Value, Value] | None) -> Value:
+    """A deep copy if `seen` is given, otherwise a shallow one."""
+    if seen is not None and value in seen:
+        return seen[value]
+
+    def inner(part: Value) -> Value:
+        return part if seen is None else copied(run, part, seen)
+
+    def remembered(copy: Value) -> None:
+        if seen is not None:
+            seen[value] = copy
+
+    if type(value) is Choice:
+        return Choice([(guard, copied(run, option, seen)) for guard, option in value.options])
+    if type(value) is Sequence:
+        items = containers.from_entries(run, value.kind, containers.entries(run, value), value.open)
+        remembered(items)
+        items.items, items.fields, items.cls = [inner(item) for item in items.items], value.fields, value.cls
+        return items
+    if type(value) is Mapping:
+        table = containers.mapping(run, {}, value.open)
+        remembered(table)
+        table.entries = {key: inner(slot) for key, slot in value.entries.items()}
+        return table
+    if type(value) is Instance:
+        twin = Instance(value.cls, run.guard, run.clock, value.site, open=value.open)
+        remembered(twin)
+        twin.attributes = {name: inner(slot) for name, slot in value.attributes.items()}
+        twin.payload = copied(run, value.payload, seen) if isinstance(value.payload, Value) else value.payload
+        return twin
+    result = run.library.copied(value, deep=seen is not None) or value
+    remembered(result)
+    return result

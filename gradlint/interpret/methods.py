@@ -1,0 +1,216 @@
+"""The methods of lists, dicts and strings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradlint.interpret import conditions, containers, expressions, iteration, operators
+from gradlint.interpret.choices import each, on_paths
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Bound,
+    Class,
+    Const,
+    Instance,
+    Keywords,
+    Mapping,
+    Native,
+    Sequence,
+    Value,
+    constant,
+    integer,
+)
+
+STRING_METHODS = {
+    "capitalize", "count", "endswith", "find", "isdigit", "join", "lower", "lstrip", "partition", "removeprefix",
+    "removesuffix", "replace", "rpartition", "rsplit", "rstrip", "split", "startswith", "strip", "title", "upper",
+    "format",
+}  # fmt: skip
+
+
+def _pop_item(run: Run, items: Sequence, index: Value = Const(-1)) -> Value:  # noqa: B008
+    value = containers.get_item(run, items, index)
+    if integer(index) is None:
+        containers.forget_items(run, items)
+    else:
+        containers.remove(run, items, integer(index))
+    return value
+
+
+def _insert(run: Run, items: Sequence, index: Value = NONE, value: Value = NONE) -> None:
+    containers.insert(run, items, integer(index) or 0, value)
+
+
+def _reverse(run: Run, items: Sequence) -> None:
+    if run.guard == items.born or run.logic.implies(items.born, run.guard):
+        items.items.reverse()
+        items.present = items.present[::-1] if items.present else None
+    else:
+        containers.forget_items(run, items)
+
+
+def _extend(run: Run, items: Sequence, more: Value = NONE) -> None:
+    containers.extend(run, items, iteration.items(run, more))
+
+
+def _copy_items(run: Run, items: Sequence) -> Value:
+    return containers.from_entries(run, items.kind, containers.entries(run, items), items.open)
+
+
+def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | None = None) -> Value:
+    value = each(run, key, lambda option: containers.get_entry(run, table, option, default))
+    if containers.key_of(key) in table.entries or table.open:
+        containers.set_entry(run, table, key, MISSING)
+    return value
+
+
+def _set_default(run: Run, table: Mapping, key: Value = NONE, default: Value = NONE) -> Value:
+    absent = run.logic.negate(containers.has_key(run, table, key))
+    on_paths(run, absent, lambda: containers.set_entry(run, table, key, default))
+    return containers.get_entry(run, table, key)
+
+
+def _clear(run: Run, table: Mapping) -> None:
+    for key in list(table.entries):
+        containers.set_entry(run, table, containers.value_of(run, key), MISSING)
+
+
+def update_from(run: Run, table: Mapping, source: Value = NONE, /, **more: Value) -> Mapping:
+    """`table.update(source, **more)`."""
+    if type(source) is Sequence:
+        for guard, pair in containers.entries(run, source):
+            key, value = iteration.unpack(run, pair, 2)
+            containers.set_entry(run, table, key, value, guard)
+        table.open |= source.open
+    else:
+        containers.update(run, table, expressions.as_mapping(run, source))
+    table.open |= more.pop("**", None) is not None
+    containers.update(run, table, Mapping(dict(more.items())))
+    return table
+
+
+def _listed(run: Run, table: Mapping, with_keys: bool) -> Value:
+    guarded = [
+        (guard, containers.sequence(run, "tuple", [containers.value_of(run, key), value]) if with_keys else value)
+        for guard, key, value in containers.pairs(run, table)
+    ]
+    return containers.from_entries(run, "list", guarded, table.open)
+
+
+def _method(name: str, kind: type, action: Callable[..., Value | None]) -> Native:
+    most = action.__code__.co_argcount - 1
+    takes_keywords = name in ("update", "__init__") and kind is Mapping
+
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        receiver = arguments[0] if arguments else NONE
+        container = receiver.payload if type(receiver) is Instance else receiver
+        if not isinstance(container, kind):
+            return run.library.blur(arguments, f"`{name}` is not modelled for this value")
+        return action(run, container, *arguments[1:most], **(keywords if takes_keywords else {})) or NONE
+
+    return Native(name, model, binds=True)
+
+
+def _construct_list(kind: str) -> Callable[[Run, Arguments, Keywords], Value]:
+    def construct(run: Run, arguments: Arguments, _: Keywords) -> Value:
+        found = iteration.items(run, arguments[0] if arguments else NONE)
+        return containers.from_entries(run, kind, containers.entries(run, found), found.open)
+
+    return construct
+
+
+def _get(run: Run, own: Value, key: Value = NONE) -> Value:
+    return operators.subscript(run, own, key)
+
+
+def _put(run: Run, own: Value, key: Value = NONE, value: Value = NONE) -> Value:
+    return operators.store(run, own, key, value)
+
+
+def _has(run: Run, own: Value, key: Value = NONE) -> Value:
+    return conditions.boolean(run, conditions.compare(run, "in", key, own))
+
+
+_SHARED: dict[str, Callable[..., Any]] = {
+    "__getitem__": _get,
+    "__setitem__": _put,
+    "__contains__": _has,
+    "__iter__": lambda run, own: iteration.items(run, own),
+    "__len__": lambda run, own: containers.length(run, iteration.items(run, own)),
+}
+_OF_LISTS: dict[str, Callable[..., Any]] = {
+    **_SHARED,
+    "__init__": _extend,
+    "add": lambda run, items, value=NONE: containers.append(run, items, value),
+    "append": lambda run, items, value=NONE: containers.append(run, items, value),
+    "appendleft": lambda run, items, value=NONE: containers.insert(run, items, 0, value),
+    "clear": lambda run, items: containers.remove(run, items, None),
+    "copy": _copy_items,
+    "count": lambda run, _: run.unknown("it is a count", "number"),
+    "extend": _extend,
+    "index": lambda run, _: run.unknown("it is a position", "number"),
+    "insert": _insert,
+    "pop": _pop_item,
+    "popleft": lambda run, items: _pop_item(run, items, Const(0)),
+    "remove": lambda run, items: containers.forget_items(run, items),
+    "reverse": _reverse,
+    "sort": lambda run, items: containers.forget_items(run, items),
+    "update": _extend,
+}
+_OF_DICTS: dict[str, Callable[..., Any]] = {
+    **_SHARED,
+    "__init__": update_from,
+    "clear": _clear,
+    "copy": lambda run, table: update_from(run, containers.mapping(run, {}), table),
+    "get": lambda run, table, key=NONE, default=NONE: each(
+        run, key, lambda option: containers.get_entry(run, table, option, default)
+    ),
+    "items": lambda run, table: _listed(run, table, with_keys=True),
+    "keys": lambda run, table: containers.keys(run, table),
+    "pop": _pop_entry,
+    "setdefault": _set_default,
+    "update": update_from,
+    "values": lambda run, table: _listed(run, table, with_keys=False),
+}
+
+LIST = Class(
+    "list",
+    attributes={name: _method(name, Sequence, action) for name, action in _OF_LISTS.items()},
+    construct=_construct_list("list"),
+)
+TUPLE = Class("tuple", construct=_construct_list("tuple"))
+SET = Class("set", construct=_construct_list("set"))
+DICT = Class(
+    "dict",
+    attributes={name: _method(name, Mapping, action) for name, action in _OF_DICTS.items()},
+    construct=lambda run, given, keywords: update_from(run, containers.mapping(run, {}), *given[:1], **keywords),
+)
+
+
+def of_builtin(owner: Value, name: str) -> Value | None:
+    if type(owner) is Const and isinstance(owner.value, str) and name in STRING_METHODS:
+        return Native(name, lambda run, given, keywords: _string_method(run, owner, name, given, keywords))
+    cls = LIST if type(owner) is Sequence else DICT if type(owner) is Mapping else None
+    return Bound(cls.attributes[name], owner) if cls and name in cls.attributes else None
+
+
+def _string_method(run: Run, text: Const, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+    plain = [containers.key_of(argument) for argument in arguments]
+    if name == "join" and arguments and (parts := containers.exact(run, arguments[0])) is not None:
+        plain = [tuple(map(containers.key_of, parts))]
+    known = not keywords and not any(isinstance(argument, Value) for argument in plain)
+    # A format's fields could reach attributes or ask for any width.
+    if known and not (name == "format" and any(mark in text.value.replace(".{", "") for mark in ":[.")):
+        try:
+            result = getattr(text.value, name)(*plain)
+        except (TypeError, ValueError, LookupError):
+            result = None
+        if isinstance(result, (list, tuple)):
+            return containers.sequence(run, "list", [Const(part) for part in result])
+        if result is not None and len(str(result)) <= operators.MAX_TEXT:
+            return constant(result)
+    return operators.memoized(run, name, [text, *arguments], "" if "split" in name or "partition" in name else "text")

@@ -1,0 +1,190 @@
+"""Arithmetic, subscripts and their in-place forms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from gradlint.interpret import attributes, calls, containers, expressions, iteration
+from gradlint.interpret.choices import each, is_plain, overwrite
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    NONE,
+    Choice,
+    Class,
+    Const,
+    External,
+    Foreign,
+    Instance,
+    Mapping,
+    Range,
+    Sequence,
+    Slice,
+    Unknown,
+    Value,
+    constant,
+    integer,
+)
+from gradlint.logic import ALWAYS
+
+MAX_TEXT = 2_000
+MAX_NUMBER = 1 << 64
+BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
+    "%": operator.mod, "**": operator.pow, "@": operator.matmul, "&": operator.and_, "|": operator.or_,
+    "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift,
+}  # fmt: skip
+UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos}
+
+
+def memoized(run: Run, operation: str, operands: list[Value], kind: str) -> Value:
+    """An unknown result that is the same whenever the operands are."""
+    key = (operation, *map(containers.key_of, operands))
+    result = run.memo.get(key)
+    if result is None:
+        source = next((operand for operand in operands if type(operand) is Unknown), None)
+        result = Unknown(source.reason, source.site, kind) if source else run.unknown("it is not a constant", kind)
+        run.memo[key] = result
+    return result
+
+
+def _is_structured(value: Value) -> bool:
+    if type(value) is Choice:
+        return any(_is_structured(option) for _, option in value.options)
+    return isinstance(value, (Sequence, Mapping, Instance))
+
+
+def binary(run: Run, symbol: str, left: Value, right: Value) -> Value:
+    if type(left) is Const and type(right) is Const:
+        return _folded(run, symbol, left, right)
+    if _is_structured(left) or _is_structured(right):
+        return each(run, left, lambda one: each(run, right, lambda other: _structured(run, symbol, one, other)))
+    if own := run.library.operate(symbol, [left, right]):
+        return own
+    if type(left) is Choice and type(right) is Const:
+        return each(run, left, lambda option: binary(run, symbol, option, right))
+    text = any(type(side) is Const and isinstance(side.value, str) for side in (left, right))
+    numeric = is_plain(left) and is_plain(right) and "flag" not in (getattr(side, "kind", "") for side in (left, right))
+    return memoized(run, symbol, [left, right], "text" if text else "number" if numeric else "")
+
+
+def _folded(run: Run, symbol: str, left: Const, right: Const) -> Value:
+    a, b = left.value, right.value
+    text = isinstance(a, (str, bytes)) or isinstance(b, (str, bytes))
+    grows = (symbol in ("**", "<<") and isinstance(b, int) and b > 64) or (text and symbol == "*")
+    padded = symbol == "%" and isinstance(a, (str, bytes)) and any(letter.isdigit() for letter in str(a))
+    if not grows and not padded:
+        try:
+            result = BINARY[symbol](a, b)
+            if len(result) <= MAX_TEXT if text else abs(result) < MAX_NUMBER or isinstance(result, float):
+                return constant(result)
+        except (ArithmeticError, TypeError, ValueError):
+            pass
+    return run.unknown("it could not be computed", "text" if text else "number")
+
+
+def _structured(run: Run, symbol: str, left: Value, right: Value) -> Value:
+    name = BINARY[symbol].__name__.rstrip("_")
+    for own, other, method_name in ((left, right, f"__{name}__"), (right, left, f"__r{name}__")):
+        if type(own) is Instance and (method := attributes.special(run, own, method_name)):
+            return calls.call(run, method, [other], {})
+    if not _is_structured(left) and not _is_structured(right):
+        return binary(run, symbol, left, right)
+    if symbol == "|" and type(left) is Mapping:
+        table = containers.mapping(run, {})
+        for side in (left, right):
+            containers.update(run, table, expressions.as_mapping(run, side))
+        return table
+    items, other = (left, right) if type(left) is Sequence else (right, left)
+    if type(items) is Sequence and symbol in ("+", "*") and other is not NONE:
+        result = containers.sequence(run, items.kind, [])
+        times = integer(other)
+        count = iteration.PASSES if times is None else min(times, iteration.MAX_UNROLLED)
+        for part in (left, right) if symbol == "+" else [items] * count:
+            containers.extend(run, result, iteration.items(run, part))
+        result.open |= symbol == "*" and count != times
+        return result
+    return run.library.blur([left, right], f"`{symbol}` is not modelled for these values")
+
+
+def unary(run: Run, symbol: str, operand: Value) -> Value:
+    if type(operand) is Const and isinstance(operand.value, (int, float)) and symbol in UNARY:
+        return constant(UNARY[symbol](operand.value))
+    kind = "number" if symbol != "~" and is_plain(operand) else ""
+    return run.library.operate(symbol, [operand]) or memoized(run, symbol, [operand], kind)
+
+
+def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
+    if type(target) is Choice:
+        return each(run, target, lambda option: augmented(run, symbol, option, operand))
+    if type(target) is Sequence and target.kind == "list" and symbol == "+":
+        containers.extend(run, target, iteration.items(run, operand))
+        return target
+    if type(target) is Mapping and symbol == "|":
+        containers.update(run, target, expressions.as_mapping(run, operand))
+        return target
+    if type(target) is Instance:
+        method = attributes.special(run, target, f"__i{BINARY[symbol].__name__.rstrip('_')}__")
+        if method:
+            return calls.call(run, method, [operand], {})
+    if isinstance(target, (Foreign, Unknown)) and not _is_structured(operand):
+        own = run.library.update(symbol, target, operand)
+        if own:
+            return own
+    return binary(run, symbol, target, operand)
+
+
+def subscript(run: Run, value: Value, index: Value) -> Value:
+    if type(value) is Choice:
+        return each(run, value, lambda option: subscript(run, option, index))
+    if isinstance(value, (Foreign, Unknown)) and (own := run.library.index(value, index)):
+        return own
+    if type(index) is Choice:
+        return each(run, index, lambda option: subscript(run, value, option))
+    if type(value) is Sequence:
+        return containers.get_item(run, value, index)
+    if type(value) is Mapping:
+        return containers.get_entry(run, value, index)
+    if type(value) is Unknown:
+        return value.member(("[]", containers.key_of(index)), "text" if value.kind == "text" else "")
+    if type(value) is Instance:
+        method = attributes.special(run, value, "__getitem__")
+        if method:
+            return calls.call(run, method, [index], {})
+        return run.library.blur([value], "it is an item of an object that is not modelled")
+    if type(value) is Range:
+        return containers.get_item(run, iteration.items(run, value), index)
+    if type(value) is Const and isinstance(value.value, str):
+        return _letters(run, value.value, index)
+    return value if isinstance(value, (Class, External)) else run.unknown("this subscript is not modelled")
+
+
+def _letters(run: Run, text: str, index: Value) -> Value:
+    parts = (index.start, index.stop, index.step) if type(index) is Slice else (index,)
+    known = [part.value for part in parts if type(part) is Const]
+    try:
+        if len(known) == len(parts):
+            return Const(text[slice(*known) if type(index) is Slice else known[0]])
+    except (IndexError, TypeError, ValueError):
+        pass
+    return run.unknown("it is part of a string", "text")
+
+
+def store(run: Run, target: Value, index: Value, value: Value) -> Value:
+    """`target[index] = value`. Returns the target as it is afterwards."""
+    if type(target) is Choice:
+        return each(run, target, lambda option: store(run, option, index, value))
+    if isinstance(target, (Foreign, Unknown)) and (own := run.library.store(target, index, value)):
+        return own
+    if type(target) is Sequence:
+        containers.set_item(run, target, index, value)
+    elif type(target) is Mapping:
+        containers.set_entry(run, target, index, value)
+    elif type(target) is Instance and (method := attributes.special(run, target, "__setitem__")):
+        calls.call(run, method, [index, value], {})
+    elif type(target) is Unknown:
+        key = containers.key_of(index)
+        target.members["[]", key] = overwrite(run, target.member(("[]", key)), value, ALWAYS)
+        run.library.retained(value)
+    return target

@@ -1,0 +1,172 @@
+"""The state of one entry point's run, and what the interpreter asks of the library that it is given.
+
+There is one state. Both arms of an undecided branch run on it, and whatever they change is guarded by their
+condition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from gradlint.interpret.values import Arguments, Choice, Class, Function, Keywords, Options, Sequence, Unknown, Value
+from gradlint.logic import ALWAYS, NEVER, Guard, Logic
+from gradlint.source import ir
+from gradlint.source.imports import Project, Unit
+from gradlint.source.outline import Outline
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits for one entry point. They count work, never time, so that results repeat."""
+
+    steps: int = 30_000
+    """Statements. Past this, further calls are not followed."""
+    hard_steps: int = 60_000
+    depth: int = 40
+    options: int = 8
+    """Alternatives for one value."""
+    passes: int = 4
+    """The longest range that is unrolled in full."""
+    thorough: bool = False
+    """Give loops with periodic conditions extra passes."""
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    unit: Unit
+    parent: Frame | None
+    """The lexically enclosing scope; None for a module."""
+    live: Guard = ALWAYS
+    """The paths that have entered it and not yet returned."""
+    variables: dict[str, Value] = field(default_factory=dict)
+    function: Function | None = None
+    site: Site | None = None
+    """The call that made it."""
+    time: int = 0
+    receiver: Value | None = None
+    outer_names: dict[str, str] | None = None
+    returns: Options = field(default_factory=list)
+    on_yield: Callable[[Value], None] | None = None
+    cls: Class | None = None
+    """For a class body."""
+    pending: Outline | None = None
+    """For a module or a class body: names get their values when they are first used."""
+    resolved: set[str] | None = None
+    broke: Guard = NEVER
+    continued: Guard = NEVER
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """One evaluation of a call, an operator, a subscript or an assignment, with the values of its operands."""
+
+    frame: Frame
+    node: ir.Node
+    first: Value | None = None
+    """The receiver, the left operand, or the subscripted or assigned value."""
+    arguments: Arguments | tuple[Value, ...] = ()
+    keywords: Keywords | None = None
+    target: ir.Subscript | None = None
+    """For an assignment to a subscript."""
+
+
+class Library(Protocol):
+    """Gives meaning to foreign values, and to unknown ones that may turn out to be foreign."""
+
+    def external(self, name: str) -> Value | None: ...
+
+    def implied_base(self, definition: ir.Class) -> Class | None:
+        """What a class with an unresolved base probably derives from."""
+
+    def copied(self, value: Value, deep: bool) -> Value | None: ...
+
+    def operate(self, operator: str, operands: Arguments) -> Value | None: ...
+
+    def update(self, operator: str, target: Value, operand: Value) -> Value | None: ...
+
+    def index(self, value: Value, index: Value) -> Value | None: ...
+
+    def store(self, target: Value, index: Value, value: Value) -> Value | None:
+        """Returns the target as it is after the write, or None to decline."""
+
+    def iterate(self, value: Value, count: int | None) -> Sequence | None: ...
+
+    def length(self, value: Value) -> Value | None: ...
+
+    def call_on_choice(self, receiver: Choice, name: str, arguments: Arguments, keywords: Keywords) -> Value | None:
+        """One method call for all options, where that gives one result instead of one for each."""
+
+    def foreign_attribute(self, owner: Value, name: str) -> Value | None: ...
+
+    def set_attribute(self, owner: Value, name: str, value: Value) -> None: ...
+
+    def unknown_call(self, callee: Value, arguments: Arguments, keywords: Keywords, reason: str) -> Value: ...
+
+    def blur(self, values: list[Value], reason: str) -> Unknown:
+        """An unknown that depends on these values."""
+
+    def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
+        """When `isinstance(value, kind)` holds. The guard is the answer unless the library knows better."""
+
+    def retained(self, value: Value) -> None:
+        """The value is stored where it outlives the running function."""
+
+    def at_import(self) -> AbstractContextManager[None]:
+        """Resets global modes while a module's or a class's name gets its value."""
+
+
+class Run:
+    library: Library
+
+    def __init__(self, project: Project, budget: Budget) -> None:
+        self.project = project
+        self.budget = budget
+        self.logic = Logic()
+        self.guard = ALWAYS
+        self.raised = NEVER
+        """Paths that raised since the innermost branch began."""
+        self.modules: dict[str, Frame] = {}
+        self.frame = self.module_frame(project.main)
+        self.site = Site(self.frame, ir.Node(project.main.tree))
+        self.stack: list[Frame] = []
+        self.entered: set[ir.Function] = set()
+        self.executed: set[ir.Node] = set()
+        """The augmented and subscript assignments that have run."""
+        self.steps = 0
+        self.clock = 1
+        self.truncated = False
+        """Some call was not followed for lack of budget."""
+        self.inexact_since = 0
+        """When the innermost loop that will be cut short began."""
+        self.repeats = 1
+        """The product of the lengths of the enclosing loops."""
+        self.memo: dict[Hashable, Value] = {}
+        self.conditions: dict[Hashable, Guard] = {}
+
+    def module_frame(self, unit: Unit) -> Frame:
+        if unit.path not in self.modules:
+            self.modules[unit.path] = Frame(unit, None, pending=unit.outline(), resolved=set())
+        return self.modules[unit.path]
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def unknown(self, reason: str, kind: str = "") -> Unknown:
+        return Unknown(reason, self.site, kind)
+
+    def condition(self, key: Hashable) -> Guard:
+        """An undecided condition that is the same wherever its key recurs."""
+        if key not in self.conditions:
+            self.conditions[key] = self.logic.atom()
+        return self.conditions[key]
+
+    def under(self, guard: Guard) -> Guard:
+        """The current paths on which the guard holds; NEVER if there are none."""
+        if guard == ALWAYS:
+            return self.guard
+        narrowed = self.logic.both(self.guard, guard)
+        return narrowed if self.logic.feasible(narrowed) else NEVER

@@ -1,0 +1,147 @@
+"""Variables, and the names of modules and classes, which get their values when they are first used."""
+
+from __future__ import annotations
+
+import re
+
+from gradlint.interpret import builtins, conditions, expressions, statements, stdlib
+from gradlint.interpret.choices import narrow, overwrite
+from gradlint.interpret.run import Frame, Run
+from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Value
+from gradlint.logic import ALWAYS, Guard
+from gradlint.source import ir
+from gradlint.source.outline import Binder
+
+
+def read(run: Run, name: str) -> Value:
+    frame: Frame | None = run.frame
+    module = run.frame
+    while frame is not None:
+        # A class body is no enclosing scope for its methods.
+        if frame.cls is None or frame is run.frame:
+            value = frame.variables.get(name)
+            if value is None and frame.pending is not None:
+                value = member(run, frame, name)
+            if value is not None:
+                return narrow(run, value) if type(value) is Choice else value
+        module, frame = frame, frame.parent
+    if name == "__name__":
+        return Const("module")
+    value = builtins.BUILTINS.get(name) or _starred(run, module, name, set())
+    if value is None:
+        value = module.variables[name] = run.unknown(f"`{name}` is not defined here")
+    return value
+
+
+def write(run: Run, name: str, value: Value) -> None:
+    frame = run.frame
+    if frame.outer_names and name in frame.outer_names:
+        is_global = frame.outer_names[name] == "global"
+        while frame.parent is not None:
+            frame = frame.parent
+            if not is_global and name in frame.variables:
+                break
+        member(run, frame, name)
+        run.library.retained(value)
+    old = frame.variables.get(name)
+    frame.variables[name] = value if old is None or run.guard == frame.live else overwrite(run, old, value, frame.live)
+
+
+def member(run: Run, frame: Frame, name: str) -> Value | None:
+    """A name of a module or a class body, running just the statements that bind it."""
+    if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
+        frame.resolved.add(name)
+        if binders := frame.pending.binders.get(name):
+            _bind(run, frame, binders)
+            _settle(run, frame.variables.get(name))
+    return frame.variables.get(name)
+
+
+def _bind(run: Run, frame: Frame, binders: list[Binder]) -> None:
+    before = run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats
+    run.frame, run.inexact_since, run.repeats = frame, 0, 1
+    with run.library.at_import():
+        for statement, arms in binders:
+            run.guard = ALWAYS
+            for branch, first in arms if len(binders) > 1 else ():
+                taken = _first_arm(run, branch)
+                run.guard = run.logic.both(run.guard, taken if first else run.logic.negate(taken))
+            if run.guard:
+                statements.execute(run, (statement,))
+    run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats = before
+
+
+def _first_arm(run: Run, branch: ir.If | ir.Try) -> Guard:
+    if branch not in run.conditions:
+        guard, run.guard = run.guard, ALWAYS
+        if isinstance(branch, ir.If):
+            run.conditions[branch] = conditions.truth(run, expressions.evaluate(run, branch.test))
+        else:
+            imports = [statement for statement in branch.body if isinstance(statement, ir.Import)]
+            optional = any(type(imported(run, statement)) is External for statement in imports)
+            run.conditions[branch] = run.logic.atom() if optional else ALWAYS
+        run.guard = guard
+    return run.conditions[branch]
+
+
+def _settle(run: Run, value: Value | None) -> None:
+    # An empty global container is there to be filled, by code that is not run here.
+    if (type(value) is Sequence and value.kind != "tuple" and not value.items) or (
+        type(value) is Mapping and not value.entries
+    ):
+        value.open = True
+    if value is not None:
+        run.library.retained(value)
+
+
+def imported(run: Run, statement: ir.Import) -> Value:
+    location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
+    if location is None:
+        name = "." * statement.level + statement.module
+        return external(run, f"{name}.{statement.member}" if statement.member else name)
+    module = Module(location)
+    if statement.member is None:
+        return module
+    return module_member(run, module, statement.member) or run.unknown(f"`{statement.member}` could not be imported")
+
+
+def external(run: Run, name: str) -> Value:
+    value = run.memo.get(name)
+    if value is None:
+        value = run.memo[name] = stdlib.model(name) or run.library.external(name) or External(name)
+    return value
+
+
+def module_member(run: Run, module: Module, name: str, seen: set[str] | None = None) -> Value | None:
+    file = module.location.file
+    submodule = run.project.submodule(module.location, name)
+    document = run.project.document(file) if file else None
+    # Looking at the text first saves parsing a package's long list of imports for a name that is not in it.
+    if file and document and (name in document.text or (submodule is None and "import *" in document.text)):
+        unit = run.project.unit(file)
+        if unit is not None:
+            frame = run.module_frame(unit)
+            value = member(run, frame, name)
+            if value is None and submodule is None:
+                value = _starred(run, frame, name, seen or set())
+            if value is not None:
+                return narrow(run, value)
+    return Module(submodule) if submodule else None
+
+
+def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
+    if frame.pending is None or frame.unit.path in seen or name.startswith("_"):
+        return None
+    seen.add(frame.unit.path)
+    word = re.compile(rf"\b{re.escape(name)}\b|import \*")
+    for star in reversed(frame.pending.stars):
+        location = run.project.resolve(frame.unit.path, star.module, star.level)
+        value: Value | None = None
+        if location is None:
+            value = stdlib.model(f"{star.module}.{name}") or run.library.external(f"{star.module}.{name}")
+        elif location.file and (document := run.project.document(location.file)) and word.search(document.text):
+            value = module_member(run, Module(location), name, seen)
+        if value is not None:
+            frame.variables[name] = value
+            return value
+    return None

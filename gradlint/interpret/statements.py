@@ -1,0 +1,256 @@
+"""Executing statements: control flow narrows and widens the run's guard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradlint.interpret import assignment, attributes, calls, classes, expressions, iteration, scopes
+from gradlint.interpret.choices import each
+from gradlint.interpret.run import Run, Site
+from gradlint.interpret.values import NONE, Foreign, Generator, Instance, Value
+from gradlint.logic import ALWAYS, NEVER, Guard, OutOfBudgetError
+from gradlint.source import ir
+from gradlint.source.outline import last_name
+
+Block = tuple[ir.Statement, ...]
+
+
+def execute(run: Run, block: Block) -> None:
+    run.steps += len(block)
+    if run.steps > run.budget.hard_steps:
+        raise OutOfBudgetError
+    for statement in block:
+        if not run.guard:
+            return
+        _EXECUTORS[type(statement)](run, statement)
+
+
+def fail(run: Run) -> None:
+    """End the current paths with an exception."""
+    if run.guard != ALWAYS:
+        run.logic.exclude(run.guard)
+    run.raised = run.logic.either(run.raised, run.guard)
+    run.guard = NEVER
+
+
+def _assign(run: Run, node: ir.Assign) -> None:
+    value = expressions.evaluate(run, node.value)
+    for target in node.targets:
+        assignment.assign(run, target, value, node)
+
+
+def _declare(run: Run, node: ir.Declare) -> None:
+    if node.value is not None:
+        scopes.write(run, node.name, expressions.evaluate(run, node.value))
+
+
+def _evaluate(run: Run, node: ir.Evaluate) -> None:
+    result = expressions.evaluate(run, node.value)
+    if not isinstance(result, Foreign):
+        return
+    # After `x.f().g()` has returned x itself, x stands for that result.
+    receiver = node.value
+    while type(receiver) is ir.Call and type(receiver.function) is ir.Attribute:
+        receiver = receiver.function.value
+    if type(receiver) is ir.Name:
+        before = run.frame.variables.get(receiver.name)
+        if isinstance(before, Foreign) and before.identity() is result.identity():
+            assignment.rebind(run, receiver, before, result)
+
+
+def _return(run: Run, node: ir.Return) -> None:
+    value = expressions.evaluate(run, node.value) if node.value else NONE
+    frame = run.frame
+    if run.guard:
+        frame.returns.append((run.guard, value))
+        frame.live = run.logic.without(frame.live, run.guard)
+        run.guard = NEVER
+
+
+def _branch(run: Run, condition: Guard, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    logic, entry = run.logic, run.guard
+    first, second = run.under(condition), run.under(logic.negate(condition))
+    if not (first and second):
+        (then if first else otherwise)()
+        return
+    raised_before, run.raised = run.raised, NEVER
+    run.guard = first
+    then()
+    after_first, run.guard = run.guard, second
+    otherwise()
+    if after_first == first and run.guard == second:
+        run.guard, run.raised = entry, raised_before
+    elif after_first or run.guard:
+        # Paths that raised are excluded for good, so taking them back in keeps the guard small at no cost.
+        run.guard, run.raised = logic.either(logic.either(after_first, run.guard), run.raised), raised_before
+    else:
+        run.raised = logic.either(run.raised, raised_before)
+
+
+def _if(run: Run, node: ir.If) -> None:
+    condition = expressions.test(run, node.test)
+    if condition <= ALWAYS:
+        execute(run, node.then if condition else node.otherwise)
+    else:
+        _branch(run, condition, lambda: execute(run, node.then), lambda: execute(run, node.otherwise))
+
+
+def _assert(run: Run, node: ir.Assert) -> None:
+    holds = expressions.test(run, node.test)
+    if type(node.test) is ir.Constant and not holds:
+        fail(run)
+    elif run.under(holds) and (fails := run.under(run.logic.negate(holds))):
+        run.logic.exclude(fails)
+
+
+def _looping(run: Run, passes: Callable[[Callable[[], None]], None], node: ir.For | ir.While) -> None:
+    frame, logic = run.frame, run.logic
+    outer = frame.broke, frame.continued
+    frame.broke = frame.continued = NEVER
+
+    def one_pass() -> None:
+        execute(run, node.body)
+        run.guard, frame.continued = logic.either(run.guard, frame.continued), NEVER
+
+    passes(one_pass)
+    broke = frame.broke
+    frame.broke, frame.continued = outer
+    execute(run, node.otherwise)
+    run.guard = logic.either(run.guard, broke)
+
+
+def _for(run: Run, node: ir.For) -> None:
+    iterable = expressions.evaluate(run, node.iterable)
+
+    def passes(one_pass: Callable[[], None]) -> None:
+        def visit(item: Value) -> None:
+            assignment.assign(run, node.target, item, node.target)
+            one_pass()
+
+        run.site = Site(run.frame, node.iterable, iterable)
+        iteration.loop(run, iterable, visit, node.periodic)
+
+    _looping(run, passes, node)
+
+
+def _while(run: Run, node: ir.While) -> None:
+    def passes(one_pass: Callable[[], None]) -> None:
+        logic, left, undecided = run.logic, NEVER, 0
+        inexact_before = run.inexact_since
+        for _ in range(run.budget.passes):
+            if not run.guard or undecided == iteration.PASSES:
+                break
+            holds = expressions.test(run, node.test)
+            if holds > ALWAYS or type(node.test) is ir.Constant:
+                undecided += 1
+                run.inexact_since = run.inexact_since if undecided > 1 else run.tick()
+            inside = run.under(holds)
+            left = logic.either(left, logic.without(run.guard, inside))
+            run.guard = inside
+            one_pass()
+        run.guard, run.inexact_since = logic.either(run.guard, left), inexact_before
+
+    _looping(run, passes, node)
+
+
+def _break(run: Run, _: ir.Break) -> None:
+    run.frame.broke, run.guard = run.logic.either(run.frame.broke, run.guard), NEVER
+
+
+def _continue(run: Run, _: ir.Continue) -> None:
+    run.frame.continued, run.guard = run.logic.either(run.frame.continued, run.guard), NEVER
+
+
+def _finally(run: Run, entry: Guard, cleanup: Callable[[], object]) -> None:
+    """Run on every path that entered, however it left."""
+    after, raised, run.guard = run.guard, run.raised, entry
+    live, run.frame.live = run.frame.live, run.logic.either(run.frame.live, entry)
+    cleanup()
+    run.guard, run.raised, run.frame.live = after, raised, live
+
+
+def _with(run: Run, node: ir.With) -> None:
+    def body(entered: Value) -> None:
+        if node.target:
+            assignment.assign(run, node.target, entered, node)
+        execute(run, node.body)
+
+    each(run, expressions.evaluate(run, node.context), lambda context: within(run, context, body))
+
+
+def within(run: Run, context: Value, body: Callable[[Value], None]) -> Value:
+    entry = run.guard
+    if isinstance(context, Foreign):
+        context.within(run, body)
+    elif type(context) is Generator and context.manages_context:
+        _generator_context(run, context, body)
+    elif type(context) is Instance and (enter := attributes.special(run, context, "__enter__")):
+        body(calls.call(run, enter, [], {}))
+        _finally(run, entry, lambda: calls.call_method(run, context, "__exit__", [NONE, NONE, NONE], {}))
+    else:
+        body(run.unknown("it comes from a context manager that is not modelled"))
+    return NONE
+
+
+def _generator_context(run: Run, generator: Generator, body: Callable[[Value], None]) -> None:
+    entry, left, ran = run.guard, NEVER, False
+
+    def on_yield(value: Value) -> None:
+        nonlocal left, ran
+        start, ran = run.guard, True
+        body(value)
+        left, run.guard = run.logic.either(left, run.logic.without(start, run.guard)), start
+
+    calls.resume(run, generator, on_yield)
+    run.guard = run.logic.without(entry, left)
+    if not ran:
+        body(run.unknown("its context manager did not yield"))
+
+
+def _try(run: Run, node: ir.Try) -> None:
+    """Handlers run only if the body surely raises: what could raise inside library calls is not modelled."""
+    entry, excluded, raised = run.guard, run.logic.excluded, run.raised
+    run.raised = NEVER
+    execute(run, node.body)
+    if node.handlers:
+        run.logic.reset_excluded(excluded)
+        if not run.guard and run.raised:
+            run.guard, run.raised = run.raised, NEVER
+            execute(run, node.handlers[0])
+    run.raised = run.logic.either(run.raised, raised)
+    if node.cleanup:
+        _finally(run, entry, lambda: execute(run, node.cleanup))
+
+
+def _function(run: Run, node: ir.Function) -> None:
+    if not any(last_name(decorator) == "overload" for decorator in node.decorators):
+        scopes.write(run, node.name, calls.decorated(run, calls.define(run, node), node.decorators))
+
+
+def _import(run: Run, node: ir.Import) -> None:
+    if node.member != "*":
+        run.site = Site(run.frame, node)
+        scopes.write(run, node.bound, scopes.imported(run, node))
+
+
+_EXECUTORS: dict[type, Callable[[Run, Any], None]] = {
+    ir.Assert: _assert,
+    ir.Assign: _assign,
+    ir.Augmented: lambda run, node: assignment.augment(run, node),
+    ir.Break: _break,
+    ir.Class: lambda run, node: scopes.write(run, node.name, classes.define(run, node)),
+    ir.Continue: _continue,
+    ir.Declare: _declare,
+    ir.Delete: lambda run, node: assignment.delete(run, node.target),
+    ir.Evaluate: _evaluate,
+    ir.For: _for,
+    ir.Function: _function,
+    ir.If: _if,
+    ir.Import: _import,
+    ir.Raise: lambda run, _: fail(run),
+    ir.Return: _return,
+    ir.Try: _try,
+    ir.While: _while,
+    ir.With: _with,
+}

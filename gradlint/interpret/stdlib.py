@@ -1,0 +1,184 @@
+"""The parts of the standard library that training code leans on."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from gradlint.interpret import builtins, calls, classes, containers, instances, iteration, methods, operators
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Class,
+    Const,
+    Function,
+    Generator,
+    Instance,
+    Keywords,
+    Mapping,
+    Model,
+    Native,
+    Range,
+    Sequence,
+    Value,
+    integer,
+    string,
+)
+
+FOLDED_MATH = ("ceil", "floor", "log", "log2", "sqrt", "exp")
+SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@"}
+
+
+def identity(_: Run, arguments: Arguments, __: Keywords) -> Value:
+    return builtins.first(arguments)
+
+
+def transparent_decorator(_: Run, arguments: Arguments, __: Keywords) -> Value:
+    """For decorators that may be used bare or with options."""
+    given = builtins.first(arguments)
+    return given if isinstance(given, (Function, Native, Class, Instance)) else Native("decorator", identity)
+
+
+def _partial(_: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    function = builtins.first(arguments)
+    return Native("partial", lambda run, more, named: calls.call(run, function, arguments[1:] + more, keywords | named))
+
+
+def _cached(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    function = builtins.first(arguments)
+    if not isinstance(function, (Function, Native)):
+        return Native("cache", _cached)
+    results: dict[object, Value] = {}
+
+    def lookup(run: Run, given: Arguments, named: Keywords) -> Value:
+        key = tuple(builtins.identity(run, value).value for value in (*given, *named.values()))
+        if key not in results:
+            results[key] = calls.call(run, function, given, named)
+            run.library.retained(results[key])
+        return results[key]
+
+    return Native("cached", lookup, binds=True)
+
+
+def _context_manager(_: Run, arguments: Arguments, __: Keywords) -> Value:
+    def make(run: Run, given: Arguments, named: Keywords) -> Value:
+        generator = calls.call(run, builtins.first(arguments), given, named)
+        if type(generator) is Generator:
+            generator.manages_context = True
+        return generator
+
+    return Native("contextmanager", make, binds=True)
+
+
+def _reduce(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    function, start = builtins.first(arguments), arguments[2] if len(arguments) > 2 else MISSING
+    return builtins.reduced(
+        run, builtins.first(arguments, 1), start, lambda a, b: calls.call(run, function, [a, b], {})
+    )
+
+
+def _chain(run: Run, sources: Sequence) -> Value:
+    result = containers.sequence(run, "iterator", [])
+    iteration.loop(run, sources, lambda source: containers.extend(run, result, iteration.items(run, source)))
+    return result
+
+
+def _repeat(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    once = containers.sequence(run, "iterator", [builtins.first(arguments)])
+    return operators.binary(run, "*", once, arguments[1] if len(arguments) > 1 else run.unknown("it has no end"))
+
+
+def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    factory = builtins.first(arguments)
+    return Mapping({}, False, run.guard, run.clock, None if factory is NONE else factory)
+
+
+def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    iterable, limit = calls.named(arguments, keywords, "iterable", "maxlen")
+    if limit is not None and (integer(limit) or iteration.MAX_UNROLLED) <= run.budget.passes:
+        return run.unknown("a short deque drops items")
+    return calls.call(run, methods.LIST, [iterable or NONE], {})
+
+
+def _named_tuple(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    given = builtins.first(arguments, 1)
+    parts = [string(part) or "" for part in containers.exact(run, given) or [given]]
+    fields = tuple(" ".join(parts).replace(",", " ").split())
+
+    def construct(run: Run, values: Arguments, named: Keywords) -> Value:
+        known = calls.gathered(run, values)
+        items = [named.get(name) or containers.get_item(run, known, Const(at)) for at, name in enumerate(fields)]
+        return Sequence("tuple", items, fields=fields)
+
+    return Class(string(builtins.first(arguments)) or "namedtuple", construct=construct, opaque=True)
+
+
+def _namespace(run: Run, _: Arguments, keywords: Keywords) -> Value:
+    is_open = calls.MORE_KEYWORDS in keywords
+    return Instance(NAMESPACE, run.guard, run.clock, run.site, dict(keywords), open=is_open)
+
+
+def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:
+    if "default_factory" in keywords:
+        return calls.call(run, keywords["default_factory"], [], {})
+    return keywords.get("default") or run.unknown("it is a field without a default")
+
+
+NAMESPACE = Class("SimpleNamespace", construct=_namespace)
+
+
+@functools.cache
+def _models() -> dict[str, Value]:
+    functions: dict[str, Model] = {
+        "collections.defaultdict": _default_dict,
+        "collections.deque": _deque,
+        "collections.namedtuple": _named_tuple,
+        "contextlib.contextmanager": _context_manager,
+        "contextlib.nullcontext": lambda *_: NONE,
+        "copy.copy": lambda run, given, _: instances.copied(run, builtins.first(given), None),
+        "copy.deepcopy": lambda run, given, _: instances.copied(run, builtins.first(given), {}),
+        "dataclasses.field": _field,
+        "functools.cache": _cached,
+        "functools.lru_cache": _cached,
+        "functools.partial": _partial,
+        "functools.reduce": _reduce,
+        "functools.update_wrapper": identity,
+        "functools.wraps": lambda *_: Native("wraps", identity),
+        "itertools.chain": lambda run, given, _: _chain(run, calls.gathered(run, given)),
+        "itertools.count": lambda run, given, _: Range(
+            given[0] if given else Const(0), run.unknown("no end"), Const(1)
+        ),
+        "itertools.cycle": identity,
+        "itertools.islice": identity,
+        "itertools.repeat": _repeat,
+        "tqdm.auto.tqdm": identity,
+        "tqdm.tqdm": identity,
+        "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),
+        "typing.cast": lambda _, given, __: builtins.first(given, 1),
+        **{f"math.{name}": builtins.folding(name, getattr(math, name)) for name in FOLDED_MATH},
+        **{f"operator.{name}": _operator(symbol) for name, symbol in SYMBOLS.items()},
+    }
+    return {
+        **{name: Native(name, function) for name, function in functions.items()},
+        "argparse.Namespace": NAMESPACE,
+        "collections.OrderedDict": methods.DICT,
+        "collections.UserDict": methods.DICT,
+        "functools.cached_property": builtins.descriptor("cached_property"),
+        "math.inf": Const(math.inf),
+        "math.pi": Const(math.pi),
+        "sys.exit": builtins.BUILTINS["exit"],
+        "types.SimpleNamespace": NAMESPACE,
+        "typing.NamedTuple": classes.NAMED_TUPLE,
+    }
+
+
+def _operator(symbol: str) -> Model:
+    return lambda run, given, _: operators.binary(run, symbol, builtins.first(given), builtins.first(given, 1))
+
+
+def model(name: str) -> Value | None:
+    if name.startswith("math.") and name not in _models():
+        return Native(name, lambda run, given, _: operators.memoized(run, name, given, "number"))
+    return _models().get(name)

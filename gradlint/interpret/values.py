@@ -1,0 +1,253 @@
+"""The values that the interpreter computes with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gradlint.logic import ALWAYS, Guard
+from gradlint.source import ir
+
+if TYPE_CHECKING:
+    from gradlint.interpret.run import Frame, Run, Site
+    from gradlint.source.imports import Location
+
+
+class Value:
+    __slots__ = ()
+
+
+Arguments = list[Value]
+Keywords = dict[str, Value]
+Options = list[tuple[Guard, Value]]
+Model = Callable[["Run", Arguments, Keywords], Value]
+
+
+@dataclass(slots=True, eq=False)
+class Const(Value):
+    value: Any
+
+
+NONE = Const(None)
+TRUE = Const(True)
+FALSE = Const(False)
+MISSING = Const(None)
+"""Stands in a choice for an attribute or a key that is absent on some paths."""
+
+
+class Unknown(Value):
+    """A value that is not known. It has an identity, so two tests of it agree."""
+
+    __slots__ = ("facts", "hint", "key", "kind", "members", "parent", "provenance", "reason", "shadow", "site")
+
+    def __init__(self, reason: str, site: Site | None = None, kind: str = "") -> None:
+        self.reason = reason
+        self.site = site
+        self.kind = kind
+        """"" if it can be anything, else number, flag, text, spread (any number of items), sequence or mapping."""
+        self.facts: dict[Hashable, Guard] = {}
+        self.members: dict[Hashable, Value] = {}
+        """Its attributes and items, and the results of arithmetic on it, once asked for."""
+        self.parent: Unknown | None = None
+        self.key: Hashable = None
+        """Its key among the parent's members."""
+        self.hint: Value | None = None
+        """A default or an annotated class, for when nothing can be done without a guess."""
+        self.provenance: Any = None
+        self.shadow: Any = None
+        """These two belong to the library: what the value depends on, and what it is if it is the library's."""
+
+    def member(self, key: Hashable, kind: str = "") -> Value:
+        known = self.members.get(key)
+        if known is None:
+            known = self.members[key] = self.derived(kind)
+            known.key = key
+        return known
+
+    def derived(self, kind: str = "") -> Unknown:
+        child = Unknown(self.reason, self.site, kind)
+        child.parent, child.provenance = self, self.provenance
+        return child
+
+
+@dataclass(slots=True, eq=False)
+class Choice(Value):
+    """One of several values. The guards exclude each other, and no option is itself a choice."""
+
+    options: Options
+
+
+@dataclass(slots=True, eq=False)
+class Sequence(Value):
+    kind: str
+    """list, tuple, set or iterator."""
+    items: list[Value]
+    present: list[Guard] | None = None
+    """When each item is there; None if all always are."""
+    open: bool = False
+    """It may have more items than these, as after a loop that was cut short."""
+    born: Guard = ALWAYS
+    time: int = 0
+    fields: tuple[str, ...] = ()
+    cls: Class | None = None
+    rest: Unknown | None = None
+    """Stands for its length and its other items while they are not known."""
+    spare: list[Value] | None = None
+    """Further items of an open sequence, for a user that shows it to be longer."""
+
+
+@dataclass(slots=True, eq=False)
+class Mapping(Value):
+    entries: dict[Hashable, Value]
+    open: bool = False
+    born: Guard = ALWAYS
+    time: int = 0
+    factory: Value | None = None
+    rest: Unknown | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Slice(Value):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(slots=True, eq=False)
+class Range(Value):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(slots=True, eq=False)
+class Function(Value):
+    definition: ir.Function
+    scope: Frame
+    defaults: dict[str, Value] = field(default_factory=dict)
+    attributes: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Native(Value):
+    """A callable that is modelled in Python rather than interpreted."""
+
+    name: str
+    model: Model
+    binds: bool = False
+    """Found on a class, it takes the instance as its first argument."""
+
+
+@dataclass(slots=True, eq=False)
+class Bound(Value):
+    function: Value
+    receiver: Value
+
+
+@dataclass(slots=True, eq=False)
+class Descriptor(Value):
+    kind: str
+    """property, cached_property, staticmethod or classmethod."""
+    function: Value
+    setter: Value | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Class(Value):
+    name: str
+    ancestors: tuple[Class, ...] = ()
+    """The method resolution order, without the class itself."""
+    attributes: dict[str, Value] = field(default_factory=dict)
+    scope: Frame | None = None
+    definition: ir.Class | None = None
+    opaque: bool = False
+    """It has a base that could not be resolved."""
+    construct: Model | None = None
+    """For a built-in class whose instances are not `Instance`s."""
+    record: bool = False
+    """A dataclass."""
+
+    def inherits(self, other: Class) -> bool:
+        return self is other or other in self.ancestors
+
+
+@dataclass(slots=True, eq=False)
+class Instance(Value):
+    cls: Class
+    born: Guard
+    time: int
+    site: Site | None
+    attributes: dict[str, Value] = field(default_factory=dict)
+    payload: Any = None
+    """The state of a modelled base class, such as the items of a dict."""
+    rest: Unknown | None = None
+    """Stands for the attributes that were not seen being set."""
+    open: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Super(Value):
+    cls: Class
+    receiver: Value
+
+
+@dataclass(slots=True, eq=False)
+class Module(Value):
+    location: Location
+
+
+@dataclass(slots=True, eq=False)
+class External(Value):
+    """A dotted name from outside the project that has no model."""
+
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Generator(Value):
+    frame: Frame
+    manages_context: bool = False
+    items: Sequence | None = None
+    """What it yields, once it has been run to the end."""
+
+
+class Foreign(Value):
+    """A value that belongs to the library. Each method may decline by returning None."""
+
+    __slots__ = ()
+
+    def attribute(self, run: Run, name: str) -> Value | None:
+        return None
+
+    def set_attribute(self, run: Run, name: str, value: Value) -> None:
+        return None
+
+    def call(self, run: Run, arguments: Arguments, keywords: Keywords) -> Value | None:
+        return None
+
+    def truth(self, run: Run) -> Guard:
+        return ALWAYS
+
+    def identity(self) -> object:
+        """What `is` compares."""
+        return self
+
+    def is_instance(self, cls: Class) -> bool:
+        return False
+
+    def within(self, run: Run, body: Callable[[Value], None]) -> None:
+        """Run the body of a `with` statement."""
+        body(self)
+
+
+def constant(value: object) -> Const:
+    return NONE if value is None else TRUE if value is True else FALSE if value is False else Const(value)
+
+
+def integer(value: Value | None) -> int | None:
+    return value.value if type(value) is Const and type(value.value) is int else None
+
+
+def string(value: Value | None) -> str | None:
+    return value.value if type(value) is Const and type(value.value) is str else None

@@ -1,0 +1,120 @@
+"""Path conditions as reduced binary decision diagrams.
+
+A guard is an integer, and equal formulas are equal integers. New atoms go on top of the order, so that adding a
+branch to a long path costs one node.
+"""
+
+from __future__ import annotations
+
+Guard = int
+NEVER: Guard = 0
+ALWAYS: Guard = 1
+
+MAX_OPERATIONS = 400_000
+MAX_EXCLUDED = 200
+MAX_EXCLUDED_ATOMS = 10
+
+
+class OutOfBudgetError(Exception):
+    """The entry point needs more work than it is allowed."""
+
+
+class Logic:
+    __slots__ = ("_conjunctions", "_feasible", "_negations", "_nodes", "_unique", "atoms", "excluded", "support")
+
+    def __init__(self) -> None:
+        self.atoms = 0
+        self.support = [0, 0]
+        """For each guard, a bit mask of the atoms in it."""
+        self.excluded: tuple[Guard, ...] = ()
+        """Paths that end in an exception."""
+        self._nodes = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
+        self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
+        self._conjunctions: dict[int, Guard] = {}
+        self._negations = {NEVER: ALWAYS, ALWAYS: NEVER}
+        self._feasible: dict[Guard, bool] = {}
+
+    def atom(self) -> Guard:
+        self.atoms += 1
+        return self._node(self.atoms, NEVER, ALWAYS)
+
+    def _node(self, atom: int, low: Guard, high: Guard) -> Guard:
+        if low == high:
+            return low
+        key = (atom, low, high)
+        guard = self._unique.get(key)
+        if guard is None:
+            guard = self._unique[key] = len(self._nodes)
+            self._nodes.append(key)
+            self.support.append(self.support[low] | self.support[high] | 1 << atom)
+        return guard
+
+    def both(self, a: Guard, b: Guard) -> Guard:
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS:
+            return b if a else NEVER
+        if a == b:
+            return a
+        key = a << 24 | b
+        result = self._conjunctions.get(key)
+        if result is None:
+            if len(self._conjunctions) > MAX_OPERATIONS:
+                raise OutOfBudgetError
+            top_a, low_a, high_a = self._nodes[a]
+            top_b, low_b, high_b = self._nodes[b]
+            if top_a > top_b:
+                low_b = high_b = b
+            elif top_b > top_a:
+                top_a, low_a, high_a = top_b, a, a
+            result = self._conjunctions[key] = self._node(top_a, self.both(low_a, low_b), self.both(high_a, high_b))
+        return result
+
+    def negate(self, a: Guard) -> Guard:
+        result = self._negations.get(a)
+        if result is None:
+            atom, low, high = self._nodes[a]
+            result = self._negations[a] = self._node(atom, self.negate(low), self.negate(high))
+            self._negations[result] = a
+        return result
+
+    def either(self, a: Guard, b: Guard) -> Guard:
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS:
+            return ALWAYS if a else b
+        return a if a == b else self.negate(self.both(self.negate(a), self.negate(b)))
+
+    def without(self, a: Guard, b: Guard) -> Guard:
+        return self.both(a, self.negate(b))
+
+    def choose(self, condition: Guard, then: Guard, otherwise: Guard) -> Guard:
+        if condition == ALWAYS or then == otherwise:
+            return then
+        return self.either(self.both(condition, then), self.without(otherwise, condition))
+
+    def implies(self, a: Guard, b: Guard) -> bool:
+        return b in (ALWAYS, a) or not self.without(a, b)
+
+    def exclude(self, guard: Guard) -> None:
+        """Rule these paths out. Large formulas are let through, since they rarely decide a later test."""
+        if len(self.excluded) < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
+            self.reset_excluded((*self.excluded, guard))
+
+    def reset_excluded(self, excluded: tuple[Guard, ...]) -> None:
+        if excluded is not self.excluded:
+            self.excluded = excluded
+            self._feasible.clear()
+
+    def feasible(self, guard: Guard) -> bool:
+        if guard <= ALWAYS or not self.excluded:
+            return guard != NEVER
+        known = self._feasible.get(guard)
+        if known is None:
+            # Only exclusions over the guard's own atoms are applied: the others can be escaped through their extra atom.
+            support, foreign, left = self.support, ~self.support[guard], guard
+            for excluded in self.excluded:
+                if not support[excluded] & foreign:
+                    left = self.without(left, excluded)
+            known = self._feasible[guard] = left != NEVER
+        return known

@@ -1,0 +1,175 @@
+"""Loads documents as units and resolves imports, noting every fact about the disk that an answer rests on."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gradlint.findings import Span
+from gradlint.source import ir
+from gradlint.source.document import Document, SourceError, read_document
+from gradlint.source.lower import lower_module
+from gradlint.source.outline import Outline, outline
+from gradlint.source.parse import parse
+from gradlint.source.positions import Positions
+
+MAX_KEPT_CHARACTERS = 2_500_000
+"""A tree takes about 150 bytes for each character of source."""
+
+
+class Unit:
+    """One parsed document."""
+
+    def __init__(self, document: Document) -> None:
+        self.tree = tree = parse(document)
+        self.document = document
+        self.path = document.path
+        self.body = lower_module(tree)
+        self._positions = Positions(document, tree)
+        self._outlines: dict[ir.Body, Outline] = {}
+
+    def outline(self, body: ir.Body | None = None) -> Outline:
+        """Of the module, or of one of its class bodies."""
+        body = body or self.body
+        if body not in self._outlines:
+            self._outlines[body] = outline(body)
+        return self._outlines[body]
+
+    def span(self, node: ir.Node) -> Span:
+        return self._positions.span(node.cst)
+
+    def text(self, node: ir.Node) -> str:
+        """The node's source, on one line."""
+        span = self.span(node)
+        lines = self.document.text.split("\n", span.end_line)[span.line - 1 : span.end_line]
+        lines[-1] = lines[-1][: span.end_column]
+        lines[0] = lines[0][span.column :]
+        return " ".join(line.strip() for line in lines)
+
+
+class Shelf:
+    """The most recently used units, kept between files."""
+
+    def __init__(self) -> None:
+        self._units: OrderedDict[str, Unit] = OrderedDict()
+
+    def unit(self, document: Document) -> Unit:
+        unit = self._units.get(document.path)
+        if unit is None or unit.document.digest != document.digest:
+            unit = self._units[document.path] = Unit(document)
+        self._units.move_to_end(document.path)
+        return unit
+
+    def trim(self) -> None:
+        size = sum(len(unit.document.text) for unit in self._units.values())
+        while size > MAX_KEPT_CHARACTERS:
+            size -= len(self._units.popitem(last=False)[1].document.text)
+
+
+class Location(NamedTuple):
+    """A module on disk. A namespace package has no file, and a plain module no folder."""
+
+    file: str | None
+    folder: str | None
+
+
+class Project:
+    """The files around one checked document."""
+
+    def __init__(
+        self,
+        document: Document,
+        shelf: Shelf,
+        source_roots: Sequence[str],
+        overrides: Mapping[str, Document],
+        modelled: frozenset[str],
+    ) -> None:
+        self.read = {document.path: document.digest}
+        self.missing: set[str] = set()
+        self.present: set[str] = set()
+        self.main = shelf.unit(document)
+        self._shelf = shelf
+        self._source_roots = source_roots
+        self._overrides = overrides
+        self._modelled = modelled
+        self._documents: dict[str, Document | None] = {document.path: document}
+        self._units: dict[str, Unit | None] = {document.path: self.main}
+        self._resolved: dict[tuple[str, str, int], Location | None] = {}
+
+    def document(self, path: str) -> Document | None:
+        if path not in self._documents:
+            try:
+                document = self._documents[path] = self._overrides.get(path) or read_document(path)
+                self.read[path] = document.digest
+            except SourceError:
+                self._documents[path] = None
+                self.read[path] = ""
+        return self._documents[path]
+
+    def unit(self, path: str) -> Unit | None:
+        """None if the file cannot be read or parsed: that is reported when the file itself is checked."""
+        if path not in self._units:
+            document = self.document(path)
+            try:
+                self._units[path] = self._shelf.unit(document) if document else None
+            except SourceError:
+                self._units[path] = None
+        return self._units[path]
+
+    def resolve(self, importer: str, module: str, level: int) -> Location | None:
+        key = (os.path.dirname(importer), module, level)
+        if key not in self._resolved:
+            self._resolved[key] = self._resolve(*key)
+        return self._resolved[key]
+
+    def submodule(self, package: Location, name: str) -> Location | None:
+        if package.folder is None:
+            return None
+        path = os.path.join(package.folder, name)
+        if self._exists(path):
+            found = self._package(path)
+            if found.file or not self._exists(f"{path}.py"):
+                return found
+        return Location(f"{path}.py", None) if self._exists(f"{path}.py") else None
+
+    def _resolve(self, folder: str, module: str, level: int) -> Location | None:
+        names = module.split(".") if module else []
+        if level:
+            for _ in range(level - 1):
+                folder = os.path.dirname(folder)
+            return self._descend(self._package(folder), names)
+        if names[0] in self._modelled or names[0] in sys.stdlib_module_names:
+            return None
+        for root in self._roots(folder, names[0]):
+            if found := self._descend(Location(None, root), names):
+                return found
+        return None
+
+    def _roots(self, folder: str, first: str) -> list[str]:
+        roots = []
+        for start in (folder, os.path.dirname(self.main.path)):
+            top = start
+            while self._package(top).file and os.path.dirname(top) != top:
+                top = os.path.dirname(top)
+            roots += [top, start]
+        # A folder without __init__.py that imports itself by name is a namespace package.
+        head, found, _ = f"{folder}{os.sep}".rpartition(f"{os.sep}{first}{os.sep}")
+        return list(dict.fromkeys([*roots, *self._source_roots, *([head or os.sep] if found else [])]))
+
+    def _descend(self, start: Location, names: list[str]) -> Location | None:
+        found: Location | None = start
+        for name in names:
+            found = self.submodule(found, name) if found else None
+        return found
+
+    def _package(self, folder: str) -> Location:
+        file = os.path.join(folder, "__init__.py")
+        return Location(file if self._exists(file) else None, folder)
+
+    def _exists(self, path: str) -> bool:
+        if path not in self.present and path not in self.missing:
+            (self.present if path in self._overrides or os.path.exists(path) else self.missing).add(path)
+        return path in self.present

@@ -1,0 +1,67 @@
+"""Reading the arguments of a torch call: sizes, dimensions, dtypes and flags."""
+
+from __future__ import annotations
+
+from gradlint.autograd import layout
+from gradlint.interpret import conditions, containers
+from gradlint.interpret.calls import Spread
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Sequence, Unknown, Value, integer
+from gradlint.logic import NEVER, Guard
+from gradlint.torch_api.tensors import DType
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+DTYPES = {
+    "float": "float32", "float32": "float32", "double": "float64", "float64": "float64", "half": "float16",
+    "float16": "float16", "bfloat16": "bfloat16", "bool": "bool", "long": "int", "int64": "int", "int": "int",
+    "int32": "int", "int16": "int", "short": "int", "int8": "int", "uint8": "int", "byte": "int", "char": "int",
+}  # fmt: skip
+
+
+def given(value: Value | None) -> bool:
+    return value is not None and value is not NONE and value is not MISSING
+
+
+def flag(run: Run, value: Value | None, default: Guard = NEVER) -> Guard:
+    return conditions.truth(run, value) if value is not None and value is not NONE else default
+
+
+def integers(run: Run, value: Value | None) -> list[int] | None:
+    """One dimension or several."""
+    items = containers.exact(run, value) if type(value) is Sequence else [value]
+    numbers = [number for item in items or () if (number := integer(item)) is not None]
+    return numbers if items is not None and len(numbers) == len(items) else None
+
+
+def listed(run: Run, arguments: Arguments) -> list[Value] | None:
+    """The items of `f(a, b)` or `f((a, b))`, if their number is known."""
+    if len(arguments) == 1 and type(arguments[0]) is not Const:
+        only = arguments[0]
+        return [only] if type(only) is Unknown and only.kind == "number" else containers.exact(run, only)
+    return None if any(type(argument) is Spread for argument in arguments) else arguments
+
+
+def sizes(run: Run, arguments: Arguments) -> layout.Sizes | None:
+    items = listed(run, arguments)
+    if items is None:
+        return None
+    return tuple(layout.SOME if (size := integer(item)) is None or size < 0 else size for item in items)
+
+
+def dtype_of(value: Value | None, default: str | None) -> str | None:
+    if type(value) is DType:
+        return value.name
+    if type(value) is Class and value.name in ("bool", "int", "float"):
+        return "float64" if value.name == "float" else value.name
+    return None if given(value) else default
+
+
+def promoted(dtypes: list[str | None]) -> str | None:
+    if len(dtypes) == 1 or not dtypes:
+        return dtypes[0] if dtypes else None
+    floats = {dtype for dtype in dtypes if dtype not in (None, "bool", "int")}
+    if len(floats) == 1 and None not in dtypes:
+        return floats.pop()
+    if floats:
+        return max(floats, key=FLOATS.index) if None not in dtypes and floats <= set(FLOATS) else "float"
+    return None if None in dtypes else "int" if "int" in dtypes else "bool"

@@ -1,0 +1,81 @@
+"""Python's operators on tensors."""
+
+from __future__ import annotations
+
+from gradlint.autograd import forward, layout
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value
+from gradlint.torch_api import operations, tensors
+from gradlint.torch_api.operations import Call
+from gradlint.torch_api.overlay import settings
+from gradlint.torch_api.session import session
+
+NAMES = {
+    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul",
+    "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift",
+}  # fmt: skip
+UNARY = {"-": "neg", "+": "pos", "~": "invert"}
+COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+
+
+def _apply(run: Run, method: str, operands: Arguments, call: Call) -> Value:
+    row = settings.row(f"Tensor.__{method}__")
+    bound: Keywords = dict(zip(row.parameters, operands, strict=False))
+    if method.endswith("pow") and len(operands) > 1 and not tensors.is_tensor(run, operands[1]):
+        bound[row.parameters[1]] = Const(2)  # an exponent that is not known to be a tensor is a number
+    if method == "matmul" and (refine := settings.refiner(method)):
+        call = refine(run, bound, call)
+    return operations.apply(run, row, bound, call)
+
+
+def is_array(value: Value) -> bool:
+    return type(value) is tensors.TensorValue and value.tensor.hidden == "numpy"
+
+
+def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:
+    if symbol in COMPARISONS:
+        if not any(tensors.is_tensor(run, operand) for operand in operands):
+            return None
+        if any(type(operand) is Const and not isinstance(operand.value, (int, float)) for operand in operands):
+            return None
+        ordered = operands if tensors.is_tensor(run, operands[0]) else operands[::-1]
+        return _apply(run, COMPARISONS[symbol], ordered, Call(symbol, proves=False))
+    if not any(tensors.carries_data(run, operand) for operand in operands):
+        return None
+    if any(type(operand) is Const and not isinstance(operand.value, (int, float)) for operand in operands):
+        return None
+    if any(map(is_array, operands)):
+        return run.unknown("it comes from a NumPy array")
+    if symbol in ("~", "&", "|", "^"):
+        for operand in operands:
+            operations.note_integers(run, tensors.uses(run, operand))
+    call = Call(symbol, proves=False)
+    if len(operands) == 1:
+        return _apply(run, UNARY[symbol], operands, call)
+    left = operands[0]
+    if tensors.carries_data(run, left) or (type(left) is Unknown and not left.kind and symbol != "**"):
+        return _apply(run, NAMES[symbol], operands, call)
+    return _apply(run, f"r{NAMES[symbol]}", operands[::-1], call)
+
+
+def update(run: Run, symbol: str, target: Value, operand: Value) -> Value | None:
+    if symbol == "@" or (type(operand) is Const and isinstance(operand.value, str)):
+        return None
+    if not tensors.is_tensor(run, target):
+        # An unknown that is updated with a number may be a counter, whose later tests must not agree with earlier ones.
+        if not (type(target) is Unknown and tensors.could_be_tensor(run, target)):
+            return None
+        if not tensors.carries_data(run, target) and not tensors.is_tensor(run, operand):
+            return None
+    result = _apply(run, f"i{NAMES[symbol]}", [target, operand], Call(f"{symbol}=", "augmented", proves=False))
+    if type(target) is Unknown and not tensors.is_tensor(run, target):
+        result = Unknown(target.reason, target.site)
+        result.shadow, result.provenance, result.facts = target.shadow, target.provenance, {("==", None): 0}
+    return result
+
+
+def fresh(run: Run, name: str, sources: list[Value], keeps: bool, shape: layout.Layout = layout.UNKNOWN) -> Value:
+    """A result that depends on these values and saves none of them."""
+    tape = session(run).tape
+    node = forward.record(tape, name, [tensors.inside(run, sources)], keeps)
+    return tensors.wrap(run, forward.allocate(tape, shape, "float" if node else None, name, node))

@@ -1,0 +1,101 @@
+"""Finds the model of a tensor method or a torch function: the overlay's if it has one, otherwise the table's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from gradlint.autograd import forward
+from gradlint.autograd.layout import SOME, Layout
+from gradlint.autograd.state import Tensor
+from gradlint.events import WriteForm
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Keywords, Value
+from gradlint.logic import NEVER
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import operations, table, tensors, writes
+from gradlint.torch_api.operations import Call
+from gradlint.torch_api.overlay import casts, factories, settings, views
+from gradlint.torch_api.rows import Operator
+from gradlint.torch_api.session import session
+
+Function = Callable[[Run, Arguments, Keywords, bool], Value]
+"""The last argument says whether the call proves its first operand a tensor."""
+ON_EACH_TENSOR = {**views.MODELS, **casts.MODELS}
+
+
+@functools.cache
+def find(name: str) -> Function | None:
+    """For a name of the table, such as `Tensor.add_`, `torch.cat` or `F.relu`."""
+    owner, _, short = name.rpartition(".")
+    if short in ON_EACH_TENSOR and (owner == "Tensor" or (owner == "torch" and table.operator(name))):
+        return functools.partial(_on_each_tensor, short)
+    if short in factories.LIKE + factories.NEW:
+        return lambda run, arguments, keywords, _: factories.from_tensor(run, short, arguments, keywords)
+    if short == "einsum":
+        return lambda run, arguments, keywords, _: settings.einsum(run, arguments, keywords)
+    if name == "torch.where":
+        return _where
+    row = table.operator(name)
+    if row is None:
+        return None
+    form: WriteForm = "method" if owner == "Tensor" else "function"
+    if "dropout" in short and owner == "F" and not short.endswith("_"):
+        return lambda run, given, named, _: settings.dropout(
+            run, operations.bind(row, given, named), Call(short, "flag")
+        )
+    refine, twin = settings.refiner(short), table.operator(f"{name}_") if "inplace" in row.parameters else None
+
+    def function(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
+        bound = operations.bind(row, arguments, keywords)
+        call = Call(short, form, proves)
+        return with_flag(run, row, twin, bound, refine(run, bound, call) if refine else call, "flag")
+
+    return function
+
+
+def _where(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
+    if len(arguments) == 1 and not keywords:
+        tensors.uses(run, arguments[0], prove=True)
+        return operations.many(run, lambda: factories.make(run, "where", Layout((SOME,)), "int", {}))
+    row = settings.row("torch.where")
+    return operations.apply(run, row, operations.bind(row, arguments, keywords), Call("where", proves=proves))
+
+
+def with_flag(run: Run, row: Operator, twin: Operator | None, bound: Keywords, call: Call, form: WriteForm) -> Value:
+    """Apply a row, or its in-place twin where `inplace` is set."""
+    in_place = read.flag(run, bound.pop("inplace", None)) if twin else NEVER
+    if twin is None or not in_place:
+        return operations.apply(run, row, bound, call)
+    return settings.either(
+        run,
+        in_place,
+        lambda: operations.apply(run, twin, bound, call._replace(form=form)),
+        lambda: operations.apply(run, row, bound, call),
+    )
+
+
+def _on_each_tensor(name: str, run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
+    model, rest = ON_EACH_TENSOR[name], {key: value for key, value in keywords.items() if key != "input"}
+    source = arguments[0] if arguments else keywords.get("input")
+    return tensors.each_tensor(run, source, lambda tensor: model(run, name, tensor, arguments[1:], rest), proves)
+
+
+def initialize(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """`nn.init`'s functions, which write with grad mode off."""
+
+    def fill(target: Tensor) -> Value:
+        write = forward.overwrite(session(run).tape, target, "function", name)
+        write.unrecorded = target.base.needs
+        return tensors.wrap(run, target)
+
+    return writes.each_target(run, arguments[0] if arguments else keywords.get("tensor"), fill, True)
+
+
+def for_each(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """`torch._foreach_add_` and its kin: the method on each tensor of the first list."""
+    function = find(f"Tensor.{name}")
+    for _, tensor in tensors.uses(run, arguments[0]) if arguments and function else ():
+        if function is not None:
+            function(run, [tensors.wrap(run, tensor), run.library.blur(arguments[1:], "it is an item")], {}, True)
+    return NONE

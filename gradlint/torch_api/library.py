@@ -1,0 +1,186 @@
+"""torch as the interpreter's library: answers each of its questions from the right model."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+from gradlint.autograd import layout
+from gradlint.autograd.state import Tape
+from gradlint.interpret import containers
+from gradlint.interpret.choices import options
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    Arguments,
+    Choice,
+    Class,
+    Keywords,
+    Sequence,
+    Slice,
+    Unknown,
+    Value,
+    integer,
+    string,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.source import ir
+from gradlint.torch_api import arithmetic, members, names, tensors, unknowns, writes
+from gradlint.torch_api.overlay import factories, indexing, modes, modules, views
+from gradlint.torch_api.session import Session
+from gradlint.torch_api.tensors import TensorValue
+
+MODULE_METHODS = ("forward", "training_step")
+ROWS_NOTE = "this holds if `{}` is one tensor, whose rows share a version counter, and not a list of tensors"
+
+
+class Torch(Session):
+    __slots__ = ()
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, Tape(run))
+        run.library = self
+
+    def external(self, name: str) -> Value | None:
+        return names.resolve(name)
+
+    def implied_base(self, definition: ir.Class) -> Class | None:
+        body = definition.body
+        is_module = any(member.name in MODULE_METHODS for member in body.definitions)
+        return modules.MODULE if is_module else None
+
+    def copied(self, value: Value, deep: bool) -> Value | None:
+        run = self.run
+        if type(value) is modules.State:
+            return value.copy()
+        if type(value) is Unknown and deep:
+            return Unknown(value.reason, value.site, value.kind)
+        if type(value) is not TensorValue or not deep:
+            return None
+        source = value.tensor
+        copy = factories.weight(run, layout.Layout(source.layout.sizes), source.base.needs)
+        copy.tensor.is_parameter, copy.tensor.dtype = source.is_parameter, source.dtype
+        return copy
+
+    def operate(self, operator: str, operands: Arguments) -> Value | None:
+        return arithmetic.operate(self.run, operator, operands)
+
+    def update(self, operator: str, target: Value, operand: Value) -> Value | None:
+        return arithmetic.update(self.run, operator, target, operand)
+
+    def _is_indexed_tensor(self, value: Value, index: Value) -> bool:
+        run = self.run
+        if string(index) is not None:
+            return False
+        if tensors.is_tensor(run, value):
+            return True
+        return (
+            type(value) is Unknown
+            and tensors.could_be_tensor(run, value)
+            and (indexing.is_tensor_index(run, index) or (tensors.is_tensor(run, index) and bool(value.provenance)))
+        )
+
+    def index(self, value: Value, index: Value) -> Value | None:
+        run = self.run
+        if type(value) is Unknown and value.kind == "sequence" and type(value.hint) is TensorValue:
+            if type(index) is Slice:
+                return value.member(("[]", containers.key_of(index)), "sequence")
+            return members.size_of(run, value.hint.tensor, integer(index))
+        if self._is_indexed_tensor(value, index):
+            return tensors.each_tensor(run, value, lambda source: indexing.get(run, source, index), prove=False)
+        return self._row(value, index) if type(value) is Unknown else None
+
+    def _row(self, value: Unknown, index: Value) -> Value | None:
+        """An argument that is indexed by a loop's counter, one step apart, is taken to be a tensor of rows."""
+        run, node = self.run, self.run.site.node
+        origin = value.provenance
+        if origin is None or origin.parameter is None or value.parent is not None or type(node) is not ir.Subscript:
+            return None
+        name = node.value.name if type(node.value) is ir.Name else None
+        if integer(index) is None or not tensors.could_be_tensor(run, value) or run.frame.function is None:
+            return None
+        if name is None or not _writes_into_next_row(run.frame.function.definition.body, name):
+            return None
+        source = tensors.shadow(run, value).tensor
+        source.memory.notes = (ROWS_NOTE.format(name),)
+        return indexing.get(run, source, index)
+
+    def store(self, target: Value, index: Value, value: Value) -> Value | None:
+        run = self.run
+        if not self._is_indexed_tensor(target, index):
+            return None
+        return writes.each_target(run, target, lambda tensor: indexing.put(run, tensor, index, value), prove=False)
+
+    def iterate(self, value: Value, count: int | None) -> Sequence | None:
+        run = self.run
+        if type(value) is Unknown and value.kind == "sequence" and value.reason == "it is a shape":
+            if type(value.hint) is TensorValue and count and type(run.site.node) is ir.Assign:
+                tensor = value.hint.tensor
+                tensor.layout = layout.with_rank(tensor.layout, count)  # unpacking a shape tells the rank
+                return containers.sequence(run, "tuple", [members.size_of(run, tensor, dim) for dim in range(count)])
+            return containers.sequence(
+                run, "tuple", [value.member(("[]", at), "number") for at in range(count or 2)], True
+            )
+        if not tensors.is_tensor(run, value):
+            return None
+        name = "unpacking" if type(run.site.node) is ir.Assign else "iteration"
+        rows = tensors.each_tensor(run, value, lambda source: views.unbind(run, name, source, 0, count))
+        return rows if type(rows) is Sequence else None
+
+    def length(self, value: Value) -> Value | None:
+        tensor = tensors.peek(self.run, value) if tensors.is_tensor(self.run, value) else None
+        return members.size_of(self.run, tensor, 0) if tensor else None
+
+    def call_on_choice(self, receiver: Choice, name: str, arguments: Arguments, keywords: Keywords) -> Value | None:
+        run = self.run
+        if name in members.SPECIAL_METHODS or not members.is_method(name):
+            return None
+        found = [option for _, option in options(run, receiver)]
+        if not all(tensors.is_tensor(run, option) and not arithmetic.is_array(option) for option in found):
+            return None
+        return members.call_method(run, receiver, name, arguments, keywords)
+
+    def foreign_attribute(self, owner: Value, name: str) -> Value | None:
+        return members.attribute(self.run, owner, name)
+
+    def set_attribute(self, owner: Value, name: str, value: Value) -> None:
+        members.set_attribute(self.run, owner, name, value)
+
+    def unknown_call(self, callee: Value, arguments: Arguments, keywords: Keywords, reason: str) -> Value:
+        return unknowns.call(self.run, callee, arguments, keywords, reason)
+
+    def blur(self, values: list[Value], reason: str) -> Unknown:
+        return unknowns.blur(self.run, values, reason)
+
+    def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
+        logic, facts = self.run.logic, value.facts
+        if kind not in (tensors.TENSOR, tensors.PARAMETER):
+            if tensors.is_tensor(self.run, value) and "not a tensor" not in facts and type(kind) is Class:
+                return NEVER
+            guard = logic.without(guard, facts.get(("is a", tensors.TENSOR), NEVER))
+            facts["not a tensor"] = logic.either(facts.get("not a tensor", NEVER), guard)
+            return guard
+        if not tensors.could_be_tensor(self.run, value):
+            return NEVER
+        guard = logic.without(guard, facts.get("not a tensor", NEVER))
+        if kind is tensors.TENSOR:
+            facts["not a tensor"] = logic.negate(guard)
+            tensors.shadow(self.run, value).tensor.memory.proven = True
+        return guard
+
+    def retained(self, value: Value) -> None:
+        if type(value) in (TensorValue, Choice, Sequence):
+            for _, tensor in tensors.inside(self.run, [value]):
+                tensor.memory.retained = True
+
+    def at_import(self) -> AbstractContextManager[None]:
+        return modes.scoped(self.run, grad=ALWAYS, inference=NEVER, autocast=NEVER)
+
+
+def _writes_into_next_row(body: ir.Body, name: str) -> bool:
+    """Whether the function has a write like `name[i + 1][...] = ...`."""
+    for store in body.stores:
+        for target in store.targets if isinstance(store, ir.Assign) else (store.target,):
+            row = target.value if type(target) is ir.Subscript else None
+            is_own = type(row) is ir.Subscript and type(row.value) is ir.Name and row.value.name == name
+            if is_own and type(row) is ir.Subscript and type(row.index) is ir.Binary:
+                return True
+    return False

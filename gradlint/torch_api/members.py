@@ -1,0 +1,192 @@
+"""The attributes and methods of a tensor, also on an unknown that may be one."""
+
+from __future__ import annotations
+
+from gradlint.autograd import backward, forward, layout
+from gradlint.autograd.state import Tensor
+from gradlint.interpret import conditions, containers
+from gradlint.interpret.calls import named
+from gradlint.interpret.choices import on_paths
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Native, Unknown, Value, integer
+from gradlint.logic import ALWAYS, NEVER
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import functions, tensors
+from gradlint.torch_api.overlay import factories, training, views
+from gradlint.torch_api.session import session
+from gradlint.torch_api.tensors import DType, TensorValue
+
+SHARED_WITH_ARRAYS = frozenset({
+    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot", "flatten", "item",
+    "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "reshape", "round", "squeeze", "std", "sum", "swapaxes",
+    "take", "tolist", "trace", "transpose", "var", "abs", "log", "div", "mul", "sub", "corrcoef", "cov",
+})  # fmt: skip
+SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "half", "double", "bfloat16", "type", "requires_grad_"})
+SHARED_WITH_OTHERS = frozenset({
+    "add", "count", "index", "split", "sort", "values", "indices", "resize", "put", "select", "mode", "norm", "new",
+    "backward", "apply_", "map_", "is_same_size", "equal", "fill", "align_to", "inverse", "unique", "storage",
+    "rename", "histogram", "real", "imag", "diff", "fix", "where", "gather", "scatter", "logit", "stride", "unfold",
+})  # fmt: skip
+"""Names that say nothing about an unknown receiver, unless a dimension is named."""
+SHAPE_QUERIES = ("size", "dim", "ndimension", "numel", "is_inference", "is_contiguous")
+
+
+def size_of(run: Run, tensor: Tensor, dim: int | None) -> Value:
+    sizes = tensor.layout.sizes
+    if sizes and dim is not None and -len(sizes) <= dim < len(sizes):
+        if sizes[dim] >= 0:
+            return Const(sizes[dim])
+        dim %= len(sizes)
+    key = (tensor, "size", dim)
+    if key not in run.memo:
+        run.memo[key] = run.unknown("it is a size", "number")
+    return run.memo[key]
+
+
+def shape_of(run: Run, tensor: Tensor) -> Value:
+    sizes = tensor.layout.sizes
+    if sizes is not None:
+        return containers.sequence(run, "tuple", [size_of(run, tensor, dim) for dim in range(len(sizes))])
+    key = (tensor, "shape")
+    if key not in run.memo:
+        shape = run.memo[key] = run.unknown("it is a shape", "sequence")
+        shape.hint = TensorValue(tensor, 0)
+    return run.memo[key]
+
+
+def _rank(run: Run, tensor: Tensor) -> Value:
+    rank = layout.rank(tensor.layout)
+    return Const(rank) if rank is not None else run.memo.setdefault((tensor, "rank"), run.unknown("a rank", "number"))
+
+
+def _grad(run: Run, tensor: Tensor) -> Value:
+    if tensor.grad is None:
+        tensor.grad = run.unknown("it is a gradient")
+        tensor.grad.shadow = factories.make(run, "grad", layout.like(tensor.layout), tensor.dtype, {})
+        tensor.grad.shadow.tensor.inference = NEVER
+    gradient: Value = tensor.grad
+    return gradient
+
+
+def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None:
+    proven, tape = tensors.is_tensor(run, owner), session(run).tape
+    if name == "shape":
+        return shape_of(run, tensor)
+    if name == "ndim":
+        return _rank(run, tensor)
+    if name == "dtype" and (proven or tensors.carries_data(run, owner)):
+        return DType(None if tensor.dtype == "float" else tensor.dtype)
+    if name in ("device", "is_cuda") and proven:
+        return run.memo.setdefault(name, run.unknown("it is a device", "object" if name == "device" else "flag"))
+    if not (proven or tensors.carries_data(run, owner)):
+        return None
+    if name in ("T", "mT", "H", "mH"):
+        return tensors.each_tensor(run, owner, lambda source: views.swap_last(run, name, source), prove=False)
+    if name == "data" and proven:
+        return tensors.each_tensor(run, owner, lambda t: tensors.wrap(run, forward.detached(tape, t, name, "data")))
+    if name in ("real", "imag") and proven:
+        return tensors.each_tensor(run, owner, lambda source: views.viewed(run, name, source, source.layout, name))
+    if name == "grad":
+        return _grad(run, tensor)
+    if name in ("requires_grad", "is_leaf"):
+        return conditions.boolean(run, tensor.base.needs if name == "requires_grad" else tensor.base.leaf)
+    return None
+
+
+def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+    tape = session(run).tape
+    tensor = tensors.peek(run, owner)
+    if tensor is None:
+        return run.unknown(f"it is what `{name}` returns")
+    tensor.memory.proven |= name != "size" or bool(arguments)
+    if name == "size":
+        (dim,) = named(arguments, keywords, "dim")
+        return shape_of(run, tensor) if dim is None else size_of(run, tensor, integer(dim))
+    if name in ("dim", "ndimension"):
+        return _rank(run, tensor)
+    if name == "numel":
+        return size_of(run, tensor, None)
+    if name == "is_inference":
+        return conditions.boolean(run, tensor.inference)
+    if name == "is_contiguous":
+        return conditions.boolean(run, run.condition((tensor, name)) if layout.is_contiguous(tensor.layout) else NEVER)
+    if name == "requires_grad_":
+        forward.set_requires_grad(tape, tensor, read.flag(run, named(arguments, keywords, "requires_grad")[0], ALWAYS))
+    elif name == "detach_":
+        forward.detach_in_place(tape, tensor)
+    elif name == "backward":
+        return training.backward_method(run, owner, arguments, keywords)
+    return owner
+
+
+SPECIAL_METHODS = (*SHAPE_QUERIES, "requires_grad_", "detach_", "backward", "retain_grad", "register_hook")
+
+
+def call_method(run: Run, owner: Value, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+    proven = tensors.is_tensor(run, owner)
+    telling = "dim" in keywords or "keepdim" in keywords
+    if not proven and not telling and type(owner) is Unknown:
+        is_backward = name == "backward" and not arguments
+        data = tensors.carries_data(run, owner)
+        if (name in SHARED_WITH_OTHERS and not (is_backward and data)) or (name in SHARED_WITH_MODULES and not data):
+            return run.library.unknown_call(owner.member(name), arguments, keywords, owner.reason)
+    if name in SPECIAL_METHODS:
+        return _special_method(run, owner, name, arguments, keywords)
+    function = functions.find(f"Tensor.{name}")
+    assert function is not None
+    shared = name in SHARED_WITH_ARRAYS or name in ("to", "cuda", "cpu", "half")
+    return function(run, [owner, *arguments], keywords, proven or telling or not shared)
+
+
+def is_method(name: str) -> bool:
+    return name in SPECIAL_METHODS or functions.find(f"Tensor.{name}") is not None
+
+
+def attribute(run: Run, owner: Value, name: str) -> Value | None:
+    if type(owner) is Unknown and (not tensors.could_be_tensor(run, owner) or name in owner.members):
+        return None
+    if type(owner) is TensorValue and owner.tensor.hidden == "numpy":
+        return _of_array(run, owner, name)
+    if is_method(name):
+        called = run.site.keywords is not None and run.site.first is not None
+        if not called and not tensors.is_tensor(run, owner):
+            return None
+        return Native(name, lambda run, given, keywords: call_method(run, owner, name, given, keywords))
+    if name in PROPERTIES and (tensor := tensors.peek(run, owner)):
+        return _property(run, owner, tensor, name)
+    if type(owner) is TensorValue:
+        return run.memo.get((owner.tensor, name)) or run.library.blur([owner], f"the tensor's `{name}` is not modelled")
+    return None
+
+
+PROPERTIES = frozenset({
+    "shape", "ndim", "dtype", "device", "is_cuda", "T", "mT", "H", "mH", "data", "real", "imag", "grad",
+    "requires_grad", "is_leaf",
+})  # fmt: skip
+ARRAY_METHODS = {"fill": "fill_", "reshape": "reshape", "ravel": "ravel", "squeeze": "squeeze"}
+
+
+def _of_array(run: Run, array: TensorValue, name: str) -> Value:
+    """A NumPy array over a tensor's memory. Only its views and writes matter."""
+    if name in ARRAY_METHODS:
+        return Native(name, lambda run, given, _: call_method(run, array, ARRAY_METHODS[name], given, {}))
+    if name == "T":
+        return views.swap_last(run, name, array.tensor)
+    return run.unknown("it comes from a NumPy array")
+
+
+def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
+    tape = session(run).tape
+    if type(owner) is Unknown and not (name == "requires_grad" and tensors.carries_data(run, owner)):
+        return
+    for guard, tensor in tensors.uses(run, owner):
+        if name == "requires_grad":
+            on_paths(run, guard, lambda: forward.set_requires_grad(tape, tensor, read.flag(run, value)))  # noqa: B023
+        elif name == "grad" and value is NONE:
+            backward.clear_grad(tape, tensor, guard)
+        elif name == "grad":
+            tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)
+        elif name == "data":
+            tensor.layout = layout.UNKNOWN
+        else:
+            run.memo[tensor, name] = value

@@ -1,0 +1,106 @@
+"""Resolves a dotted name from torch, or from a library built on it, to its model."""
+
+from __future__ import annotations
+
+import functools
+
+from gradlint.interpret import builtins, calls, conditions, instances, stdlib
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import FALSE, NONE, Arguments, Keywords, Model, Native, Value
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import functions, tensors
+from gradlint.torch_api.overlay import custom, distributions, einops, factories, holders, layers, modes, training
+
+PACKAGES = frozenset({"torch", "numpy", "einops"})
+"""Never looked for in the project."""
+TRANSPARENT = (
+    "compile", "jit.script", "jit.ignore", "jit.unused", "jit.export", "jit.script_method", "compiler.disable",
+    "_dynamo.disable", "amp.custom_fwd", "amp.custom_bwd", "cuda.amp.custom_fwd", "cuda.amp.custom_bwd",
+    "autograd.function.once_differentiable", "nn.utils.spectral_norm", "nn.utils.weight_norm",
+    "nn.utils.parametrizations.spectral_norm", "nn.utils.parametrizations.weight_norm",
+)  # fmt: skip
+FALSE_WHEN_EAGER = (
+    "jit.is_scripting", "jit.is_tracing", "onnx.is_in_onnx_export", "compiler.is_compiling", "compiler.is_exporting",
+    "compiler.is_dynamo_compiling", "_C._get_tracing_state",
+)  # fmt: skip
+HARMLESS = ("nn.utils.clip_grad_norm_", "nn.utils.clip_grad_value_", "nn.utils.clip_grad_norm", "_assert", "_check")
+LIGHTNING_PACKAGES = ("lightning.", "pytorch_lightning.")
+
+
+def _first(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    return stdlib.transparent_decorator(run, arguments, keywords) if not arguments else arguments[0]
+
+
+def _is_tensor(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    return conditions.boolean(run, instances.test(run, builtins.first(arguments), tensors.TENSOR))
+
+
+def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """Batches are new tensors, which keep the graph of the tensors that they are cut from."""
+    return run.library.blur([*arguments[:1], keywords.get("dataset", NONE)], "it comes from a data loader")
+
+
+_FUNCTIONS: dict[str, Model] = {
+    **factories.MODELS,
+    **training.MODELS,
+    **einops.MODELS,
+    **{f"torch.{name}": _first for name in TRANSPARENT},
+    **{f"torch.{name}": lambda *_: FALSE for name in FALSE_WHEN_EAGER},
+    **{f"torch.{name}": lambda run, *_: run.unknown("it is a norm") for name in HARMLESS},
+    "torch.Size": lambda run, given, _: calls.call(run, builtins.BUILTINS["tuple"], given, {}),
+    "torch.device": lambda run, given, _: given[0] if given else run.unknown("it is a device", "object"),
+    "torch.distributions.kl_divergence": distributions.divergence,
+    "torch.distributions.kl.kl_divergence": distributions.divergence,
+    "torch.is_tensor": _is_tensor,
+    "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
+    "torch.nn.Buffer": _first,
+    "torch.utils.checkpoint.checkpoint": custom.checkpoint,
+    "torch.utils.checkpoint.checkpoint_sequential": custom.checkpoint_sequential,
+    "torch.utils.data.DataLoader": _loader,
+}
+
+
+def _class(name: str) -> Value | None:
+    package, _, last = name.rpartition(".")
+    if name.startswith(LIGHTNING_PACKAGES) and last == "LightningModule":
+        return training.LIGHTNING
+    if name == "accelerate.Accelerator":
+        return training.ACCELERATOR
+    if not name.startswith("torch."):
+        return einops.CLASSES.get(name)
+    if package.startswith(("torch.nn", "torch.distributed.fsdp")) and not package.startswith("torch.nn.quantized"):
+        return tensors.PARAMETER if last == "Parameter" else holders.CLASSES.get(last) or layers.find(last)
+    if package.startswith("torch.optim"):
+        return training.CLASSES.get(last)
+    if package.startswith("torch.distributions"):
+        return distributions.find(last)
+    if package.startswith("torch.autograd") and last in ("Function", "InplaceFunction"):
+        return custom.FUNCTION
+    return {"GradScaler": training.SCALER, "Tensor": tensors.TENSOR}.get(last)
+
+
+def _function(name: str) -> Model | None:
+    package, _, last = name.rpartition(".")
+    if name in _FUNCTIONS or not name.startswith("torch."):
+        return _FUNCTIONS.get(name)
+    if last in modes.MODELS:
+        return modes.MODELS[last]
+    if package == "torch.nn.init" and last != "calculate_gain" and not last.startswith("_calculate"):
+        return functools.partial(functions.initialize, last)
+    if last.startswith("_foreach_") and last.endswith("_"):
+        return functools.partial(functions.for_each, last.removeprefix("_foreach_"))
+    found = functions.find(f"F.{last}" if package == "torch.nn.functional" else name)
+    if found is None and package == "torch.nn.functional":
+        found = functions.find(f"torch.{last}")
+    return (lambda run, arguments, keywords: found(run, arguments, keywords, True)) if found else None
+
+
+@functools.cache
+def resolve(name: str) -> Value | None:
+    package, _, last = name.rpartition(".")
+    if package == "torch" and last in read.DTYPES:
+        return tensors.DType(read.DTYPES[last])
+    if last.lstrip("_")[:1].isupper() and (found := _class(name)):
+        return found
+    function = _function(name)
+    return Native(last, function) if function else None

@@ -1,0 +1,304 @@
+"""Applies a row of the operator table to abstract arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gradlint.autograd import forward, layout
+from gradlint.autograd.layout import Layout
+from gradlint.autograd.state import Forbidden, Node, Tensor, Uses
+from gradlint.events import WriteForm
+from gradlint.interpret import containers, iteration
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Unknown, Value
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors, writes
+from gradlint.torch_api.rows import Form, Operator, Result
+from gradlint.torch_api.session import session
+
+ONLY_IF_SURE = ("dim", "exponent")
+"""Parameters that are nearly always numbers, and change what is saved when they are tensors."""
+MAY_OVERLAP = frozenset({
+    "fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "triu_", "tril_", "fill_diagonal_",
+    "unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_",
+})  # fmt: skip
+
+
+class Call(NamedTuple):
+    """How to apply a row, where the overlay knows more than the table."""
+
+    name: str
+    form: WriteForm = "method"
+    proves: bool = True
+    """Only a tensor can be the first operand."""
+    unsaved: frozenset[str] = frozenset()
+    """Operands that are copied first."""
+    sure: bool | None = None
+    """Whether what only some samples saved is saved here. None if there is no telling."""
+    layout: Layout | None = None
+    dtype: str | None = None
+    castable: bool = False
+    """Autocast makes it work on low-precision copies."""
+
+
+def bind(row: Operator, arguments: Arguments, keywords: Keywords) -> Keywords:
+    names = row.parameters
+    bound = dict(zip(names, arguments, strict=False))
+    if row.variadic and len(arguments) > len(names):
+        bound[names[-1]] = Sequence("tuple", arguments[len(names) - 1 :])
+    if keywords:
+        bound.update(keywords)
+        if "axis" in keywords:
+            bound["dim"] = keywords["axis"]
+        if "keepdims" in keywords:
+            bound["keepdim"] = keywords["keepdims"]
+    return bound
+
+
+class Facts(NamedTuple):
+    row: Operator
+    possible: frozenset[str]
+    """The parameters that can be tensors."""
+    required: frozenset[str]
+    forms: dict[tuple[frozenset[str], bool], Form]
+
+
+_FACTS: dict[int, Facts] = {}  # by identity, since hashing a row costs more than applying it
+
+
+def _facts(row: Operator) -> Facts:
+    if id(row) not in _FACTS:
+        given = [form.tensors for form in row.forms]
+        _FACTS[id(row)] = Facts(row, frozenset().union(*given), frozenset.intersection(*given), {})
+    return _FACTS[id(row)]
+
+
+def _form(row: Operator, facts: Facts, names: frozenset[str], with_dim: bool) -> Form:
+    form = facts.forms.get((names, with_dim))
+    if form is None:
+        form = facts.forms[names, with_dim] = min(
+            row.forms, key=lambda f: (len(f.tensors ^ names), f.with_dim not in (None, with_dim), len(f.tensors))
+        )
+    return form
+
+
+def _operands(run: Run, facts: Facts, bound: Keywords, call: Call) -> dict[str, Uses]:
+    operands = {}
+    for name, value in bound.items():
+        kind = type(value)
+        if kind is Const or name == "out":
+            continue
+        expected = name in facts.possible or name.startswith("self.")
+        if kind is not tensors.TensorValue and not (
+            tensors.is_tensor(run, value) or (expected and name not in ONLY_IF_SURE)
+        ):
+            continue
+        if found := tensors.uses(run, value, prove=call.proves and name in facts.required):
+            operands[name] = found
+    return operands
+
+
+def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
+    facts = _facts(row)
+    operands = _operands(run, facts, bound, call)
+    names = frozenset(name for name in operands if name in facts.possible)
+    form = _form(row, facts, names, read.given(bound.get("dim")))
+    if form.returns == "python":
+        return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")
+    _note_roles(run, form, operands)
+    if form.writes:
+        written = next(name for name in (*row.parameters, *form.writes) if name in form.writes)
+
+        def update(target: Tensor) -> Value:
+            return _update(run, form, {**operands, written: [(ALWAYS, target)]}, target, call)
+
+        return writes.each_target(run, bound.get(written), update, call.proves)
+    first = bound.get(row.parameters[0]) if row.parameters else None
+    if read.given(bound.get("out")):
+        return _into(run, bound["out"], form, operands, call)
+    if form.results and form.results[0].alias not in ("none", "sometimes"):
+        return tensors.each_tensor(run, first, lambda source: _aliased(run, form, source, call), call.proves)
+    return _fresh(run, row, form, operands, bound, call)
+
+
+def _note_roles(run: Run, form: Form, operands: dict[str, Uses]) -> None:
+    """What is saved without getting a gradient is an index or a mask."""
+    for saved in form.saves:
+        if saved.operand not in form.grad_from or saved.operand == "target":
+            note_integers(run, operands.get(saved.operand, []))
+
+
+def note_integers(run: Run, found: Uses) -> None:
+    for _, tensor in found:
+        if tensor.memory.assumption is not None:
+            session(run).integers |= run.logic.support[tensor.memory.assumption.atom]
+
+
+def note_activation(run: Run, value: Value | None) -> None:
+    for _, tensor in tensors.uses(run, value):
+        atoms = run.logic.support[tensor.base.needs]
+        if atoms.bit_count() == 1:
+            session(run).activations |= atoms
+
+
+def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node | None:
+    state = session(run)
+    tape, logic = state.tape, run.logic
+    if not form.grad_from:
+        return None
+    sources = [found for name, found in operands.items() if name in form.grad_from or name not in form.tensors]
+    node = forward.record(tape, call.name, sources, form.keeps or bool(call.sure))
+    if node is None:
+        return None
+    for operand, when, certain in form.saves:
+        found = operands.get(operand)
+        if found is None or operand in call.unsaved:
+            continue
+        if not certain and not call.sure:
+            for _, tensor in found if call.sure is None else ():
+                state.doubt(tensor.memory)
+            continue
+        guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands)
+        if call.castable and state.autocast and any(tensor.dtype != "bfloat16" for _, tensor in found):
+            guard = logic.without(guard, state.autocast)
+        own = operand.startswith("self.")
+        forward.save(tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else "")
+    return node
+
+
+def _any_needs(run: Run, names: frozenset[str], operands: dict[str, Uses]) -> Guard:
+    guard = NEVER
+    for name, found in operands.items():
+        if name in names:
+            guard = run.logic.either(guard, forward.needs(session(run).tape, found))
+    return guard
+
+
+def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, call: Call) -> Value:
+    tape = session(run).tape
+    node = _record(run, form, operands, call)
+    write = forward.write(tape, target, call.form, call.name, node, call.name in MAY_OVERLAP)
+    writes.describe(run, write, [use for name, found in operands.items() if name not in form.writes for use in found])
+    if node is not None and form.results and form.results[0].saved == "always":
+        forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")
+    if form.results and form.results[0].shape == "other":
+        target.layout = layout.UNKNOWN
+    return tensors.wrap(run, target)
+
+
+def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:
+    tape, logic = session(run).tape, run.logic
+
+    def fill(target: Tensor) -> Value:
+        wanted = logic.either(_any_needs(run, form.grad_from, operands), target.base.needs if form.grad_from else NEVER)
+        write = forward.write(tape, target, "out", call.name, None)
+        writes.describe(run, write, [use for found in operands.values() for use in found])
+        if guard := logic.both(logic.both(run.guard, tape.grad), wanted):
+            tape.hazards.append(Forbidden(guard, write, "out", None, call.name))
+        return tensors.wrap(run, target)
+
+    if type(out) is Sequence:
+        return containers.sequence(run, "tuple", [writes.each_target(run, part, fill, True) for part in out.items])
+    return writes.each_target(run, out, fill, False)
+
+
+def _aliased(run: Run, form: Form, source: Tensor, call: Call) -> Value:
+    tape, result = session(run).tape, form.results[0]
+    shape = call.layout or (source.layout if result.shape == "same" else layout.SCATTERED)
+
+    def make() -> Value:
+        if result.alias == "same":
+            return tensors.wrap(run, source)
+        if result.alias == "detached":
+            return tensors.wrap(run, forward.detached(tape, source, call.name))
+        tensor = forward.view(tape, source, shape, call.name)
+        tensor.region = tensor
+        if result.alias == "memory":
+            tensor.counter, tensor.hidden = tensor, "data"
+        return tensors.wrap(run, tensor)
+
+    return many(run, make) if form.returns == "many" else make()
+
+
+def many(run: Run, make: Callable[[], Value], count: int | None = None) -> Value:
+    """A tuple of like tensors. If their number is not known, it is as long as its user expects."""
+    if count is not None and count <= iteration.MAX_UNROLLED:
+        return containers.sequence(run, "tuple", [make() for _ in range(count)])
+    result = containers.sequence(run, "tuple", [make() for _ in range(iteration.PASSES)], True)
+    result.spare = [make() for _ in range(7)]
+    return result
+
+
+def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound: Keywords, call: Call) -> Value:
+    state = session(run)
+    node = _record(run, form, operands, call)
+    given = [tensor for name, found in operands.items() if not name.startswith("self.") for _, tensor in found]
+    proven = call.proves or any(tensor.memory.proven for tensor in given)
+
+    def make(result: Result) -> Value:
+        if result.members:
+            return containers.sequence(run, "tuple", [make(result._replace(members=0)) for _ in range(result.members)])
+        shape = call.layout or _layout(run, result, row, operands, bound)
+        dtype = _dtype(result, form, operands, bound, call)
+        if call.castable and state.autocast:
+            dtype = "bfloat16" if state.autocast == ALWAYS else "float"
+        tensor = forward.allocate(state.tape, shape, dtype, call.name, node if result.differentiable else None)
+        tensor.memory.proven = proven
+        if result.alias == "sometimes" or (result.saved == "sometimes" and call.sure is None):
+            state.doubt(tensor.memory)
+        if node is not None and (result.saved == "always" or (result.saved == "sometimes" and call.sure)):
+            forward.save(state.tape, node, [(ALWAYS, tensor)], ALWAYS, "result")
+        return tensors.wrap(run, tensor)
+
+    if form.returns == "many":
+        return many(run, lambda: make(form.results[0]))
+    if form.returns == "tuple":
+        return Sequence("tuple", [make(result) for result in form.results], fields=form.fields)
+    return make(form.results[0])
+
+
+def _dtype(result: Result, form: Form, operands: dict[str, Uses], bound: Keywords, call: Call) -> str | None:
+    if "dtype" in bound and read.given(bound["dtype"]):
+        return read.dtype_of(bound["dtype"], None)
+    if call.dtype or result.dtype in ("bool", "int"):
+        return call.dtype or result.dtype
+    chosen = [found for name, found in operands.items() if name in form.grad_from] or list(operands.values())[:1]
+    dtype = read.promoted([t.dtype for found in chosen for _, t in found if t.memory.proven or len(chosen) == 1])
+    if dtype not in ("bool", "int"):
+        return dtype or ("float" if result.dtype == "float" or (form.keeps and result.saved == "always") else None)
+    fractional = any(type(value) is Const and type(value.value) is float for value in bound.values())
+    if fractional or result.dtype == "float" or call.name in ("/", "div") or result.saved == "always":
+        return "float32"
+    if any(type(value) is Unknown and not (value.shadow and value.shadow.tensor.dtype) for value in bound.values()):
+        return None
+    return "int" if result.differentiable else dtype
+
+
+def _layout(run: Run, result: Result, row: Operator, operands: dict[str, Uses], bound: Keywords) -> Layout:
+    keep = "keepdim" in bound and read.flag(run, bound["keepdim"]) == ALWAYS
+    if result.shape == "scalar" and not keep:
+        return layout.SCALAR
+    name = row.parameters[0] if row.parameters else ""
+    first = _agreed(operands.get(name, []))
+    if result.shape == "same":
+        return layout.like(first)
+    if result.shape == "broadcast":
+        shapes = [_agreed(found) for found in operands.values() if any(t.memory.proven for _, t in found)]
+        return layout.broadcast(shapes) if shapes else layout.UNKNOWN
+    if result.shape == "reduced":
+        return layout.reduced(first, read.integers(run, bound.get("dim")), keep)
+    if result.shape == "other" or first.sizes is None:
+        return layout.UNKNOWN
+    return Layout((layout.SOME,) * len(first.sizes))
+
+
+def _agreed(found: Uses) -> Layout:
+    if len(found) == 1:
+        return found[0][1].layout
+    ranks = {layout.rank(tensor.layout) for _, tensor in found}
+    if len(ranks) != 1 or None in ranks:
+        return layout.UNKNOWN
+    first = found[0][1].layout
+    return first if all(t.layout == first for _, t in found) else Layout((layout.SOME,) * len(first.sizes or ()))

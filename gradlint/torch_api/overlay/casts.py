@@ -1,0 +1,67 @@
+"""Casts and moves, which return their operand when there is nothing to do."""
+
+from __future__ import annotations
+
+from gradlint.autograd import forward, layout
+from gradlint.autograd.state import Tensor
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import Arguments, Class, External, Keywords, Value, string
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors
+from gradlint.torch_api.overlay import views
+from gradlint.torch_api.session import session
+
+NAMED_CASTS = ("float", "double", "half", "bfloat16", "long", "int", "short", "bool", "byte", "char")
+
+
+def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
+    """To a dtype that may not be known. It copies only if the two are known to differ."""
+    old = source.dtype
+    if old in ("bool", "int"):
+        differs = dtype != old or (old == "int" and name in ("int", "short", "byte", "char"))
+    elif dtype in ("bool", "int"):
+        differs = old is not None or source.memory.doubt is None
+    else:
+        differs = old in read.FLOATS and dtype in read.FLOATS and old != dtype
+    if differs:
+        return views.copied(run, name, source, layout.like(source.layout), dtype or "float")
+    if dtype in ("bool", "int") and old is None:
+        alias = forward.detached(session(run).tape, source, name)
+        alias.dtype = dtype
+        return tensors.wrap(run, alias)
+    return tensors.wrap(run, source)
+
+
+def _named(run: Run, name: str, source: Tensor, _: Arguments, __: Keywords) -> Value:
+    return cast(run, name, source, read.DTYPES[name])
+
+
+def _to(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
+    device = string(keywords.get("device") or (arguments[0] if arguments else None)) or ""
+    if read.flag(run, keywords.get("copy")) or (source.on_cpu and (name == "cuda" or device.startswith("cuda"))):
+        return views.copied(run, name, source, source.layout)
+    if read.given(keywords.get("dtype")):
+        return cast(run, name, source, read.dtype_of(keywords["dtype"], None))
+    for argument in arguments:
+        if isinstance(argument, (tensors.DType, Class)) and (type(argument) is not Class or not argument.ancestors):
+            return cast(run, name, source, read.dtype_of(argument, None))
+        if name == "type_as" or tensors.is_tensor(run, argument):
+            other = tensors.peek(run, argument)
+            return cast(run, name, source, other.dtype if other else None)
+        if name == "type":
+            kind = argument.name.rpartition(".")[2] if isinstance(argument, (Class, External)) else ""
+            return cast(run, name, source, read.DTYPES.get(kind.removesuffix("Tensor").lower()))
+    if name == "type":
+        return run.unknown("it is the name of a type", "text")
+    return tensors.wrap(run, source)
+
+
+def _numpy(run: Run, name: str, source: Tensor, _: Arguments, __: Keywords) -> Value:
+    return tensors.wrap(run, forward.detached(session(run).tape, source, name, "numpy"))
+
+
+MODELS: dict[str, views.ViewModel] = {
+    **dict.fromkeys(NAMED_CASTS, _named),
+    **dict.fromkeys(("to", "type", "type_as", "cuda", "cpu"), _to),
+    "numpy": _numpy,
+}

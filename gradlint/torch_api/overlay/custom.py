@@ -1,0 +1,151 @@
+"""Custom `autograd.Function`s and checkpointing."""
+
+from __future__ import annotations
+
+from gradlint.autograd import forward, layout
+from gradlint.autograd.state import Limit, Node, Tensor, Uses
+from gradlint.interpret import attributes, builtins, calls, classes, containers
+from gradlint.interpret.choices import each, on_paths
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    NONE,
+    Arguments,
+    Class,
+    Descriptor,
+    Function,
+    Instance,
+    Keywords,
+    Native,
+    Sequence,
+    Unknown,
+    Value,
+)
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api import tensors
+from gradlint.torch_api.overlay import factories, modes, modules
+from gradlint.torch_api.session import session
+
+
+def _remember(slot: str) -> modules.Method:
+    def model(run: Run, context: Instance, arguments: Arguments, _: Keywords) -> Value:
+        attributes.put(run, context, slot, calls.gathered(run, arguments))
+        return NONE
+
+    return model
+
+
+CONTEXT = modules.native_class(
+    "FunctionCtx",
+    None,
+    {
+        "save_for_backward": _remember("saved_tensors"),
+        "mark_dirty": _remember("<dirty>"),
+        "mark_non_differentiable": _remember("<constant>"),
+        "set_materialize_grads": lambda *_: NONE,
+    },
+)
+
+
+def _marked(run: Run, context: Instance, slot: str) -> set[Tensor]:
+    return {tensor for _, tensor in tensors.uses(run, context.attributes.get(slot))}
+
+
+def _reads_saved(run: Run, cls: Class) -> bool:
+    """What was saved is checked only when `backward` asks for it."""
+    method = attributes.get(run, cls, "backward")
+    return type(method) is not Function or bool(
+        {"saved_tensors", "saved_variables"} & method.definition.body.attributes
+    )
+
+
+def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    cls, given, site, tape = arguments[0], arguments[1:], run.site, session(run).tape
+    assert type(cls) is Class
+    inputs = [
+        tensors.uses(run, value) for value in given if type(value) is not Sequence and tensors.carries_data(run, value)
+    ]
+    node = forward.record(tape, cls.name, inputs, keeps=False)
+    context = classes.new_instance(run, CONTEXT)
+    separate = classes.lookup(run, cls, "setup_context") is not None
+    with modes.scoped(run, grad=NEVER):
+        result = calls.call_method(run, cls, "forward", given if separate else [context, *given], keywords)
+        if separate:
+            calls.call_method(run, cls, "setup_context", [context, calls.gathered(run, given), result], {})
+    run.site = site
+    if node is None:
+        return result
+    node.time = run.tick()
+    outputs: dict[Tensor, Tensor] = {}
+    result = _outputs(run, result, node, context, inputs, outputs)
+    saved = tensors.uses(run, context.attributes.get("saved_tensors"))
+    node.keeps = bool(saved) and _reads_saved(run, cls)
+    for guard, tensor in saved if node.keeps else ():
+        forward.save(tape, node, [(guard, tensor)], ALWAYS, "result" if tensor in outputs else "operand")
+    node.on_backward = lambda guard: _run_backward(run, cls, context, len(outputs), guard)
+    tape.has_custom_nodes = True
+    return result
+
+
+def _outputs(
+    run: Run, result: Value, node: Node, context: Instance, inputs: list[Uses], outputs: dict[Tensor, Tensor]
+) -> Value:
+    tape, logic = session(run).tape, run.logic
+    dirty, constant = _marked(run, context, "<dirty>"), _marked(run, context, "<constant>")
+    given = {tensor for found in inputs for _, tensor in found}
+
+    def attach(value: Value) -> Value:
+        if type(value) is Sequence and value.present is None:
+            return containers.sequence(run, value.kind, [each(run, item, attach) for item in value.items])
+        found = tensors.uses(run, value) if isinstance(value, (tensors.TensorValue, Unknown)) else []
+        if not found or found[0][1] in constant or found[0][1].dtype in forward.NOT_DIFFERENTIABLE:
+            return value
+        source = tensor = found[0][1]
+        if source in dirty:
+            forward.write(tape, source, "function", node.operation, node)
+        else:
+            tensor = forward.detached(tape, source, node.operation)
+            tensor.node, tensor.needs = node, ALWAYS if node.guard == run.guard else node.guard
+            tensor.leaf = logic.negate(tensor.needs)
+            if source in given or source.base is not source:
+                tensor.limit = Limit("function", ALWAYS, run.tick(), run.site, node.operation)
+        outputs[source] = tensor
+        return tensors.wrap(run, tensor)
+
+    return each(run, result, attach)
+
+
+def _run_backward(run: Run, cls: Class, context: Instance, count: int, guard: Guard) -> None:
+    site = run.site
+    gradients: Arguments = [factories.make(run, "grad", layout.UNKNOWN, "float", {}) for _ in range(count or 1)]
+    with modes.scoped(run, grad=NEVER):
+        on_paths(run, guard, lambda: calls.call_method(run, cls, "backward", [context, *gradients], {}))
+    run.site = site
+
+
+FUNCTION = Class("Function", attributes={"apply": Descriptor("classmethod", Native("apply", _apply))})
+
+
+def checkpoint(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """What the function saves is dropped and computed again; only its tensor arguments stay saved."""
+    tape, site = session(run).tape, run.site
+    given = arguments[1:]
+    options = {key: value for key, value in keywords.items() if key not in ("use_reentrant", "preserve_rng_state")}
+    kept = [use for value in given if tensors.is_tensor(run, value) for use in tensors.uses(run, value)]
+    start, first_save = run.tick(), len(tape.saves)
+    result = calls.call(run, builtins.first(arguments), given, options)
+    run.site = site
+    inner = tape.saves[first_save:]
+    for save in inner:
+        save.until = run.clock
+    if inner:
+        # Its nodes ask for the arguments when they run, so the last one that saves stands for them.
+        holder = Node(start, inner[-1].node.guard, site, "checkpoint", [], keeps=True)
+        first_kept = len(tape.saves)
+        forward.save(tape, holder, kept, ALWAYS, "operand")
+        inner[-1].node.saves += tape.saves[first_kept:]
+    return result
+
+
+def checkpoint_sequential(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    functions, _, value = calls.named(arguments, keywords, "functions", "segments", "input")
+    return checkpoint(run, [functions or NONE, value or NONE], {})

@@ -1,0 +1,87 @@
+"""`torch.distributions`. The common ones are spelt out, so that they save what the real ones do."""
+
+from __future__ import annotations
+
+import functools
+
+from gradlint.autograd import layout
+from gradlint.interpret import builtins, calls, operators
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Class, Const, Descriptor, Instance, Keywords, Value
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import arithmetic, tensors
+from gradlint.torch_api.overlay import factories, modules
+
+DISCRETE = ("Categorical", "OneHotCategorical")
+NAMES = (
+    *DISCRETE, "Bernoulli", "Beta", "Binomial", "Cauchy", "Dirichlet", "Exponential", "Gamma", "Gumbel", "Independent",
+    "Laplace", "LogNormal", "MixtureSameFamily", "Multinomial", "MultivariateNormal", "Normal", "Poisson",
+    "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT", "TransformedDistribution", "Uniform",
+)  # fmt: skip
+PARAMETERS = "<parameters>"
+
+
+def _parameters(distribution: Instance) -> list[Value]:
+    return [distribution.attributes.get(PARAMETERS, NONE)]
+
+
+def _initialize(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    given = [*arguments, *keywords.values()]
+    if name in DISCRETE:
+        probs, logits = calls.named(arguments, keywords, "probs", "logits")
+        if probs is not None and read.given(probs):
+            total = calls.call_method(run, probs, "sum", [], {"dim": Const(-1)})
+            given = [operators.binary(run, "/", probs, total)]
+        elif logits is not None:
+            total = calls.call_method(run, logits, "logsumexp", [], {"dim": Const(-1)})
+            given = [operators.binary(run, "-", logits, total)]
+        distribution.attributes.update(probs=given[0] if given else NONE)
+    elif name == "Normal":
+        loc, scale = (value or NONE for value in calls.named(arguments, keywords, "loc", "scale"))
+        distribution.attributes.update(loc=loc, mean=loc, scale=scale, stddev=scale)
+    distribution.attributes[PARAMETERS] = calls.gathered(run, given)
+    return NONE
+
+
+def _sample(name: str, run: Run, distribution: Instance, arguments: Arguments, _: Keywords) -> Value:
+    source = next((tensor for _, tensor in tensors.inside(run, _parameters(distribution))), None)
+    sizes = source.layout.sizes if source and not arguments and name in ("Categorical", "Normal") else None
+    if name == "Categorical":
+        return factories.make(run, "sample", layout.Layout(sizes and sizes[:-1]), "int", {})
+    return factories.make(run, "sample", layout.Layout(sizes), "float", {})
+
+
+def _log_prob(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    value, own = builtins.first([*arguments, *keywords.values()]), distribution.attributes
+    sources = [*_parameters(distribution), value]
+    if name == "Normal" and tensors.is_tensor(run, own.get("scale")):
+        sources.append(operators.binary(run, "**", own["scale"], Const(2)))
+    elif name == "Categorical" and tensors.is_tensor(run, value) and tensors.is_tensor(run, own.get("probs")):
+        copy = calls.call_method(run, own["probs"], "clone", [], {})
+        sources.append(calls.call_method(run, copy, "gather", [Const(-1), value], {}))
+    return arithmetic.fresh(run, "log_prob", sources, keeps=True)
+
+
+def _derived(name: str, run: Run, distribution: Instance, *_: object) -> Value:
+    return arithmetic.fresh(run, name, _parameters(distribution), keeps=True)
+
+
+@functools.cache
+def find(name: str) -> Class | None:
+    if name not in NAMES:
+        return None
+    methods: dict[str, modules.Method] = {
+        "__init__": functools.partial(_initialize, name),
+        "sample": functools.partial(_sample, name),
+        "log_prob": functools.partial(_log_prob, name),
+        **{method: functools.partial(_derived, method) for method in ("rsample", "entropy", "cdf", "icdf")},
+    }
+    cls = modules.native_class(name, None, methods)
+    for field in ("mean", "mode", "stddev", "variance", "logits", "probs"):
+        blurred = modules.method(field, lambda run, own, *_: run.library.blur(_parameters(own), "it is not modelled"))
+        cls.attributes[field] = Descriptor("property", blurred)
+    return cls
+
+
+def divergence(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    return arithmetic.fresh(run, "kl_divergence", arguments, keeps=True)

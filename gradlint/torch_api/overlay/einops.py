@@ -1,0 +1,105 @@
+"""einops, whose results are views whenever the strides allow."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from gradlint.autograd import layout
+from gradlint.autograd.layout import Layout
+from gradlint.autograd.state import Tensor
+from gradlint.interpret import calls
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Const, Instance, Keywords, Model, Sequence, Value, string
+from gradlint.torch_api import arithmetic, tensors
+from gradlint.torch_api.overlay import modules, settings, views
+
+REDUCTIONS = {"max": "amax", "min": "amin", "sum": "sum", "mean": "mean", "prod": "prod"}
+
+
+def _groups(side: str) -> list[list[str]]:
+    return [re.findall(r"\w+|\.\.\.", group) for group in re.findall(r"\([^)]*\)|[^\s()]+", side)]
+
+
+def _rearranged(source: Layout, before: list[list[str]], after: list[list[str]]) -> Layout | None:
+    """The layout of the view, or None if it takes a copy."""
+    if layout.rank(source) not in (None, len(before)):
+        source = layout.UNKNOWN if layout.is_contiguous(source) else layout.SCATTERED
+    source = layout.with_rank(source, len(before))
+    steps = layout.strides_of(source)
+    order = [axis for dim in sorted(range(len(before)), key=lambda dim: -steps[dim]) for axis in before[dim]]
+    axes = set(order)
+    gaps = not layout.is_contiguous(source) and not layout.mergeable(source, range(min(2, len(before))))
+    sizes, strides = [], []
+    for group in after:
+        real = [axis for axis in group if axis != "1"]
+        if len(real) > 1 and (not set(real) <= axes or not _adjacent(real, order, gaps, before)):
+            return None
+        sizes.append(layout.SOME if real else 1)
+        strides.append(order.index(real[-1]) if real and real[-1] in axes else -1)
+    ranked = sorted(range(len(after)), key=lambda dim: strides[dim])
+    dense = layout.permuted(Layout(tuple(sizes[dim] for dim in ranked)), [ranked.index(d) for d in range(len(after))])
+    result = [0 if rank < 0 else step for rank, step in zip(strides, layout.strides_of(dense), strict=True)]
+    shape = layout.strided(sizes, result)
+    return layout.narrowed(shape, -1, layout.FEWER) if layout.is_contiguous(shape) and gaps else shape
+
+
+def _adjacent(group: list[str], order: list[str], gaps: bool, before: list[list[str]]) -> bool:
+    start = order.index(group[0])
+    crosses_gap = gaps and bool(before[0]) and before[0][-1] in group[:-1]
+    return order[start : start + len(group)] == group and not crosses_gap
+
+
+def rearrange(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    value, pattern = calls.named(arguments, keywords, "tensor", "pattern")
+    left, arrow, right = (string(pattern) or "").partition("->")
+    if not arrow or type(value) is Sequence:
+        return arithmetic.fresh(run, name, [value or NONE], keeps=False)
+    before, after = _groups(left), _groups(right)
+
+    def apply(source: Tensor) -> Value:
+        shape = _rearranged(source.layout, before, after)
+        if shape is None:
+            return views.copied(run, name, source, Layout(None if "..." in right else (layout.SOME,) * len(after)))
+        if "..." in right:
+            shape = layout.UNKNOWN if layout.is_contiguous(shape) else layout.SCATTERED
+        return views.viewed(run, name, source, shape)
+
+    return tensors.each_tensor(run, value, apply)
+
+
+def _reduce(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    value, _, reduction = calls.named(arguments, keywords, "tensor", "pattern", "reduction")
+    method = REDUCTIONS.get(string(reduction) or "", "sum")
+    return calls.call_method(run, value or NONE, method, [], {"dim": run.unknown("it is named in a pattern", "number")})
+
+
+def _einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    letters: dict[str, str] = {}
+    pattern = string(arguments[-1]) if arguments else None
+    equation = re.sub(r"\w+", lambda axis: letters.setdefault(axis[0], chr(97 + len(letters))), pattern or "")
+    return settings.einsum(run, [Const(equation), *arguments[:-1]], {})
+
+
+def _layer(name: str, model: Model) -> Value:
+    def initialize(run: Run, layer: Instance, arguments: Arguments, _: Keywords) -> Value:
+        layer.attributes["<arguments>"] = Sequence("tuple", arguments)
+        return NONE
+
+    def forward(run: Run, layer: Instance, arguments: Arguments, _: Keywords) -> Value:
+        fixed = layer.attributes.get("<arguments>")
+        return model(run, [*arguments[:1], *(fixed.items if type(fixed) is Sequence else ())], {})
+
+    return modules.native_class(name, modules.MODULE, {"__init__": initialize, "forward": forward})
+
+
+MODELS: dict[str, Model] = {
+    "einops.rearrange": functools.partial(rearrange, "rearrange"),
+    "einops.repeat": functools.partial(rearrange, "repeat"),
+    "einops.reduce": _reduce,
+    "einops.einsum": _einsum,
+}
+CLASSES = {
+    "einops.layers.torch.Rearrange": _layer("Rearrange", MODELS["einops.rearrange"]),
+    "einops.layers.torch.Reduce": _layer("Reduce", _reduce),
+}

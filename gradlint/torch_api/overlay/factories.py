@@ -1,0 +1,148 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+from gradlint.autograd import forward, layout
+from gradlint.autograd.layout import Layout
+from gradlint.autograd.state import Tensor
+from gradlint.interpret import containers
+from gradlint.interpret.calls import named
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Sequence, Value, integer
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors
+from gradlint.torch_api.overlay import casts
+from gradlint.torch_api.session import session
+from gradlint.torch_api.tensors import TensorValue
+
+SIZED = ("zeros", "ones", "empty", "rand", "randn")
+LIKE = ("zeros_like", "ones_like", "empty_like", "rand_like", "randn_like", "full_like", "randint_like")
+NEW = ("new_zeros", "new_ones", "new_empty", "new_full", "new_tensor", "new")
+TYPED = ("FloatTensor", "DoubleTensor", "HalfTensor", "LongTensor", "IntTensor", "BoolTensor", "ByteTensor")
+
+
+def make(run: Run, name: str, shape: Layout, dtype: str | None, keywords: Keywords) -> TensorValue:
+    tape = session(run).tape
+    tensor = forward.allocate(tape, shape, read.dtype_of(keywords.get("dtype"), dtype), name)
+    tensor.on_cpu = "device" not in keywords and name not in LIKE + NEW
+    if wanted := read.flag(run, keywords.get("requires_grad")):
+        _new_leaf(run, tensor, wanted)
+    return TensorValue(tensor, run.clock)
+
+
+def _new_leaf(run: Run, tensor: Tensor, wanted: Guard) -> None:
+    guard, run.guard = run.guard, ALWAYS  # it exists on these paths alone, so there are no others to keep apart
+    forward.set_requires_grad(session(run).tape, tensor, wanted)
+    run.guard = guard
+
+
+def weight(run: Run, shape: Layout = layout.UNKNOWN, wanted: Guard = ALWAYS) -> TensorValue:
+    value = make(run, "Parameter", shape, "float32", {})
+    value.tensor.is_parameter, value.tensor.on_cpu, value.tensor.memory.retained = True, False, True
+    _new_leaf(run, value.tensor, wanted)
+    return value
+
+
+def _literal(run: Run, data: Value | None) -> tuple[layout.Sizes | None, str | None]:
+    if type(data) is Const:
+        return (), {bool: "bool", int: "int", float: "float32"}.get(type(data.value))
+    if type(data) is TensorValue:
+        return data.tensor.layout.sizes, data.tensor.dtype
+    if type(data) is not Sequence or not data.items:
+        return None, None
+    parts = [_literal(run, item) for item in data.items[:8]]
+    length = len(data.items) if containers.exact(run, data) is not None else layout.SOME
+    return None if parts[0][0] is None else (length, *parts[0][0]), read.promoted([dtype for _, dtype in parts])
+
+
+def _factory(name: str) -> Model:
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        first = arguments[0] if arguments else None
+        dtype: str | None = "float32"
+        if name in SIZED:
+            sizes = read.sizes(run, arguments or [keywords.get("size", NONE)])
+        elif name == "full":
+            size, fill = named(arguments, keywords, "size", "fill_value")
+            sizes, dtype = read.sizes(run, [size or NONE]), _literal(run, fill)[1]
+        elif name == "randint":
+            sizes, dtype = read.sizes(run, [keywords.get("size") or (arguments or [NONE])[-1]]), "int"
+        elif name == "eye":
+            sizes = read.sizes(run, (arguments * 2)[:2]) if arguments else None
+        elif name == "tensor":
+            tensors.inside(run, arguments)
+            sizes, dtype = _literal(run, first or keywords.get("data"))
+        else:
+            count = integer(arguments[-1]) if arguments and len(arguments) == (3 if name == "linspace" else 1) else None
+            sizes = (layout.SOME if count is None or count < 0 else count,)
+            if name != "linspace":
+                dtype = "float32" if any(_literal(run, bound)[1] == "float32" for bound in arguments) else "int"
+        return make(run, name, Layout(sizes), dtype, keywords)
+
+    return model
+
+
+def from_tensor(run: Run, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+    """`zeros_like(x)`, `x.new_zeros(...)` and their kin."""
+    template = arguments[0] if arguments else keywords.get("input")
+    tensors.each_tensor(run, template, lambda _: NONE) if not tensors.is_tensor(run, template) else None
+    source = tensors.peek(run, template)
+    if name in LIKE:
+        shape = layout.like(source.layout) if source else layout.UNKNOWN
+    elif name == "new_tensor":
+        shape = Layout(_literal(run, arguments[1] if len(arguments) > 1 else None)[0])
+    else:
+        given = arguments[1:2] if name == "new_full" else arguments[1:]
+        shape = Layout(read.sizes(run, given) if given and name != "new" else None)
+    return make(run, name, shape, source.dtype if source else None, keywords)
+
+
+def _shared(name: str) -> Model:
+    """Constructors that take a tensor or an array over without copying it."""
+
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        data = arguments[0] if arguments else keywords.get("data")
+        default = read.DTYPES.get(name.removesuffix("Tensor").lower()) or ("float32" if name == "Tensor" else None)
+        if type(data) is TensorValue and data.tensor.hidden == "numpy":
+            return tensors.wrap(run, forward.detached(session(run).tape, data.tensor, name, "data"))
+        if tensors.is_tensor(run, data):
+            dtype = read.dtype_of(keywords.get("dtype"), None)
+            changes = read.given(keywords.get("dtype"))
+            return tensors.each_tensor(
+                run, data, lambda source: casts.cast(run, name, source, dtype) if changes else tensors.wrap(run, source)
+            )
+        if default and (len(arguments) > 1 or integer(data) is not None):
+            return make(run, name, Layout(read.sizes(run, arguments)), default, keywords)
+        sizes, dtype = _literal(run, data)
+        return make(run, name, Layout(sizes), default or dtype, keywords)
+
+    return model
+
+
+def _leaf(name: str, default: Guard) -> Model:
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        data, wanted = named(arguments, keywords, "data", "requires_grad")
+        source = next((tensor for _, tensor in tensors.uses(run, data, prove=True)), None)
+        if source is None or source.memory.doubt is not None:
+            tensor = make(run, name, source.layout if source else layout.UNKNOWN, None, {}).tensor
+        else:
+            tensor = forward.detached(session(run).tape, source, name)
+        tensor.is_parameter = name == "Parameter"
+        tensor.on_cpu &= not tensor.is_parameter  # it moves with its module
+        _new_leaf(run, tensor, read.flag(run, wanted, default))
+        return TensorValue(tensor, run.tick())
+
+    return model
+
+
+tensors.TENSOR.construct = _shared("Tensor")
+tensors.PARAMETER.construct = _leaf("Parameter", ALWAYS)
+MODELS: dict[str, Model] = {
+    **{
+        f"torch.{name}": _factory(name)
+        for name in (*SIZED, "full", "randint", "eye", "tensor", "arange", "linspace", "randperm")
+    },
+    **{f"torch.{name}": _shared(name) for name in ("as_tensor", "asarray", "from_numpy", *TYPED)},
+    **{f"torch.cuda.{name}": _shared(name) for name in TYPED},
+    "torch.autograd.Variable": _leaf("Variable", NEVER),
+}

@@ -1,0 +1,146 @@
+"""Subscripts: basic indices give views, tensors and lists give copies and are saved."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gradlint.autograd import forward, layout
+from gradlint.autograd.layout import Layout
+from gradlint.autograd.state import Tensor, Uses
+from gradlint.interpret import containers
+from gradlint.interpret.choices import is_plain
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Choice, Const, Sequence, Slice, Unknown, Value, integer
+from gradlint.logic import ALWAYS
+from gradlint.source import ir
+from gradlint.torch_api import operations, tensors, writes
+from gradlint.torch_api.overlay import views
+from gradlint.torch_api.session import session
+
+
+class Index(NamedTuple):
+    parts: list[Value]
+    advanced: bool
+    """Reading it copies."""
+    doubtful: bool
+    """Some part could be a number as well as a tensor or a list."""
+    saved: Uses
+
+
+def is_tensor_index(run: Run, index: Value) -> bool:
+    """Whether no list or dict is subscripted like this."""
+    parts = index.items if type(index) is Sequence and index.kind == "tuple" else []
+    if any(type(part) is Slice or (type(part) is Const and part.value in (None, ...)) for part in parts):
+        return True
+    return index is NONE or any(tensors.is_tensor(run, part) for part in parts)
+
+
+def _is_number(run: Run, part: Value) -> bool:
+    if type(part) is Choice:
+        return all(_is_number(run, option) for _, option in part.options)
+    if type(part) is tensors.TensorValue:
+        return part.tensor.layout.sizes == () and part.tensor.dtype != "bool"
+    return integer(part) is not None or (type(part) is Unknown and part.kind == "number")
+
+
+def parse(run: Run, index: Value) -> Index:
+    is_tuple = type(index) is Sequence and index.kind == "tuple"
+    parts = containers.exact(run, index) if is_tuple else [index]
+    if parts is None:
+        return Index([], True, True, [])
+    advanced = doubtful = False
+    saved: Uses = []
+    for part in parts:
+        if type(part) is Slice or _is_number(run, part) or (type(part) is Const and part.value in (None, ...)):
+            continue
+        advanced = True
+        if type(part) is not Sequence and tensors.carries_data(run, part):
+            saved += tensors.uses(run, part)
+        doubtful |= type(part) is not Sequence and not is_plain(part) and not tensors.is_tensor(run, part)
+    operations.note_integers(run, saved)
+    return Index(parts, advanced, doubtful, saved)
+
+
+def _slice_length(part: Slice, size: int) -> tuple[int, int]:
+    start, stop, step = (None if bound is NONE else integer(bound) for bound in (part.start, part.stop, part.step))
+    bounds = zip((part.start, part.stop, part.step), (start, stop, step), strict=True)
+    if any(bound is not NONE and number is None for bound, number in bounds) or (step is not None and step < 1):
+        return layout.FEWER, 1
+    if size >= 0:
+        return len(range(size)[start:stop:step]), step or 1
+    if stop is not None and (start or 0) * stop >= 0 and stop > (start or 0):
+        return len(range(start or 0, stop, step or 1)), step or 1
+    return layout.FEWER, step or 1
+
+
+def _layout(old: Layout, parts: list[Value]) -> Layout:
+    """The layout after the basic parts of an index."""
+    consuming = sum(part is not NONE and not (type(part) is Const and part.value is ...) for part in parts)
+    if old.sizes is not None and consuming > len(old.sizes):
+        old = layout.UNKNOWN
+    shape, dim, from_end = old, 0, False
+    for position, part in enumerate(parts):
+        if type(part) is Const and part.value is ...:
+            later = sum(after is not NONE for after in parts[position + 1 :])
+            dim, from_end = (-later, True) if shape.sizes is None else (len(shape.sizes) - later, False)
+        elif part is NONE:
+            shape, dim = layout.unsqueezed(shape, dim), dim + (not from_end)
+        elif type(part) is Slice:
+            if not (part.start is NONE and part.stop is NONE and part.step is NONE):
+                size = shape.sizes[dim] if shape.sizes and 0 <= dim < len(shape.sizes) else layout.SOME
+                shape = layout.narrowed(shape, dim, *_slice_length(part, size))
+            dim += 1
+        else:
+            shape, dim = layout.selected(shape, dim), dim + from_end
+    return shape
+
+
+def _gathered_layout(run: Run, old: Layout, index: Index) -> Layout:
+    if old.sizes is None or index.doubtful or len(index.saved) != 1 or index.saved[0][1].layout.sizes is None:
+        return layout.UNKNOWN
+    key = index.saved[0][1]
+    if any(type(part) is Sequence for part in index.parts) or key.dtype not in ("bool", "int"):
+        return layout.UNKNOWN
+    count = len(key.layout.sizes or ())
+    basic = len(old.sizes) + index.parts.count(NONE) - sum(_is_number(run, part) for part in index.parts)
+    return Layout((layout.SOME,) * max(1, basic - count + 1 if key.dtype == "bool" else basic + count - 1))
+
+
+def get(run: Run, source: Tensor, key: Value) -> Value:
+    index, state = parse(run, key), session(run)
+    if not index.advanced:
+        return views.viewed(run, "indexing", source, _layout(source.layout, index.parts), (containers.key_of(key),))
+    node = forward.record(state.tape, "indexing", [[(ALWAYS, source)]], keeps=True)
+    if node is not None:
+        forward.save(state.tape, node, index.saved, ALWAYS, "operand")
+    tensor = forward.allocate(state.tape, _gathered_layout(run, source.layout, index), source.dtype, "indexing", node)
+    tensor.memory.proven = source.memory.proven
+    if index.doubtful and source.memory.saves:
+        state.doubt(tensor.memory)
+    return tensors.wrap(run, tensor)
+
+
+def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
+    tape, statement = session(run).tape, run.site.node
+    if type(statement) is ir.Augmented:
+        for write in reversed(tape.writes[-run.budget.options :]):
+            write.indexed |= write.place.node is statement and write.place.frame is run.frame
+        part = tensors.peek(run, value)
+        if part is not None and part.memory is target.memory:  # `x[i] += y` has written through the view already
+            return tensors.wrap(run, target)
+    index, values = parse(run, key), tensors.uses(run, value)
+    written = target
+    if not index.advanced:
+        written = forward.view(tape, target, _layout(target.layout, index.parts), "indexing")
+        written.place, written.operation = target.place, target.operation
+        written.region = (target.region, (containers.key_of(key),))
+    node = forward.record(tape, "subscript assignment", [[(ALWAYS, written)], values], keeps=True)
+    if node is not None:
+        forward.save(tape, node, index.saved, ALWAYS, "operand")
+    if type(statement) is ir.Augmented:
+        write = forward.write(tape, written, "augmented", f"{statement.operator}=", node, index.advanced)
+        write.indexed = True
+    else:
+        write = forward.write(tape, written, "subscript", "[]=", node, index.advanced)
+    writes.describe(run, write, values)
+    return tensors.wrap(run, target)

@@ -1,0 +1,148 @@
+"""torch's own layers, built from the table's rows."""
+
+from __future__ import annotations
+
+import functools
+
+from gradlint.autograd import layout
+from gradlint.autograd.layout import Layout
+from gradlint.interpret import attributes
+from gradlint.interpret.calls import Spread
+from gradlint.interpret.choices import or_else
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    Arguments,
+    Choice,
+    Class,
+    Descriptor,
+    Instance,
+    Keywords,
+    Native,
+    Value,
+    constant,
+)
+from gradlint.logic import ALWAYS
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import functions, operations, table, tensors
+from gradlint.torch_api.operations import Call
+from gradlint.torch_api.overlay import factories, modules, settings, views
+from gradlint.torch_api.rows import Layer, Saved
+from gradlint.torch_api.session import session
+
+MAX_WEIGHTS = 8
+"""A layer with more, such as a whole transformer, gets one parameter that stands for all."""
+SETTINGS = ("inplace", "mode", "padding_mode", "output_size", "reduction", "max_norm", "batch_first", "p")
+FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
+BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
+STAND_INS = {"_BatchNorm": "BatchNorm2d", "_InstanceNorm": "InstanceNorm2d"}
+
+
+def _collapsed(row: Layer) -> Layer:
+    def rename(names: frozenset[str]) -> frozenset[str]:
+        return frozenset("self.weight" if name.startswith("self.") else name for name in names)
+
+    forms = []
+    for form in row.forward.forms:
+        own = (Saved("self.weight", rename(form.grad_from), True),)
+        saves = tuple(saved._replace(when=rename(saved.when)) for saved in form.saves if "." not in saved.operand)
+        forms.append(form._replace(grad_from=rename(form.grad_from), saves=own + saves))
+    return row._replace(weights=("weight",), forward=row.forward._replace(forms=tuple(forms)))
+
+
+def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    known = next((at for at, value in enumerate(arguments) if type(value) is Spread), len(arguments))
+    given = {**dict(zip(row.arguments, arguments[:known], strict=False)), **keywords}
+    values: Keywords = {key: constant(value) for key, value in row.defaults.items()}
+    for key, value in given.items():
+        fallback = values.get(key, NONE)
+        values[key] = or_else(run, value, lambda: fallback) if type(value) is Choice else value  # noqa: B023
+    plain = FALSE in (values.get("affine"), values.get("elementwise_affine"))
+    for weight in row.weights:
+        absent = plain or ("bias" in weight and values.get("bias") is FALSE)
+        shape = layout.UNKNOWN
+        if name == "Linear":
+            sizes = [values.get("out_features", NONE), values.get("in_features", NONE)]
+            shape = Layout((read.sizes(run, sizes) or ())[: 1 + (weight == "weight")])
+        values[weight] = NONE if absent else factories.weight(run, shape)
+    for buffer in row.buffers if values.get("track_running_stats") is not FALSE else ():
+        values[buffer] = factories.make(run, name, layout.UNKNOWN, None, {})
+        modules.state_of(layer).buffers.add(buffer)
+    if run.guard == layer.born:
+        layer.attributes.update(values)
+    else:
+        for key, value in values.items():
+            attributes.put(run, layer, key, value)
+    return NONE
+
+
+def _rank_of(name: str) -> int | None:
+    spatial = name.endswith(("2d", "3d")) or name in ("Conv1d", "ConvTranspose1d")
+    return int(name[-2]) + 2 if spatial else None
+
+
+def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    state, own = session(run), layer.attributes
+    bound = operations.bind(row.forward, arguments, keywords)
+    value = bound.get("input", NONE)
+    if name == "Identity":
+        return value
+    if name in ("Flatten", "Unflatten"):
+        model = views.flatten if name == "Flatten" else views.unflatten
+        given = [own.get(key, NONE) for key in row.arguments[:2]]
+        return tensors.each_tensor(run, value, lambda source: model(run, name, source, given, {}))
+    for key in (*row.weights, *row.buffers):
+        if own.get(key, MISSING) not in (NONE, MISSING):
+            bound[f"self.{key}"] = own[key]
+    for key in SETTINGS:
+        if key in own:
+            bound[key] = own[key]
+    outer, state.layer = state.layer, layer
+    call = Call(name, "layer")
+    if "Dropout" in name:
+        result = settings.dropout(run, {**bound, "training": attributes.get(run, layer, "training")}, call)
+    else:
+        refine = settings.refiner(name)
+        call = refine(run, bound, call) if refine else call
+        rank = _rank_of(name)
+        if rank and call.layout is None and not ((source := tensors.peek(run, value)) and source.layout.sizes):
+            call = call._replace(layout=Layout((layout.SOME,) * rank))
+        operands = {key: item for key, item in bound.items() if key not in SETTINGS or key == "inplace"}
+        result = functions.with_flag(run, row.forward, row.in_place, operands, call, "layer")
+    state.layer = outer
+    return result
+
+
+def _convolve(name: str, run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    convolve = functions.find(f"F.{name.lower()}")
+    return convolve(run, arguments, keywords, True) if convolve else run.library.blur(arguments, "it is not modelled")
+
+
+def _pretrained(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    cls = arguments[0]
+    assert type(cls) is Class
+    frozen = read.flag(run, arguments[2] if len(arguments) > 2 else keywords.get("freeze"), ALWAYS)
+    weight = factories.weight(run, wanted=run.logic.negate(frozen))
+    return Instance(cls, run.guard, run.clock, run.site, {"weight": weight})
+
+
+@functools.cache
+def find(name: str) -> Class | None:
+    row = table.layer(STAND_INS.get(name, name))
+    if row is None:
+        return BASES.get(name)
+    row = _collapsed(row) if len(row.weights) > MAX_WEIGHTS else row
+    methods: dict[str, modules.Method] = {
+        "__init__": functools.partial(_initialize, name, row),
+        "forward": functools.partial(_forward, name, row),
+        "reset_parameters": lambda *_: NONE,
+    }
+    if name.startswith("Conv"):
+        methods["_conv_forward"] = functools.partial(_convolve, name)
+    base = next((find(base) for base, word in FAMILIES.items() if word in name and base != name), modules.MODULE)
+    cls = modules.native_class(name, base, methods)
+    if name == "Embedding":
+        cls.attributes["from_pretrained"] = Descriptor("classmethod", Native("from_pretrained", _pretrained))
+    return cls

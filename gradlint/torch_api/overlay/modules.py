@@ -1,0 +1,306 @@
+"""`nn.Module`: its parameters, modes and hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from gradlint.autograd import backward, forward
+from gradlint.autograd.state import Limit, Tensor
+from gradlint.interpret import attributes, builtins, calls, conditions, containers
+from gradlint.interpret.calls import named
+from gradlint.interpret.choices import each, on_paths, options, overwrite
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Descriptor,
+    Foreign,
+    Instance,
+    Keywords,
+    Native,
+    Options,
+    Sequence,
+    Value,
+    string,
+)
+from gradlint.logic import ALWAYS, Guard
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors
+from gradlint.torch_api.session import session
+from gradlint.torch_api.tensors import TensorValue
+
+Method = Callable[[Run, Instance, Arguments, Keywords], Value]
+MODULE = Class("Module")
+MAX_WALKED = 400
+
+
+@dataclass(slots=True, eq=False)
+class State(Foreign):
+    buffers: set[str] = field(default_factory=set)
+    members: set[str] = field(default_factory=set)
+    """Attributes that were added as submodules, whatever they turned out to be."""
+    hooks: list[tuple[str, Guard, Value]] = field(default_factory=list)
+
+    def copy(self) -> State:
+        return State(set(self.buffers), set(self.members), list(self.hooks))
+
+
+def state_of(module: Instance) -> State:
+    if type(module.payload) is not State:
+        module.payload = State()
+    return module.payload
+
+
+def is_module(value: Value) -> bool:
+    return type(value) is Instance and value.cls.inherits(MODULE)
+
+
+def method(name: str, model: Method) -> Native:
+    def call(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        receiver = arguments[0] if arguments else NONE
+        if type(receiver) is not Instance:
+            return run.library.blur(arguments, f"`{name}` is called on an unknown object")
+        return model(run, receiver, arguments[1:], keywords)
+
+    return Native(name, call, binds=True)
+
+
+def native_class(name: str, base: Class | None, methods: dict[str, Method]) -> Class:
+    ancestors = (base, *base.ancestors) if base else ()
+    return Class(name, ancestors, {key: method(key, model) for key, model in methods.items()})
+
+
+def _held(run: Run, module: Instance) -> Iterator[tuple[Guard, str, Value]]:
+    for name, slot in list(module.attributes.items()):
+        if type(slot) is Choice:
+            yield from ((guard, name, value) for guard, value in slot.options if run.under(guard))
+        else:
+            yield ALWAYS, name, slot
+
+
+def children(run: Run, module: Instance) -> Iterator[tuple[Guard, str, Instance]]:
+    for guard, name, value in _held(run, module):
+        if type(value) is Instance and value.cls.inherits(MODULE):
+            yield guard, name, value
+
+
+def walk(run: Run, module: Instance) -> list[tuple[Guard, str, Instance]]:
+    """The module and its descendants, with their name prefixes."""
+    found: list[tuple[Guard, str, Instance]] = []
+    seen = set()
+    pending = [(ALWAYS, "", module)]
+    while pending and len(found) < MAX_WALKED:
+        guard, prefix, current = pending.pop()
+        if current not in seen:
+            seen.add(current)
+            found.append((guard, prefix, current))
+            below = [
+                (run.logic.both(guard, own), f"{prefix}{name}.", child) for own, name, child in children(run, current)
+            ]
+            pending += below[::-1]
+    return found
+
+
+def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -> list[tuple[Guard, str, TensorValue]]:
+    """`kinds` holds `p` for parameters and `b` for buffers."""
+    found: dict[Tensor, tuple[Guard, str, TensorValue]] = {}
+    for outer, prefix, owner in walk(run, module) if recurse else [(ALWAYS, "", module)]:
+        buffers = owner.payload.buffers if type(owner.payload) is State else ()
+        for guard, name, value in _held(run, owner):
+            if (
+                type(value) is TensorValue
+                and ("p" if value.tensor.is_parameter else "b" * (name in buffers) or "-") in kinds
+            ):
+                found.setdefault(value.tensor, (run.logic.both(outer, guard), prefix + name, value))
+    return list(found.values())
+
+
+def _listing(find: Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]], with_names: bool) -> Method:
+    def model(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
+        entries: Options = [
+            (guard, containers.sequence(run, "tuple", [Const(name.rstrip(".")), value]) if with_names else value)
+            for guard, name, value in find(run, module, keywords)
+        ]
+        return containers.from_entries(run, "iterator", entries, module.open or module.cls.opaque or not entries)
+
+    return model
+
+
+def _mode(module: Instance, run: Run) -> Value:
+    return module.attributes.get("training") or conditions.boolean(run, session(run).training)
+
+
+def _train(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    mode = named(arguments, keywords, "mode")[0] or TRUE
+    for guard, _, member in walk(run, module):
+        paths = run.under(guard)
+        member.attributes["training"] = overwrite(run, _mode(member, run), mode, member.born, paths)
+    return module
+
+
+def _on_parameters(action: Callable[[Run, Tensor, Arguments, Keywords], object], kinds: str = "p") -> Method:
+    def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        for guard, _, value in held_tensors(run, module, kinds):
+            on_paths(run, guard, lambda: action(run, value.tensor, arguments, keywords))  # noqa: B023
+        return module
+
+    return model
+
+
+def _set_requires_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords) -> None:
+    wanted = read.flag(run, named(arguments, keywords, "requires_grad")[0], ALWAYS)
+    forward.set_requires_grad(session(run).tape, tensor, wanted)
+
+
+def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords) -> None:
+    to_none = read.flag(run, named(arguments, keywords, "set_to_none")[0], ALWAYS)
+    backward.clear_grad(session(run).tape, tensor, to_none)
+
+
+def _load(run: Run, tensor: Tensor, _: Arguments, keywords: Keywords) -> None:
+    if not read.flag(run, keywords.get("assign")):
+        forward.overwrite(session(run).tape, tensor, "function", "load_state_dict")
+
+
+def _convert(run: Run, tensor: Tensor, _: Arguments, __: Keywords) -> None:
+    tensor.dtype = tensor.dtype if tensor.dtype in ("int", "bool") else "float"
+
+
+def _register(kind: str) -> Method:
+    def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        key, value = named(arguments, keywords, "name", {"buffers": "tensor", "members": "module"}.get(kind, "param"))
+        name = builtins.dynamic_name(run, key or NONE)
+        if kind in ("buffers", "members"):
+            getattr(state_of(module), kind).add(name)
+        module.open |= string(key) is None or module.time < run.inexact_since
+        attributes.put(run, module, name, value or NONE)
+        return NONE
+
+    return model
+
+
+def _apply(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+    seen: set[Class] = set()
+    for guard, _name, member in reversed(walk(run, module)):
+        # Initialisers treat layers of one kind alike, so in a large model one of each is enough.
+        if run.budget.thorough or member.cls not in seen:
+            seen.add(member.cls)
+            on_paths(run, guard, lambda: calls.call(run, builtins.first(arguments), [member], {}))  # noqa: B023
+    return module
+
+
+def _state_dict(run: Run, module: Instance, _: Arguments, __: Keywords) -> Value:
+    tape = session(run).tape
+    found = held_tensors(run, module, "pb")
+    entries = {name: tensors.wrap(run, forward.detached(tape, v.tensor, "state_dict")) for _, name, v in found}
+    return containers.mapping(run, dict(entries.items()), is_open=True)
+
+
+def _hook(kind: str) -> Method:
+    def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        hooks, position = state_of(module).hooks, len(state_of(module).hooks)
+        hooks.append((kind, run.guard, named(arguments, keywords, "hook")[0] or NONE))
+
+        def remove(run: Run, *_: object) -> Value:
+            hooks[position] = (kind, run.logic.without(hooks[position][1], run.guard), hooks[position][2])
+            return NONE
+
+        return Instance(HANDLE, run.guard, run.clock, run.site, {"remove": Native("remove", remove)})
+
+    return model
+
+
+def restricted(run: Run, value: Value, kind: str, operation: str) -> Value:
+    """The views that torch puts in the place of these tensors, which may not be written."""
+    tape = session(run).tape
+
+    def restrict(option: Value) -> Value:
+        if type(option) is Sequence and option.kind == "tuple" and option.present is None:
+            return containers.sequence(run, "tuple", [restricted(run, item, kind, operation) for item in option.items])
+        if type(option) is not TensorValue or not run.under(run.logic.both(tape.grad, option.tensor.base.needs)):
+            return option
+        tensor = forward.view(tape, option.tensor, option.tensor.layout, operation)
+        tensor.limit = Limit("hook" if kind == "hook" else "function", tape.grad, run.tick(), run.site, operation)
+        return tensors.wrap(run, tensor)
+
+    return each(run, value, restrict)
+
+
+def _replaced(run: Run, guard: Guard, hook: Value, arguments: Arguments, old: Value) -> Value:
+    results: Options = []
+    on_paths(run, guard, lambda: results.extend(options(run, calls.call(run, hook, arguments, {}))))
+    for own, result in results:
+        if result is not NONE and run.under(run.logic.both(guard, own)):
+            old = overwrite(run, old, result, run.guard, run.under(run.logic.both(guard, own)))
+    return old
+
+
+def _call(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    hooks = module.payload.hooks if type(module.payload) is State else []
+    hooks = [hook for hook in hooks if run.under(hook[1])]
+    for kind, guard, hook in hooks:
+        if kind == "before":
+            given = containers.sequence(run, "tuple", arguments)
+            changed = _replaced(run, guard, hook, [module, given], given)
+            arguments = containers.exact(run, changed) or [changed] if arguments else []
+        elif kind == "backward":
+            arguments = [restricted(run, argument, "hook", "a full backward hook") for argument in arguments]
+    result = calls.call_method(run, module, "forward", arguments, keywords)
+    for kind, guard, hook in hooks:
+        if kind == "after":
+            result = _replaced(run, guard, hook, [module, containers.sequence(run, "tuple", arguments), result], result)
+        elif kind.endswith("backward"):
+            result = restricted(run, result, "hook", "a full backward hook")
+    return result
+
+
+def _submodule(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+    found: Value = module
+    for name in (string(builtins.first(arguments)) or "<unknown>").split("."):
+        found = attributes.get(run, found, name)
+    return found
+
+
+def _tensors_of(kinds: str) -> Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]]:
+    return lambda run, module, named: [*held_tensors(run, module, kinds, named.get("recurse") is not FALSE)]
+
+
+HANDLE = Class("RemovableHandle")
+_LISTINGS: dict[str, Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]]] = {
+    "parameters": _tensors_of("p"),
+    "buffers": _tensors_of("b"),
+    "children": lambda run, module, _: [*children(run, module)],
+    "modules": lambda run, module, _: [*walk(run, module)],
+}
+_METHODS: dict[str, Method] = {
+    **{name: _listing(find, with_names=False) for name, find in _LISTINGS.items()},
+    **{f"named_{name}": _listing(find, with_names=True) for name, find in _LISTINGS.items()},
+    **dict.fromkeys(("to", "cuda", "cpu", "float", "share_memory", "to_empty"), lambda _, module, *__: module),
+    **dict.fromkeys(("half", "double", "bfloat16", "type"), _on_parameters(_convert, "pb")),
+    **dict.fromkeys(("add_module", "register_module"), _register("members")),
+    "__call__": _call,
+    "__init__": lambda *_: NONE,
+    "apply": _apply,
+    "eval": lambda run, module, *_: calls.call_method(run, module, "train", [FALSE], {}) and module,
+    "get_submodule": _submodule,
+    "load_state_dict": _on_parameters(_load, "pb"),
+    "register_buffer": _register("buffers"),
+    "register_forward_hook": _hook("after"),
+    "register_forward_pre_hook": _hook("before"),
+    "register_full_backward_hook": _hook("backward"),
+    "register_full_backward_pre_hook": _hook("before backward"),
+    "register_backward_hook": lambda *_: NONE,
+    "register_parameter": _register("parameters"),
+    "requires_grad_": _on_parameters(_set_requires_grad),
+    "state_dict": _state_dict,
+    "train": _train,
+    "zero_grad": _on_parameters(zero_grad),
+}
+MODULE.attributes = native_class("Module", None, _METHODS).attributes
+MODULE.attributes["training"] = Descriptor("property", method("training", lambda run, module, *_: _mode(module, run)))

@@ -1,0 +1,207 @@
+"""Backward passes, optimizers, and the frameworks that drive them."""
+
+from __future__ import annotations
+
+from gradlint.autograd import backward, forward, layout
+from gradlint.autograd.state import Backward, Uses
+from gradlint.interpret import builtins, calls, containers, iteration, operators
+from gradlint.interpret.calls import named
+from gradlint.interpret.choices import on_paths
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Arguments, Const, Instance, Keywords, Mapping, Model, Sequence, Value
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors
+from gradlint.torch_api.overlay import modes, modules
+from gradlint.torch_api.overlay.modules import Method, native_class
+from gradlint.torch_api.session import session
+
+OPTIMIZERS = (
+    "Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "LBFGS", "Muon", "NAdam", "RAdam",
+    "RMSprop", "Rprop", "SGD", "SparseAdam",
+)  # fmt: skip
+
+
+def _differentiate(
+    run: Run, roots: Value | None, retain: Value | None, create: Value | None, inputs: Value | None, accumulate: bool
+) -> Backward:
+    tape = session(run).tape
+    retained = read.flag(run, retain, read.flag(run, create))
+    goals = None
+    if inputs is not None and inputs is not NONE:
+        goals = tensors.uses(run, inputs if tensors.peek(run, inputs) else iteration.items(run, inputs))
+    done = backward.backward(tape, tensors.uses(run, roots, prove=True), retained, goals, accumulate)
+    if run.truncated:  # a call that was not followed may have cut the graph
+        tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
+    for node, guard in done.reached.items():
+        leaf = node.accumulates
+        if leaf is not None and accumulate:
+            leaf.grad = None
+            if leaf.is_parameter and leaf.memory.doubt is not None:
+                leaf.leaf = run.logic.either(leaf.leaf, guard)
+    return done
+
+
+def backward_method(run: Run, root: Value, arguments: Arguments, keywords: Keywords) -> Value:
+    _, retain, create, inputs = named(arguments, keywords, "gradient", "retain_graph", "create_graph", "inputs")
+    _differentiate(run, root, retain, create, inputs, accumulate=True)
+    return NONE
+
+
+def _backward_function(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    roots, _, retain, create = named(arguments, keywords, "tensors", "grad_tensors", "retain_graph", "create_graph")
+    _differentiate(run, roots, retain, create, keywords.get("inputs"), accumulate=True)
+    return NONE
+
+
+def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    tape = session(run).tape
+    names = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph")
+    roots, inputs, seeds, retain, create = named(arguments, keywords, *names)
+    single = inputs is None or tensors.is_tensor(run, inputs) or tensors.carries_data(run, inputs)
+    wanted = containers.sequence(run, "tuple", [inputs or NONE]) if single else iteration.items(run, inputs or NONE)
+    done = _differentiate(run, roots, retain, create, wanted, accumulate=False)
+    node = backward.gradient_node(tape, done, tensors.uses(run, seeds)) if read.flag(run, create) else None
+    if node is not None:
+        node.guard = run.logic.both(node.guard, read.flag(run, create))
+
+    def gradient(of: Value) -> Value:
+        source = tensors.peek(run, of)
+        shape = layout.Layout(source.layout.sizes) if source else layout.UNKNOWN
+        return tensors.wrap(run, forward.allocate(tape, shape, "float", "autograd.grad", node))
+
+    gradients = [(guard, gradient(value)) for guard, value in containers.entries(run, wanted)]
+    return containers.from_entries(run, "tuple", gradients, wanted.open)
+
+
+def _add_group(run: Run, optimizer: Instance, arguments: Arguments, _: Keywords) -> Value:
+    group, groups = builtins.first(arguments), optimizer.attributes.get("param_groups")
+    if type(group) is Mapping and type(groups) is Sequence:
+        given = containers.get_entry(run, group, Const("params"))
+        found = (
+            containers.sequence(run, "list", [given]) if tensors.is_tensor(run, given) else iteration.items(run, given)
+        )
+        weights = containers.from_entries(run, "list", containers.entries(run, found), found.open)
+        containers.append(run, groups, containers.mapping(run, {**group.entries, "params": weights}, is_open=True))
+    return NONE
+
+
+def _initialize(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    optimizer.attributes.update(param_groups=containers.sequence(run, "list", []), fused=keywords.get("fused", NONE))
+    given = iteration.items(run, named(arguments, keywords, "params")[0] or NONE)
+    if any(type(item) is Mapping for item in given.items):
+        iteration.loop(run, given, lambda group: _add_group(run, optimizer, [group], {}) and None)  # type: ignore[arg-type]
+    else:
+        _add_group(run, optimizer, [containers.mapping(run, {"params": given})], {})
+    return NONE
+
+
+def _weights(run: Run, optimizer: Instance) -> Uses:
+    found = tensors.references(run, [optimizer.attributes.get("param_groups", NONE)], deep=False)
+    return [(guard, value.tensor) for guard, value in reversed(found) if type(value) is tensors.TensorValue]
+
+
+def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    tape, site = session(run).tape, run.site
+    (closure,) = named(arguments, keywords, "closure")
+    repeats = any(cls.name == "LBFGS" for cls in (optimizer.cls, *optimizer.cls.ancestors))
+    bumps = read.flag(run, optimizer.attributes.get("fused")) != ALWAYS
+    result: Value = NONE
+    for _pass in range(2 if repeats else 1):
+        if closure is not None and closure is not NONE:
+            with modes.scoped(run, grad=ALWAYS):
+                result = calls.call(run, closure, [], {})
+        run.site, entry = site, run.guard
+        for guard, weight in _weights(run, optimizer):
+            run.guard = entry
+            run.guard = run.under(guard) if repeats else backward.step(tape, weight, guard)
+            if run.guard:
+                forward.overwrite(tape, weight, "step", "step", bumps)
+        run.guard = entry
+    return result
+
+
+def _zero_grad(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    for guard, weight in _weights(run, optimizer):
+        on_paths(run, guard, lambda: modules.zero_grad(run, weight, arguments, keywords))  # noqa: B023
+    return NONE
+
+
+def _nothing(*_: object) -> Value:
+    return NONE
+
+
+def _configured(run: Run, module: Instance, *_: object) -> Value:
+    """Lightning's `self.optimizers()`."""
+    if "<optimizers>" not in module.attributes:
+        made = calls.call_method(run, module, "configure_optimizers", [], {})
+        if type(made) is Sequence and made.items and type(made.items[0]) is Sequence:
+            made = made.items[0]
+        found = [
+            containers.get_entry(run, item, Const("optimizer")) if type(item) is Mapping else item
+            for item in containers.exact(run, made) or [made]
+        ]
+        module.attributes["<optimizers>"] = found[0] if len(found) == 1 else containers.sequence(run, "list", found)
+    return module.attributes["<optimizers>"]
+
+
+def _toggle(wanted: Guard) -> Method:
+    def model(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+        optimizer = builtins.first(arguments)
+        if type(optimizer) is Instance:
+            own = {weight for _, weight in _weights(run, optimizer)}
+            for other in containers.exact(run, _configured(run, module)) or ():
+                for _, weight in _weights(run, other) if type(other) is Instance else ():
+                    if weight not in own:
+                        forward.set_requires_grad(session(run).tape, weight, wanted)
+        return NONE
+
+    return model
+
+
+def _backward_of_first(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    return calls.call_method(run, builtins.first(arguments), "backward", arguments[1:], keywords)
+
+
+_OPTIMIZER_METHODS: dict[str, Method] = {
+    "__init__": _initialize,
+    "add_param_group": _add_group,
+    "zero_grad": _zero_grad,
+}
+OPTIMIZER = native_class("Optimizer", None, _OPTIMIZER_METHODS)
+CLASSES = {
+    "Optimizer": OPTIMIZER,
+    **{name: native_class(name, OPTIMIZER, {"step": _step}) for name in OPTIMIZERS},
+}
+SCALER = native_class(
+    "GradScaler",
+    None,
+    {
+        **dict.fromkeys(("__init__", "update", "unscale_"), _nothing),
+        "scale": lambda run, _, given, __: operators.binary(run, "*", builtins.first(given), Const(2.0)),
+        "step": lambda run, _, given, __: calls.call_method(run, builtins.first(given), "step", [], {}),
+    },
+)
+ACCELERATOR = native_class(
+    "Accelerator",
+    None,
+    {
+        **dict.fromkeys(("__init__", "clip_grad_norm_"), _nothing),
+        "backward": _backward_of_first,
+        "prepare": lambda run, _, given, __: given[0] if len(given) == 1 else calls.gathered(run, given),
+        "unwrap_model": lambda _, __, given, ___: builtins.first(given),
+    },
+)
+LIGHTNING = native_class(
+    "LightningModule",
+    modules.MODULE,
+    {
+        **dict.fromkeys(("log", "log_dict", "save_hyperparameters", "clip_gradients"), _nothing),
+        "manual_backward": _backward_of_first,
+        "optimizers": _configured,
+        "toggle_optimizer": _toggle(NEVER),
+        "untoggle_optimizer": _toggle(ALWAYS),
+    },
+)
+LIGHTNING.opaque = True
+MODELS: dict[str, Model] = {"torch.autograd.backward": _backward_function, "torch.autograd.grad": _grad}

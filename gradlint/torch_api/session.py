@@ -1,0 +1,67 @@
+"""The torch side of one run, and what it assumes about values that come from outside."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import cast
+
+from gradlint.autograd.state import Memory, Node, Tape
+from gradlint.interpret.run import Run, Site
+from gradlint.interpret.values import Instance
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.source import ir
+
+
+@dataclass(slots=True, eq=False)
+class Provenance:
+    """What an unknown value depends on."""
+
+    node: Node | None = None
+    needs: Guard = NEVER
+    parameter: ir.Parameter | None = None
+    """Set for an entry point's argument, and for what is taken out of it."""
+    main: bool = False
+    """It is the entry point's first argument."""
+    differentiable: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Assumption:
+    """That an entry point's argument needs grad. It is settled at the end, by how the argument was used."""
+
+    atom: Guard
+    provenance: Provenance
+    whole: bool
+    """It is about the argument itself and not something taken out of it."""
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    run: Run
+    tape: Tape
+    training: Guard = ALWAYS
+    """The mode of a module that was never told its own."""
+    autocast: Guard = NEVER
+    assumptions: list[tuple[Assumption, Memory]] = field(default_factory=list)
+    activations: int = 0
+    """The atoms of the assumptions that went into a layer, as a bit mask."""
+    integers: int = 0
+    """The atoms of those that were used as an index or a mask."""
+    container_call: Site | None = None
+    """The call of the `Sequential` that is running."""
+    layer: Instance | None = None
+    """The built-in layer that is running."""
+    unsure: dict[Memory, tuple[Site, int]] = field(default_factory=dict)
+    """Memory that went into code that is not modelled, with where and when."""
+
+    def doubt(self, memory: Memory) -> None:
+        self.unsure.setdefault(memory, (self.run.site, self.run.clock))
+
+
+def session(run: Run) -> Session:
+    return cast("Session", run.library)
+
+
+def trained_models(run: Run) -> Guard:
+    """That an unknown object which is called on tensors is a model with weights that need grad."""
+    return run.condition("unknown models are trained")

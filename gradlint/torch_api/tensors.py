@@ -1,0 +1,195 @@
+"""Tensors as the interpreter's values, and unknown values taken as tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gradlint.autograd import layout
+from gradlint.autograd.state import Memory, Tensor, Uses
+from gradlint.interpret import containers
+from gradlint.interpret.calls import Spread
+from gradlint.interpret.choices import each, options
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import Choice, Class, Foreign, Instance, Mapping, Sequence, Unknown, Value
+from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api.session import Assumption, Provenance, session
+
+TENSOR = Class("Tensor")
+PARAMETER = Class("Parameter", (TENSOR,))
+NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object")
+MAX_WALKED = 2_000
+
+
+class TensorValue(Foreign):
+    """One reference to a tensor. A write gives a new one, so that reads through older ones can be told apart."""
+
+    __slots__ = ("tensor", "time")
+
+    def __init__(self, tensor: Tensor, time: int) -> None:
+        self.tensor = tensor
+        self.time = time
+
+    def attribute(self, run: Run, name: str) -> Value | None:
+        return run.library.foreign_attribute(self, name)
+
+    def set_attribute(self, run: Run, name: str, value: Value) -> None:
+        run.library.set_attribute(self, name, value)
+
+    def truth(self, run: Run) -> Guard:
+        return run.condition((self.tensor, len(self.tensor.memory.writes)))
+
+    def identity(self) -> object:
+        return self.tensor
+
+    def is_instance(self, cls: Class) -> bool:
+        return self.tensor.hidden != "numpy" and (cls is TENSOR or (cls is PARAMETER and self.tensor.is_parameter))
+
+
+@dataclass(slots=True, eq=False)
+class DType(Foreign):
+    name: str | None
+
+    def identity(self) -> object:
+        return self.name or self
+
+
+def wrap(run: Run, tensor: Tensor) -> Value:
+    """The value for a tensor; it is an unknown as long as nothing has shown that it is a tensor."""
+    reference = TensorValue(tensor, run.tick())
+    if tensor.memory.proven:
+        return reference
+    doubt = tensor.memory.doubt
+    value = Unknown(doubt.reason, doubt.site) if doubt else run.unknown("nothing shows that it is a tensor")
+    value.shadow, value.provenance = reference, Provenance(tensor.base.node, tensor.base.needs)
+    value.facts["==", None] = NEVER
+    return value
+
+
+def shadow(run: Run, value: Unknown) -> TensorValue:
+    """The tensor that an unknown is, should it be one."""
+    if value.shadow is None:
+        memory = Memory(0)
+        memory.proven, memory.doubt = False, value
+        tensor = Tensor(memory, layout.UNKNOWN, None, value.site, "")
+        tensor.leaf = NEVER
+        origin: Provenance | None = value.provenance
+        if origin is not None and origin.parameter is not None:
+            memory.assumption = Assumption(run.logic.atom(), origin, value.parent is None)
+            session(run).assumptions.append((memory.assumption, memory))
+            tensor.needs = memory.assumption.atom
+        elif origin is not None:
+            tensor.node, tensor.needs = origin.node, origin.needs
+        value.shadow = TensorValue(tensor, 0)
+    reference: TensorValue = value.shadow
+    return reference
+
+
+def could_be_tensor(run: Run, value: Unknown) -> bool:
+    if value.kind in NOT_TENSORS:
+        return False
+    other = value.facts.get("not a tensor")
+    return other is None or not run.logic.implies(run.guard, other)
+
+
+def is_tensor(run: Run, value: Value | None) -> bool:
+    """Whether it is surely a tensor, or None."""
+    if type(value) is Unknown:
+        return value.shadow is not None and value.shadow.tensor.memory.proven and could_be_tensor(run, value)
+    if type(value) is Choice:
+        return any(is_tensor(run, option) for _, option in value.options)
+    return type(value) is TensorValue
+
+
+def carries_data(run: Run, value: Value | None) -> bool:
+    """Whether it is a tensor, or an unknown that stems from one or from the entry point's arguments."""
+    if type(value) is Unknown:
+        return (value.provenance is not None and could_be_tensor(run, value)) or is_tensor(run, value)
+    if type(value) is Choice:
+        return any(carries_data(run, option) for _, option in value.options)
+    return type(value) is TensorValue
+
+
+def _read(run: Run, reference: TensorValue, guard: Guard) -> Tensor:
+    tensor = reference.tensor
+    for write in reversed(tensor.memory.writes):
+        if write.time < reference.time:
+            break
+        if not write.seen and not are_siblings(tensor, write.tensor):
+            write.seen = bool(run.logic.both(run.logic.both(run.guard, guard), write.guard))
+    return tensor
+
+
+def are_siblings(one: Tensor, other: Tensor) -> bool:
+    ours, theirs = (tensor.limit.piece if tensor.limit else None for tensor in (one, other))
+    return ours is not None and theirs is not None and ours[0] is theirs[0] and ours[1] != theirs[1]
+
+
+def uses(run: Run, value: Value | None, prove: bool = False, guard: Guard = ALWAYS) -> Uses:
+    """The tensors in an operand. With `prove`, it stands where only a tensor can."""
+    if type(value) is TensorValue:
+        return [(guard, _read(run, value, guard) if value.tensor.memory.writes else value.tensor)]
+    if type(value) is Unknown:
+        if not could_be_tensor(run, value) and not (prove and value.kind == "flag"):
+            return []
+        reference = shadow(run, value)
+        reference.tensor.memory.proven |= prove
+        return [(guard, _read(run, reference, guard))]
+    if type(value) is Spread:
+        value = value.items
+    if type(value) is Choice or type(value) is Sequence:
+        parts = options(run, value) if type(value) is Choice else containers.entries(run, value)  # type: ignore[arg-type]
+        return [use for inner, part in parts for use in uses(run, part, prove, run.logic.both(guard, inner))]
+    return []
+
+
+def peek(run: Run, value: Value | None) -> Tensor | None:
+    """The tensor that a value is, or the likeliest; for its shape and dtype. This is no read of it."""
+    if type(value) is TensorValue:
+        return value.tensor
+    if type(value) is Unknown:
+        return shadow(run, value).tensor if could_be_tensor(run, value) else None
+    if type(value) is Choice:
+        found = [tensor for _, option in options(run, value) if (tensor := peek(run, option))]
+        return found[0] if found and all(tensor.layout.sizes == found[0].layout.sizes for tensor in found) else None
+    return None
+
+
+def each_tensor(run: Run, value: Value | None, action: Callable[[Tensor], Value], prove: bool = True) -> Value:
+    def apply(option: Value) -> Value:
+        found = uses(run, option, prove) if isinstance(option, (TensorValue, Unknown)) else []
+        return action(found[0][1]) if found else run.library.blur([option], "it was not seen to be a tensor")
+
+    return run.unknown("an argument is missing") if value is None else each(run, value, apply)
+
+
+def references(run: Run, values: list[Value], deep: bool) -> list[tuple[Guard, TensorValue | Unknown]]:
+    """The tensors, and the unknowns that stem from tensors, inside these values. `deep` looks into modules too."""
+    found: list[tuple[Guard, TensorValue | Unknown]] = []
+    pending: list[tuple[Guard, Value]] = [(ALWAYS, value) for value in values]
+    seen: set[Value] = set()
+    both = run.logic.both
+    while pending and len(seen) < MAX_WALKED:
+        guard, value = pending.pop()
+        if type(value) is TensorValue or (type(value) is Unknown and (value.shadow or value.provenance)):
+            found.append((guard, value))
+        elif type(value) is Choice:
+            pending += [(path, option) for inner, option in value.options if (path := both(guard, inner))]
+        elif type(value) is Spread:
+            pending.append((guard, value.items))
+        elif value not in seen and isinstance(value, (Sequence, Mapping, Instance)):
+            seen.add(value)
+            if isinstance(value, Sequence):
+                present = value.present or [ALWAYS] * len(value.items)
+                pending += [(both(guard, there), item) for there, item in zip(present, value.items, strict=True)]
+            elif isinstance(value, Mapping):
+                pending += [(guard, item) for item in value.entries.values()]
+            elif deep or not any(ancestor.name == "Module" for ancestor in value.cls.ancestors):
+                pending += [(guard, item) for item in value.attributes.values()]
+                pending += [(guard, value.payload)] if isinstance(value.payload, (Sequence, Mapping)) else []
+    return found
+
+
+def inside(run: Run, values: list[Value], deep: bool = False) -> Uses:
+    """Read every tensor inside these values."""
+    return [use for guard, value in references(run, values, deep) for use in uses(run, value, guard=guard)]

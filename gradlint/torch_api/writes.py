@@ -1,0 +1,46 @@
+"""The Python side of a write: its target, and who else holds the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradlint.autograd import forward
+from gradlint.autograd.state import Tensor, Uses, Write
+from gradlint.interpret.choices import each
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import tensors
+from gradlint.torch_api.session import session
+from gradlint.torch_api.tensors import TensorValue
+
+
+def each_target(run: Run, value: Value | None, write: Callable[[Tensor], Value], prove: bool) -> Value:
+    def apply(option: Value) -> Value:
+        result = tensors.each_tensor(run, option, write, prove)
+        return option if type(option) is Unknown else result
+
+    return run.unknown("an argument is missing") if value is None else each(run, value, apply)
+
+
+def describe(run: Run, write: Write, values: Uses) -> None:
+    """Note what a repair must know about a write that has just been made."""
+    state, target = session(run), write.tensor
+    write.value_needs = forward.needs(state.tape, values) if values else 0
+    if write.form == "layer" and state.layer is not None:
+        write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
+    dtypes = [tensor.dtype for _, tensor in values if tensor.dtype in read.FLOATS and tensor.layout.sizes != ()]
+    if target.dtype not in (None, "float") and dtypes:
+        write.keeps_dtype = read.promoted([target.dtype, *dtypes]) == target.dtype
+    write.aliases = tuple(name for name, value in run.frame.variables.items() if _holds(value, target, 2))
+
+
+def _holds(value: Value, target: Tensor, depth: int) -> bool:
+    if type(value) is Unknown and value.shadow is not None:
+        value = value.shadow
+    if type(value) is TensorValue:
+        return value.tensor.memory is target.memory and not tensors.are_siblings(value.tensor, target)
+    if type(value) is Choice:
+        return any(_holds(option, target, depth) for _, option in value.options)
+    parts = value.items if type(value) is Sequence else value.entries.values() if type(value) is Mapping else ()
+    return depth > 0 and any(_holds(part, target, depth - 1) for part in parts)
