@@ -59,6 +59,8 @@ class Comparison:
     findings: tuple[tuple[int, str], ...] = ()
     crash: str = ""
     """The type of the linter's exception and the place that raised it."""
+    overwritten: bool = False
+    """Backward read a saved tensor whose values had changed, whether or not the gradients show it."""
 
     @property
     def codes(self) -> set[str]:
@@ -91,7 +93,7 @@ def compare(source: str, linter: Linter = gradlint) -> Comparison:
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         findings, crash = (), f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-    return Comparison(source, outcome.kind, outcome.line, outcome.message, findings, crash)
+    return Comparison(source, outcome.kind, outcome.line, outcome.message, findings, crash, outcome.overwritten)
 
 
 @dataclass
@@ -133,6 +135,8 @@ class Score:
         yield f"raise and are reported: {share(reported, self.raising)}"
         yield f"raise and are reported with the matching code: {share(matched, self.raising)}"
         yield f"run and are reported: {share(self.count('false-alarm'), self.running)}"
+        lucky = sum(found.overwritten and found.disagreement == "false-alarm-GL104" for found in self.disagreements)
+        yield f"  of those, GL104 where a saved tensor did change but no gradient shows it: {lucky}"
 
 
 def score(comparisons: Iterable[Comparison]) -> Score:

@@ -87,6 +87,13 @@ def test_verdicts_are_scored(source, codes, disagreement, passes):
     assert (comparison.disagreement, score([comparison]).passes) == (disagreement, passes)
 
 
+def test_a_hidden_write_that_changes_no_gradient_is_a_false_alarm():
+    source = HEAD + "y = x.relu()\ny.data += 1\ny.sum().backward()\n"
+    total = score([compare(source, lambda _: [(5, "GL104")])])
+    assert not total.passes
+    assert list(total.lines())[-1].endswith("no gradient shows it: 1")
+
+
 def test_a_miss_shrinks_to_its_story(tmp_path):
     padded = STALE.replace("x += 1", "z = x * 2\nfor i in range(2):\n    v = x.t()\n    v += 1\nprint(z)")
     found = minimal(compare(padded, lambda _: []), lambda _: [])
