@@ -15,7 +15,7 @@ import torch
 from gradlint.trace.observations import Means, Position
 from gradlint.trace.sites import owner
 
-Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "backward"]
+Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "backward", "custom"]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 

@@ -104,7 +104,7 @@ def after_write(memory: Memory, saves: Iterable[tuple[Saved, int]], write: SeenW
             memory.saves.discard(saved)
             if version == saved.version:
                 saved.write = write
-            else:
+            elif saved.write is None:
                 saved.copy = None
 
 

@@ -53,6 +53,7 @@ def _install() -> None:
         _wrap(layer, "__init__", _note_constructor)
     for script in (_C.ScriptFunction, _C.ScriptMethod):
         _wrap(script, "__call__", _watch_script)
+    _replace(torch.autograd.function._SingleLevelFunction, "apply", classmethod(_watch_apply))
     _wrap(_C, "_increment_version", _watch_increment)
 
     _wrap(_C._autograd, "_saved_tensors_hooks_disable", _lift_hooks)
@@ -63,7 +64,8 @@ def _install() -> None:
     for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
         _replace(layer, "__call__", _keep_fast_path(layer))
     for function in (Watcher.__torch_function__, Session.pack, Session.unpack):
-        _hide_from_dynamo(function)
+        _hide_from_dynamo(function, and_callees=True)
+    _hide_from_dynamo(_watch_apply, and_callees=False)
 
 
 def _replace(holder: Any, name: str, new: Any) -> None:
@@ -86,12 +88,13 @@ def _wrap(holder: Any, name: str, wrapper: Callable[[Function], Function]) -> No
     _replace(holder, name, functools.wraps(real)(wrapper(real)))
 
 
-def _hide_from_dynamo(function: Function) -> None:
+def _hide_from_dynamo(function: Function, *, and_callees: bool) -> None:
     """Python code that runs between two compiled graphs is compiled in its turn, unless it is marked."""
     frames = _C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        strategy = frames._FrameExecStrategy(skip, skip if and_callees else frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def _watch_backward(real: Function) -> Function:
@@ -136,6 +139,17 @@ def _watch_script(real: Function) -> Function:
         return recording.run_write(Callee(script.name, "write"), "opaque", list(all_tensors(arguments, keywords)), run)
 
     return call
+
+
+def _watch_apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """No mode sees the call of a custom Function, but torch checks its inputs and outputs."""
+    try:
+        return vars(_C._FunctionBase)["apply"](function, *arguments, **keywords)
+    except RuntimeError as error:
+        is_own = error.__traceback__ is not None and error.__traceback__.tb_next is None
+        if is_own and (session := tracer.current_session()):
+            session.explain(error, (Callee(function.__name__, "custom"), arguments, keywords))
+        raise
 
 
 def _watch_increment(real: Function) -> Function:

@@ -98,7 +98,7 @@ def _custom_function(frames: Sequence[FrameType], node: Any) -> tuple[Call, bool
     for frame in frames:
         if frame.f_code is _APPLY:
             function, arguments = frame.f_locals["cls"], tuple(frame.f_locals["args"])
-            return (Callee(function.__name__, "plain"), arguments, {}), isinstance(node, function._backward_cls)
+            return (Callee(function.__name__, "custom"), arguments, {}), isinstance(node, function._backward_cls)
     return (Callee("", "plain"), (), {}), False
 
 
@@ -189,9 +189,9 @@ def finish_write(writing: Writing) -> None:
 
 
 def _follow_rebinding(target: Target) -> None:
+    """After `x.data = new`, a write to the new memory moves the version of what was saved in the old."""
+    memory.memory_of(target.tensor).saves.update(memory.live_saves(target.memory))
     for saved, _ in target.saves:
-        target.memory.saves.discard(saved)
-        memory.memory_of(saved.tensor).saves.add(saved)
         # Offloading swaps a parameter for a placeholder, in order to free it.
         if saved.copy is not None and (saved.copy.shape, saved.copy.device) != (
             saved.tensor.shape,

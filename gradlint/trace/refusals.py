@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 
 from gradlint.events import Event, ForbiddenWrite, InferenceSave, Restriction
 from gradlint.trace import describe, memory, recording, sites
 from gradlint.trace.calls import all_tensors, tensors_at, written_arguments
+from gradlint.trace.memory import Memory
 from gradlint.trace.observations import SeenView, SeenWrite
 from gradlint.trace.recording import Call
 from gradlint.trace.syntax import Sources
 
-_C: Any = torch._C
 _RESTRICTIONS: tuple[tuple[str, Restriction], ...] = (
     ("leaf Variable that requires grad", "leaf"),
     ("a function that returns multiple views", "piece"),
@@ -33,6 +33,8 @@ _FUNCTION = re.compile(r"Output \d+ of (\w+?)(?:Backward)? is a view")
 
 def refusal(sources: Sources, message: str, call: Call) -> Event | None:
     """The event behind an error that this call has just raised, if it is one of gradlint's."""
+    if call[0].kind == "backward":
+        return None  # a call within the pass has raised it, and has been explained
     if _INFERENCE_SAVE in message:
         return _inference_save(sources, call)
     restriction = next((kind for words, kind in _RESTRICTIONS if words in message), None)
@@ -40,15 +42,16 @@ def refusal(sources: Sources, message: str, call: Call) -> Event | None:
         return None
     called, arguments, keywords = call
     means, positions = written_arguments(called, keywords)
-    position, tensor = next(tensors_at(positions, arguments, keywords), (None, None))
-    write: SeenWrite | None = recording.see_write(called, means, position)
     use = None
-    if _SPOILT in message and write:
-        use = sources.place(write.site, called.name).span
-        tensor = _spoilt_view(call)
-    known = memory.known_memory(tensor) if tensor is not None else None
-    if use:
-        write = known.last_write if known else None
+    if _SPOILT in message:
+        use = sources.place(sites.innermost_site(sites.here()), called.name).span
+        known, write = _latest_write(each for _, each in all_tensors(arguments, keywords) if _is_spoilt(each))
+    elif called.kind == "custom":  # its forward has written an input and marked it dirty
+        known, write = _latest_write(each for _, each in all_tensors(arguments, keywords))
+    elif written := next(tensors_at(positions, arguments, keywords), None):
+        known, write = memory.known_memory(written[1]), recording.see_write(called, means, written[0])
+    else:
+        return None
     if write is None:
         return None
     view: SeenView | None = known.views.get(restriction) if known else None
@@ -62,13 +65,17 @@ def refusal(sources: Sources, message: str, call: Call) -> Event | None:
     )
 
 
-def _spoilt_view(call: Call) -> torch.Tensor | None:
-    for _, tensor in all_tensors(call[1], call[2]):
-        try:
-            _ = tensor.grad_fn
-        except RuntimeError:
-            return tensor
-    return None
+def _is_spoilt(view: torch.Tensor) -> bool:
+    try:
+        _ = view.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
+def _latest_write(tensors: Iterable[torch.Tensor]) -> tuple[Memory | None, SeenWrite | None]:
+    writes = [(known, known.last_write) for known in map(memory.known_memory, tensors) if known and known.last_write]
+    return max(writes, key=lambda each: each[1].clock) if writes else (None, None)
 
 
 def _inference_save(sources: Sources, call: Call) -> Event | None:

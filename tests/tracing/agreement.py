@@ -61,7 +61,12 @@ def disagreement(source, plain, path):
         return "" if (outcome.kind, outcome.line) == (plain.kind, plain.line) else "another error was raised"
     if any("was not seen" in each.message for each in findings):
         return "the write was not named"
-    if not any(related.location.line == plain.line for each in findings for related in each.related):
+    lines = source.split("\n")
+    named = {place.location.line for each in findings for place in each.related if "needs it" in place.message}
+    # In a custom Function, torch raises where its backward reads what it saved, and not at the call.
+    is_custom = "saved_tensors" in lines[plain.line - 1]
+    calls = {number for number, line in enumerate(lines, 1) if ".backward(" in line or "autograd.grad(" in line}
+    if not named & (calls if is_custom else {plain.line}):
         return "the backward pass was not named"
     # The run goes on from a stale save with a copy, so it must give the gradients of the program as written.
     if outcome.kind == "runs" and not silent:

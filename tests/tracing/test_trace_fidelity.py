@@ -16,6 +16,7 @@ from watched import plain, watched  # noqa: E402
 
 from gradlint.trace import watch  # noqa: E402
 
+NEED_PACKED_DATA = ("hooks on one saved tensor", "attributes of a saved input")
 # Each leaves a tensor in `out`.
 CORRECT = {
     "formulas that differ under a dispatch mode": "out = w.prod() + w.cumprod(1).sum() + torch.linalg.svdvals(w).sum()",
@@ -144,6 +145,8 @@ def test_correct_program_computes_the_same_bits(tmp_path, name):
         assert result.error is None
         return {"out": result.names["out"].detach(), "gradient": result.names["w"].grad}
 
+    if name in NEED_PACKED_DATA and not hasattr(torch._C._autograd.SavedTensor, "data"):
+        pytest.skip("this torch does not show what a saved tensor was packed into")
     snippet = textwrap.dedent(CORRECT[name]).rstrip() + "\nout.square().sum().backward()\n"
     expected, result = numbers(plain(tmp_path, snippet)), watched(tmp_path, snippet)
     assert identical(numbers(result), expected)

@@ -214,6 +214,36 @@ def test_refused_write_keeps_its_error_and_is_explained(tmp_path, code, first, s
     assert [each.location.line for each in result.findings[0].related] == related
 
 
+@pytest.mark.parametrize(
+    ("use", "place"),
+    [
+        ("Double.apply(w)", ("GL201", 6)),
+        ("x = w + 0; a, b = x.chunk(2); x += 1; Double.apply(b)", ("GL202", 7)),
+        ("torch.utils.checkpoint.checkpoint(torch.relu_, w + 0, use_reentrant=True).sum().backward()", ("GL201", 7)),
+    ],
+)
+def test_refusal_in_a_custom_function_is_explained_once(tmp_path, use, place):
+    import torch.utils.checkpoint  # noqa: F401
+
+    snippet = f"""
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return x.mul_(2)
+    {use}
+    """
+    expected, result = plain(tmp_path, snippet).error, watched(tmp_path, snippet)
+    assert isinstance(expected, RuntimeError) and str(result.error) == str(expected)
+    assert result.places == [place]
+
+
+def test_write_after_new_data_was_assigned(tmp_path):
+    snippet = "y = w.exp()\ny.data = y.data + 1\ny.detach().zero_()\ny.sum().backward()\n"
+    assert STALE in str(plain(tmp_path, snippet).error)
+    assert watched(tmp_path, snippet).places == [("GL101", 4)]
+
+
 @pytest.mark.parametrize("write", ["y.set_(torch.ones(4, 4))", "(y.sum() * w).sum().backward()"])
 def test_stale_save_with_an_unseen_write_still_raises(tmp_path, write):
     snippet = f"w.sum().backward()\ny = w.grad\nloss = (w * y).sum()\n{write}\nloss.backward()\n"
