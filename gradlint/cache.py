@@ -21,8 +21,8 @@ from functools import cache, cached_property
 from typing import Any
 
 import gradlint.rules
-from gradlint.check import Outcome, Overrides, Task
-from gradlint.source.document import SourceError, read_document
+from gradlint.check import Outcome, Overrides, Task, digest_of
+from gradlint.source.document import read_document
 
 FOLDER_NAME = ".gradlint_cache"
 MOST_ENTRIES = 50_000
@@ -45,7 +45,7 @@ class Cache:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._digests: dict[str, str | None] = {}
+        self._digests: dict[str, str] = {}
         self._exists = cache(os.path.exists)
 
     def forget_files(self) -> None:
@@ -92,14 +92,11 @@ class Cache:
             and all(path in overrides or self._exists(path) for path in outcome.present)
         )
 
-    def _digest(self, path: str, overrides: Overrides) -> str | None:
+    def _digest(self, path: str, overrides: Overrides) -> str:
         if path in overrides:
             return overrides[path].digest
         if path not in self._digests:
-            try:
-                self._digests[path] = read_document(path).digest
-            except SourceError:
-                self._digests[path] = None
+            self._digests[path] = digest_of(path, read_document)
         return self._digests[path]
 
     @cached_property

@@ -138,6 +138,14 @@ def crashed(path: str, crash: Crash) -> Outcome:
     )
 
 
+def digest_of(path: str, read: Read) -> str:
+    """As in `Outcome.read`, where a file that cannot be read has an empty digest."""
+    try:
+        return read(path).digest
+    except SourceError:
+        return ""
+
+
 def reader(overrides: Overrides) -> Read:
     """A function that reads each file once."""
     documents = dict(overrides)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -49,7 +50,8 @@ class Plugin:
         asked = [*(options.select or ()), *(options.extend_select or ())]
         opt_in = [code for code in RULES if any(names_opt_in(selector, code) for selector in asked)]
         cls.options, cls.caches = options, {}
-        cls.configuration = Configuration(Options(extend_select=opt_in, isolated=options.isolated))
+        # flake8 consumes --isolated early, and leaves it out of the options that it hands on.
+        cls.configuration = Configuration(Options(extend_select=opt_in, isolated="--isolated" in sys.argv))
 
     def run(self) -> Iterator[tuple[int, int, str, type[Plugin]]]:
         """An exception from here would end flake8's whole run, so each becomes this file's GL001."""

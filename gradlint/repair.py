@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gradlint.check import Checker, Crash, Outcome, Overrides, Read, Task, reader
+from gradlint.check import Checker, Crash, Outcome, Overrides, Read, Task, digest_of, reader
 from gradlint.findings import Finding
 from gradlint.placement import place
 from gradlint.project import Project, task_for
@@ -84,7 +84,7 @@ def _fix(checker: Checker, known: Mapping[str, Outcome], project: Project, unsaf
 
     def findings(task: Task, edited: Overrides) -> tuple[Finding, ...]:
         used = latest[task].read if task in latest else {}
-        if not used or any(reading(edited)(path).digest != digest for path, digest in used.items()):
+        if not used or any(digest_of(path, reading(edited)) != digest for path, digest in used.items()):
             overrides = {**project.overrides, task.path: original(task.path), **edited}
             latest[task] = checker.check(task, overrides, previews=False)
         return latest[task].findings

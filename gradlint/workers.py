@@ -88,11 +88,20 @@ def _serve(connection: Any, inherited: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops us
     if inherited is not None:
         inherited.close()
+    _end_with_parent()
     checker = Checker()
     with contextlib.suppress(EOFError, OSError):
         while True:
             connection.send(attempt(connection.recv(), checker))
     os._exit(0)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop us, and we would notice its closed pipe only after the job."""
+    if sys.platform != "win32":
+        parent = os.getppid()
+        signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
+        signal.setitimer(signal.ITIMER_REAL, 1, 1)
 
 
 def attempt(job: Job[T], checker: Checker) -> T | Crash:

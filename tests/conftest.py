@@ -4,5 +4,7 @@ import sysconfig
 # The tests start the commands of the environment that runs them, whether or not it is activated.
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ.get("PATH", "")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Without bytecode, each of the many commands that the tests start would compile gradlint again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in ("NO_COLOR", "FORCE_COLOR", "GRADLINT_NO_CACHE", "GRADLINT_CACHE_DIR", "CI_PROJECT_DIR"):
     os.environ.pop(name, None)

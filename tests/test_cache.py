@@ -12,7 +12,13 @@ from gradlint.check import Outcome, Task
 from gradlint.findings import Change, Finding, Label, Repair, Span
 from gradlint.source.document import read_document
 
-NO_ANALYSIS = "import sys\nsys.modules.update(dict.fromkeys(['libcst', 'torch', 'gradlint.analysis']))"
+NO_ANALYSIS = """\
+import sys
+def refuse(event, arguments):
+    if event == "import" and arguments[0].startswith(("libcst", "torch", "gradlint.analysis")):
+        raise ImportError(arguments[0])
+sys.addaudithook(refuse)
+"""
 
 
 def test_editing_an_imported_file_changes_the_verdict_of_its_importer(tmp_path):
@@ -35,6 +41,8 @@ def test_settings_are_part_of_the_key(tmp_path):
 def test_a_cached_run_needs_neither_libcst_nor_the_analyser(tmp_path):
     project, blocked = tmp_path / "project", startup(tmp_path, NO_ANALYSIS)
     write(project, {"bug.py": BUG, "helper.py": HELPER, "train.py": CALLER, "old.py": "print 'x'"})
+    write(project, {"wide.py": BUG.encode("utf-16"), "user.py": CALLER.replace("helper", "wide")})
+    write(project, {".flake8": "[flake8]\nexclude = wide.py"})
     assert gradlint(project, "--no-cache", env=blocked).returncode == 2
     assert not (project / cache.FOLDER_NAME).exists()
     cold, cached = gradlint(project), gradlint(project, env=blocked)

@@ -12,7 +12,6 @@ MAY_IMPORT = {
     "findings": set(),
     "events": {"findings"},
     "logic": set(),
-    "logic": set(),
     "source": {"findings"},
     "interpret": DATA | {"logic", "source"},
     "autograd": DATA | {"logic"},

@@ -44,6 +44,17 @@ def test_a_crash_costs_only_its_file(tmp_path, command, status):
     assert "GL001" not in run(tmp_path / "project", *command).stdout, "a crash must not be cached"
 
 
+def test_a_worker_ends_when_the_command_is_killed(tmp_path):
+    write(tmp_path / "project", {"hangs.py": BUG})
+    environment, deadline = {**os.environ, **faults(tmp_path)}, time.monotonic() + 60
+    process = subprocess.Popen(["gradlint"], cwd=tmp_path / "project", stdout=subprocess.PIPE, env=environment)
+    while not list(tmp_path.glob("project/hangs.py.*")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    process.kill()
+    # The worker shares the output pipe, which therefore ends only when the worker has.
+    assert process.communicate(timeout=20)[0] == b"" and time.monotonic() < deadline
+
+
 def test_a_slow_run_shows_progress_and_stops_at_once_on_ctrl_c(tmp_path):
     project = tmp_path / "project"
     write(project, {f"hangs{n}.py": BUG for n in range(8)})
