@@ -31,6 +31,11 @@ class Document:
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
+    @cached_property
+    def shown_text(self) -> str:
+        """For quoting to the user: `text`, with a notebook's magics back in their places."""
+        return apply_edits(self.text, [TextEdit(cell.start, cell.end, cell.body) for cell in self.cells])
+
     def locate(self, line: int) -> tuple[int | None, int]:
         """The notebook cell, if any, that holds a line of `text`, and the line's number there."""
         if not self.cells:

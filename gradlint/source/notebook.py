@@ -32,14 +32,19 @@ class Cell:
 
     number: int
     """From 1, counting Markdown cells too."""
+    body: str
+    """As it was typed, with its magics."""
     start: int
-    end: int
     added_newline: bool
     """Whether a newline follows `end` in the text because the cell's last line has none."""
     line: int
     skipped_characters: int
     skipped_lines: int
     """What `%%time` and the like take up at the top of the cell. They are not in the text."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.body)
 
 
 def read_notebook(data: bytes) -> tuple[str, tuple[Cell, ...]]:
@@ -63,7 +68,7 @@ def read_notebook(data: bytes) -> tuple[str, tuple[Cell, ...]]:
         piece = opening + without_magics(body) + "\n" * unfinished
         start, first_line = offset + len(opening), line + bool(opening)
         skipped_lines = source.count("\n", 0, skipped)
-        cells.append(Cell(number, start, start + len(body), unfinished, first_line, skipped, skipped_lines))
+        cells.append(Cell(number, body, start, unfinished, first_line, skipped, skipped_lines))
         pieces.append(piece)
         offset, line = offset + len(piece), line + piece.count("\n")
     return "".join(pieces), tuple(cells)

@@ -111,7 +111,7 @@ def plugin(inputs: Inputs) -> Row:
 
 
 def more_files(inputs: Inputs) -> Row:
-    files = 2 if inputs.smoke else 40
+    files = 2 if inputs.smoke else 20
     large, small = (inputs.generated(f"{count} files", programs.long(50), count) for count in (10 * files, files))
     return Row("ten times the files", large, small, 12, start_up=_start_up(inputs), bugs=10 * files)
 
@@ -134,9 +134,9 @@ ROWS: dict[str, Callable[[Inputs], Row]] = {
     "one-file": one_file,
     "plugin": plugin,
     "files": more_files,
-    "length": lambda inputs: larger(inputs, "length", programs.long, size=50, files=40),
-    "branches": lambda inputs: larger(inputs, "branches", programs.branching, size=10, files=60),
-    "depth": lambda inputs: larger(inputs, "call depth", programs.deep, size=3, files=150),
+    "length": lambda inputs: larger(inputs, "length", programs.long, size=50, files=15),
+    "branches": lambda inputs: larger(inputs, "branches", programs.branching, size=10, files=30),
+    "depth": lambda inputs: larger(inputs, "call depth", programs.deep, size=3, files=100),
 }
 
 

@@ -68,6 +68,7 @@ def test_a_magic_is_left_out_and_moves_nothing(magic):
     document = read(f"{magic}\nx += 1")
     parse(document)
     assert "hidden" not in document.text
+    assert document.shown_text == f"{magic}\nx += 1\n"
     assert where(document, "x += 1") == (1, magic.count("\n") + 2, 0)
 
 
