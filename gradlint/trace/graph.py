@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from gradlint.trace.observations import SeenCarrier, SeenSave
+from gradlint.trace.observations import SeenCarrier, SeenSave, SeenView, SeenWrite
 from gradlint.trace.sites import Site
 
 Node = Any
 
 _SAVES = "gradlint.saves"
 _FREED = "gradlint.freed"
+_OVERLAP = "gradlint.overlap"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,19 @@ def note_freed(roots: list[Node], backward: Pass) -> None:
                 if following is not None and following not in seen:
                     seen.add(following)
                     pending.append(following)
+
+
+def note_overlap(written: torch.Tensor, write: SeenWrite, view: SeenView) -> None:
+    """torch lets an indexed write to an expanded tensor pass, and raises when it differentiates that write."""
+    base = written._base
+    if base is None or base.grad_fn is None or not torch.is_grad_enabled() or written.is_nested:
+        return
+    if any(stride == 0 and size > 1 for size, stride in zip(written.shape, written.stride(), strict=True)):
+        base.grad_fn.metadata[_OVERLAP] = write, view  # type: ignore[index]
+
+
+def overlapping_write(roots: list[Node]) -> tuple[SeenWrite, SeenView] | None:
+    return next((node.metadata[_OVERLAP] for _, node in _edges(roots) if _OVERLAP in node.metadata), None)
 
 
 def _edges(roots: list[Node]) -> Iterator[tuple[Node | None, Node]]:

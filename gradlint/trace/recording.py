@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from gradlint.trace import memory, sites
+from gradlint.trace import graph, memory, sites
 from gradlint.trace.calls import Arguments, Callee, Keywords, all_tensors
 from gradlint.trace.memory import Memory, Saved
 from gradlint.trace.observations import Means, Operation, Position, SeenSave, SeenView, SeenWrite
@@ -183,6 +183,8 @@ def finish_write(writing: Writing) -> None:
     for target in writing.targets:
         if target.tensor._version != target.version:
             target.memory.last_write = writing.seen
+            if (view := target.memory.views.get("expanded")) and target.tensor.layout == torch.strided:
+                graph.note_overlap(target.tensor, writing.seen, view)
         memory.after_write(target.memory, target.saves, writing.seen)
         if writing.seen.means == "rebind":
             _follow_rebinding(target)

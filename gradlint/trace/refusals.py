@@ -8,13 +8,14 @@ from collections.abc import Iterable
 import torch
 
 from gradlint.events import Event, ForbiddenWrite, InferenceSave, Restriction
-from gradlint.trace import describe, memory, recording, sites
+from gradlint.trace import describe, graph, memory, recording, sites
 from gradlint.trace.calls import all_tensors, tensors_at, written_arguments
 from gradlint.trace.memory import Memory
 from gradlint.trace.observations import SeenView, SeenWrite
 from gradlint.trace.recording import Call
 from gradlint.trace.syntax import Sources
 
+_OVERLAP = "more than one element of the written-to tensor"
 _RESTRICTIONS: tuple[tuple[str, Restriction], ...] = (
     ("leaf Variable that requires grad", "leaf"),
     ("a function that returns multiple views", "piece"),
@@ -22,7 +23,7 @@ _RESTRICTIONS: tuple[tuple[str, Restriction], ...] = (
     ("view was created inside a custom Function", "function"),
     ("view was created in no_grad mode", "no_grad"),
     ("view was created in inference mode", "no_grad"),
-    ("more than one element of the written-to tensor", "expanded"),
+    (_OVERLAP, "expanded"),
     ("functions with out=... arguments", "out"),
     ("Inplace update to inference tensor", "inference"),
 )
@@ -63,6 +64,17 @@ def refusal(sources: Sources, message: str, call: Call) -> Event | None:
         view.operation if view else function[1] if function else "",
         use,
     )
+
+
+def late_refusal(sources: Sources, message: str, roots: list[graph.Node]) -> Event | None:
+    """The same for an error that a backward pass from these roots has raised."""
+    found = graph.overlapping_write(roots) if _OVERLAP in message else None
+    if found is None:
+        return None
+    write, view = found
+    origin = sources.place(view.site, view.operation).span
+    note = "torch lets this write pass, and raises in the backward pass"
+    return ForbiddenWrite(describe.describe_write(sources, write), "expanded", origin, view.operation, notes=(note,))
 
 
 def _is_spoilt(view: torch.Tensor) -> bool:

@@ -24,7 +24,7 @@ from gradlint.trace.graph import Node, Pass
 from gradlint.trace.memory import Saved
 from gradlint.trace.observations import SeenWrite
 from gradlint.trace.recording import Call, running
-from gradlint.trace.refusals import refusal
+from gradlint.trace.refusals import late_refusal, refusal
 from gradlint.trace.reporter import Reporter
 
 _C: Any = torch._C
@@ -128,6 +128,10 @@ class Session:
         except RuntimeError as error:
             if _FREED in str(error):
                 self._explain_freed(roots, record)
+            elif self.can_report:
+                with self.lock:
+                    if event := late_refusal(self.reporter.sources, str(error), roots):
+                        self.reporter.add(event)
             raise
         finally:
             running.call = call

@@ -40,6 +40,17 @@ def identical(left, right):
     return left.keys() == right.keys() and all(bits(left[name]) == bits(right[name]) for name in left)
 
 
+def is_stale_piece(source, plain):
+    """A stale save of a restricted view: torch raises the view's error while it words the one about the version."""
+    if plain.kind != "multiview" or not is_backward(source.split("\n")[plain.line - 1]):
+        return False
+    return oracle.run(source, copy_saved=True).passes > plain.passes
+
+
+def is_backward(line):
+    return ".backward(" in line or "autograd.grad(" in line
+
+
 def disagreement(source, plain, path):
     """What is wrong with the traced run of a program, given what plain torch did with it; "" if nothing is."""
     outcome, findings = traced(source, path)
@@ -55,9 +66,10 @@ def disagreement(source, plain, path):
         if silent and not plain.overwritten:
             return "false alarm: no saved value changed"
         return "missed a wrong gradient" if plain.kind == "silent" and not silent else ""
-    if not loud & CODES[plain.kind]:
+    kind = "saved" if is_stale_piece(source, plain) else plain.kind
+    if not loud & CODES[kind]:
         return f"missed: found {sorted(loud)}"
-    if plain.kind != "saved":
+    if kind != "saved":
         return "" if (outcome.kind, outcome.line) == (plain.kind, plain.line) else "another error was raised"
     if any("was not seen" in each.message for each in findings):
         return "the write was not named"
@@ -65,7 +77,7 @@ def disagreement(source, plain, path):
     named = {place.location.line for each in findings for place in each.related if "needs it" in place.message}
     # In a custom Function, torch raises where its backward reads what it saved, and not at the call.
     is_custom = "saved_tensors" in lines[plain.line - 1]
-    calls = {number for number, line in enumerate(lines, 1) if ".backward(" in line or "autograd.grad(" in line}
+    calls = {number for number, line in enumerate(lines, 1) if is_backward(line)}
     if not named & (calls if is_custom else {plain.line}):
         return "the backward pass was not named"
     # The run goes on from a stale save with a copy, so it must give the gradients of the program as written.

@@ -192,6 +192,7 @@ def test_write_inside_a_custom_backward(tmp_path):
     assert watched(tmp_path, snippet).places == [("GL104", 9)]
 
 
+@pytest.mark.filterwarnings("ignore:Use of index_put_")
 @pytest.mark.parametrize(
     ("code", "first", "second", "related"),
     [
@@ -201,6 +202,7 @@ def test_write_inside_a_custom_backward(tmp_path):
         ("GL202", "with torch.no_grad(): a = (w * 1)[0]", "a += w[0]", []),
         ("GL202", "m = nn.Linear(4, 4); m.register_full_backward_hook(print)", "m(w).relu_()", []),
         ("GL203", "a = torch.ones(4).expand(4, 4)", "a += 1", [2]),
+        ("GL203", "a = (w[0] + 0).expand(4, 4)", "a[torch.arange(4)] += w\na.sum().backward()", [2]),
         ("GL204", "pass", "torch.add(w, 1, out=torch.empty(4, 4))", []),
         ("GL205", "with torch.inference_mode(): a = torch.ones(4)", "a += 1", []),
         ("GL205", "with torch.inference_mode(): a = torch.ones(4)", "w * a", []),
