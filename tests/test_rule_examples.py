@@ -3,9 +3,11 @@
 import re
 
 import pytest
-from commandline import found, gradlint, write
 
+from gradlint.check import Checker, Task
+from gradlint.fixes.loop import fix
 from gradlint.rules import RULES
+from gradlint.source.document import document_from_text
 
 # What torch says to each bad example. The others run.
 ERRORS = {
@@ -33,26 +35,29 @@ def execute(source):
     return namespace
 
 
-def options(code):
-    return ["--no-cache", *(["--extend-select", code] if RULES[code].opt_in else [])]
+def checker(code):
+    codes = tuple(each for each, rule in RULES.items() if each == code or not rule.opt_in)
+    return lambda document, _: Checker().check(Task(document.path, codes), {document.path: document}).findings
+
+
+def document(code, heading):
+    return document_from_text("/example/main.py", example(code, heading))
 
 
 @pytest.mark.parametrize("code", RULES)
-def test_gradlint_reports_only_the_bad_example(code, tmp_path):
-    write(tmp_path, {"bad.py": example(code, "Bad"), "good.py": example(code, "Good")})
-    assert [re.sub(r":\d+", "", each) for each in found(tmp_path, *options(code))] == [f"bad.py {code}"]
+def test_gradlint_reports_only_the_bad_example(code):
+    assert [finding.code for finding in checker(code)(document(code, "Bad"), {})] == [code]
+    assert not checker(code)(document(code, "Good"), {})
 
 
 @pytest.mark.parametrize("code", FIXABLE)
-def test_the_fix_is_as_safe_as_the_page_says(code, tmp_path):
-    bad = example(code, "Bad")
-    write(tmp_path, {"bad.py": bad})
-    safe = "## Fix\n\nSafe" in RULES[code].page
-    assert gradlint(tmp_path, "--fix", *options(code)).returncode == (0 if safe else 1)
-    if not safe:
-        assert (tmp_path / "bad.py").read_text() == bad
-        assert gradlint(tmp_path, "--fix", "--unsafe-fixes", *options(code)).returncode == 0
-    assert (tmp_path / "bad.py").read_text() == example(code, "Good")
+def test_the_fix_gives_the_good_example_and_is_as_safe_as_the_page_says(code):
+    def fixed(unsafe):
+        result = fix([document(code, "Bad")], checker(code), unsafe=unsafe, writable=lambda path: True)
+        return [each.text for each in result.documents.values()]
+
+    assert fixed(True) == [example(code, "Good")]
+    assert fixed(False) == ([example(code, "Good")] if "## Fix\n\nSafe" in RULES[code].page else [])
 
 
 @pytest.mark.parametrize("code", RULES)

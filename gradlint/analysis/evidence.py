@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradlint import events
 from gradlint.analysis.ledger import Ledger, Occurrence, site_of
+from gradlint.autograd.layout import is_expanded
 from gradlint.autograd.state import Backward, Forbidden, Freed, Memory, Node, Save, SavedInference, Stale, Tensor, Write
 from gradlint.findings import Span
 from gradlint.interpret.run import Site
-from gradlint.interpret.values import Choice, Sequence, Unknown, Value
+from gradlint.interpret.values import NONE, Choice, Const, Sequence, Unknown, Value
 from gradlint.source import ir
 from gradlint.source.outline import root_name
+from gradlint.torch_api import table
 from gradlint.torch_api.tensors import TensorValue
 
-MAX_SAVES = 6
+MAX_SAVES = 12
 MAX_NAME = 60
+EXPANDERS = ("expand", "expand_as", "broadcast_to")
+
+Runs = dict[ir.Node, dict[Site, list[Node]]]
+"""For each operation or call in a graph: every time that it ran, with the nodes that it made."""
 
 
 def span(site: Site, node: ir.Node | None = None) -> Span:
@@ -104,7 +110,10 @@ def _is_private(occurrence: Occurrence) -> bool:
     write = occurrence.write
     memory, frame = write.tensor.memory, write.place.frame
     local = memory.doubt is None and memory.born > frame.time and not write.tensor.hidden
-    return local and not (write.seen or occurrence.unrecorded or occurrence.escaped)
+    # After `f(a, out=x)` or `F.relu(x, inplace=True)`, reading `x` itself counts as seeing the write.
+    target = _target(write, False) if write.form in ("out", "flag", "function") else None
+    sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained
+    return local and (sole or not write.seen) and not (occurrence.unrecorded or occurrence.escaped)
 
 
 def written(write: Write, ledger: Ledger) -> events.Write:
@@ -140,50 +149,88 @@ def _is_within(site: Site, call: Site) -> bool:
     return site is call or any(outer is call for outer in _calls(site))
 
 
-def _operand_copies(save: Save) -> Iterator[Span]:
+def _runs(nodes: Iterable[Node]) -> Runs:
+    found: Runs = {}
+    for node in nodes:
+        for site in (node.place, *_calls(node.place)):
+            found.setdefault(site.node, {}).setdefault(site, []).append(node)
+    return found
+
+
+def _values(runs: Runs, call: Site, expression: ir.Expression) -> list[Value]:
+    """All that an operand of a call has been."""
+    pending = [value for site in runs.get(call.node, [call]) for each, value in _operands(site) if each is expression]
+    for value in pending:
+        pending += [option for _, option in value.options] if type(value) is Choice else []
+    return [value for value in pending if type(value) is not Choice]
+
+
+def _takes_a_method(runs: Runs, call: Site, expression: ir.Expression) -> bool:
+    """It is never a number. Nor None, unless the function itself shows that, so that the codemod can guard it."""
+    plain = [value for value in _values(runs, call, expression) if type(value) is Const]
+    function = call.frame.function
+    is_parameter = function is not None and root_name(expression) in function.definition.parts()[0].names
+    own = type(expression) is ir.Attribute or not is_parameter
+    return not plain or (own and all(value.value is NONE.value for value in plain))
+
+
+def _contains(value: Value, memory: Memory) -> bool:
+    if type(value) is Choice:
+        return any(_contains(option, memory) for _, option in value.options)
+    parts = value.items if type(value) is Sequence else ()
+    return any(tensor.memory is memory for each in (value, *parts) for tensor in _tensors(each))
+
+
+def _operand_copies(save: Save, runs: Runs) -> Iterator[Span]:
     site: Site = save.node.place
+    memory, inner = save.memory, site
     position = sum(other.tensor is save.tensor for other in save.node.saves if other.time < save.time)
     for call in (site, *_calls(site)):
-        if any(
-            _is_within(write.place, call) for write in save.memory.writes if call is not site or write.form == "layer"
-        ):
+        writes = (write for write in memory.writes if write.place is not site or write.form == "layer")
+        if any(_is_within(write.place, call) for write in writes):
             return
-        found = _holding(call, save.tensor) or ([] if call is site else _holding(call, save.memory))
-        if save.node.in_place is not None and call is site and len(found) > 1:
-            found = found[1:]  # the first is the target of the write
-        if call is site and found:
-            yield span(call, found[min(position, len(found) - 1)])
-        elif len(found) == 1 and not any(
-            write.tensor.place and _is_within(write.tensor.place, call) for write in save.memory.writes
-        ):
+        if call is site:
+            found = _holding(call, save.tensor)
+            found = found[1:] if save.node.in_place is not None and len(found) > 1 else found  # less the target
+            found = found[min(position, len(found) - 1) :][:1]
+        else:
+            found = _holding(call, save.tensor) or _holding(call, memory)
+            # A callee that keeps or returns its argument would now hand out the copy.
+            kept = memory.retained or any(_contains(value, memory) for _, value in inner.frame.returns)
+            viewed = any(write.tensor.place and _is_within(write.tensor.place, call) for write in memory.writes)
+            if len(found) != 1 or kept or viewed:
+                return
+        if found and _takes_a_method(runs, call, found[0]):
             yield span(call, found[0])
-        elif call is not site:
-            return
+        inner = call
 
 
-def _result_copies(place: Site, memory: Memory) -> Iterator[Span]:
-    """Where a new tensor can be cloned before anything else has it."""
-    if not isinstance(place.node, (ir.Call, ir.Binary)):
-        return
-    yield span(place)
+def _gives_one_tensor(node: Node, result: Tensor) -> bool:
+    rows = [table.operator(f"{prefix}.{node.operation}") for prefix in ("Tensor", "torch", "torch.linalg", "F")]
+    rows += [found.forward] if (found := table.layer(node.operation)) else []
+    kinds = {form.returns for row in rows if row for form in row.forms}
+    # Where both exist, as for `max`, it is the form without `dim` that gives one tensor.
+    return "tuple" not in kinds or ("tensor" in kinds and result.layout.sizes == () and result.dtype != "int")
 
 
-def saved(save: Save) -> events.Save:
+def saved(save: Save, runs: Runs) -> events.Save:
     site: Site = save.node.place
     if save.role == "result":
-        fresh = save.node.in_place is None or save.tensor.place is site
-        copies = tuple(_result_copies(site, save.memory)) if fresh or _is_rebound(site) else ()
-        return events.Save(span(site), save.node.operation, "result", copies=copies)
+        fresh = save.node.in_place is None or save.tensor.place is site or _is_rebound(site)
+        whole = isinstance(site.node, (ir.Call, ir.Binary)) and _gives_one_tensor(save.node, save.tensor)
+        return events.Save(span(site), save.node.operation, "result", copies=(span(site),) if fresh and whole else ())
     if save.role == "parameter":
         return events.Save(span(site), save.node.operation, "parameter", save.name)
     name = _text(site, next(iter(_holding(site, save.tensor)), None))
-    return events.Save(span(site), save.node.operation, "operand", name, tuple(_operand_copies(save)))
+    return events.Save(span(site), save.node.operation, "operand", name, tuple(_operand_copies(save, runs)))
 
 
 def _is_rebound(site: Site) -> bool:
     """An in-place call on a temporary has no other way out than its result."""
+    operands = [(expression, tensor) for expression, value in _operands(site) for tensor in _tensors(value)]
     return type(site.node) is ir.Call and all(
-        type(expression) is ir.Call for expression, value in _operands(site) if any(_tensors(value))
+        isinstance(expression, (ir.Call, ir.Binary)) and tensor.base is tensor and tensor.place.node is expression
+        for expression, tensor in operands
     )
 
 
@@ -212,9 +259,12 @@ def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
     }
     saves = sorted(distinct.values(), key=lambda save: (save is not first.save, save.time))
     run = first.backward
+    runs = _runs(dict.fromkeys(node for backward in {stale.backward for stale in group} for node in backward.reached))
     return events.StaleSave(
         write=written(first.write, ledger),
-        saves=tuple(dict.fromkeys(map(saved, saves[:MAX_SAVES] if first.write.form != "step" else saves[:1]))),
+        saves=tuple(
+            dict.fromkeys(saved(save, runs) for save in saves[: 1 if first.write.form == "step" else MAX_SAVES])
+        ),
         backward=span(run.place) if run.place else None,
         silent=first.silent,  # type: ignore[arg-type]
         carriers=_carriers(run, first.write.time, first.save.node) if first.write.form == "step" else (),
@@ -240,7 +290,7 @@ def _freed(hazard: Freed) -> events.FreedGraph:
     return events.FreedGraph(
         backward=span(site),
         earlier=span(earlier.place),
-        save=saved(kept[0]) if kept else events.Save(span(hazard.node.place), hazard.node.operation, "operand"),
+        save=saved(kept[0], {}) if kept else events.Save(span(hazard.node.place), hazard.node.operation, "operand"),
         name=_text(site, root),
         carriers=_carriers(run, earlier.time, hazard.node),
         same_root=run.roots == earlier.roots,
@@ -249,18 +299,26 @@ def _freed(hazard: Freed) -> events.FreedGraph:
     )
 
 
+def _lifts(hazard: Forbidden) -> bool:
+    """Whether a clone of the view, where it is made, lifts its restriction and parts it from nothing that matters."""
+    memory = hazard.write.tensor.memory
+    if hazard.origin is None or type(hazard.origin.node) is not ir.Call:
+        return False
+    if hazard.kind == "expanded":
+        return hazard.operation in EXPANDERS and all(is_expanded(write.tensor.layout) for write in memory.writes)
+    unseen = memory.doubt is None and not any(write.seen for write in memory.writes if write.time >= hazard.write.time)
+    return hazard.kind in ("function", "hook") and hazard.use is None and unseen
+
+
 def _forbidden(hazard: Forbidden, ledger: Ledger) -> events.ForbiddenWrite:
     origin: Site | None = hazard.origin
-    lifts = origin is not None and hazard.kind in ("function", "hook", "inference") and type(origin.node) is ir.Call
     return events.ForbiddenWrite(
         write=written(hazard.write, ledger),
         restriction=hazard.kind,
         origin=span(origin) if origin else None,
         operation=hazard.operation,
         use=span(hazard.use) if hazard.use else None,
-        copies=(span(origin),)
-        if origin and (lifts or hazard.kind == "expanded") and hazard.kind != "inference"
-        else (),
+        copies=(span(origin),) if origin and _lifts(hazard) else (),
         notes=hazard.write.tensor.memory.notes,
     )
 
@@ -287,7 +345,7 @@ def events_of(ledger: Ledger, opt_in: bool) -> Iterator[events.Event]:
         else:
             origin = other.save.tensor.base.place
             yield events.InferenceSave(
-                saved(other.save), span(origin) if origin else None, callers(other.save.node.place)
+                saved(other.save, {}), span(origin) if origin else None, callers(other.save.node.place)
             )
     for runs in ledger.writes.values() if opt_in else ():
         yield from _opt_in([run for run in runs if run.write.tensor.memory.proven], ledger)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import libcst as cst
 
-from gradlint.fixes.layout import append_call, insert, insert_after, insert_before, plain_statement, remove_argument
+from gradlint.fixes.layout import append_call, insert, insert_before, plain_statement, remove_argument
 from gradlint.fixes.liveness import reads
 from gradlint.fixes.memory import NONE, PLAIN, memory_of
 from gradlint.fixes.sharing import variables_at
@@ -26,10 +26,6 @@ from gradlint.source.document import TextEdit
 
 
 def clone(tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
-    """Clone an expression. For a variable that is being bound, as in `values, _ = x.max(1)`, do so on the next line."""
-    statement = tree.statement(node)
-    if isinstance(node, cst.Name) and any(node in bound_names(target) for target in assigned(statement)):
-        return [insert_after(tree, statement, f"{node.value} = {node.value}.clone()")]
     return call_on_tensor(tree, node, "clone")
 
 
@@ -40,6 +36,8 @@ def call_on_tensor(tree: Tree, node: cst.CSTNode, method: str) -> list[TextEdit]
         raise Refusal("it is not a value")
     if (isinstance(parent, cst.Arg) and parent.star) or isinstance(parent, cst.StarredElement):
         raise Refusal("it is a sequence")
+    if isinstance(node, cst.Call) and _is_taken_apart(tree, node):
+        raise Refusal("it may give a tuple")
     if isinstance(node, cst.Call) and callee(node) == method:
         raise Refusal(f"it already ends in `{method}()`")
     memory = memory_of(node, variables_at(tree, node))
@@ -50,6 +48,13 @@ def call_on_tensor(tree: Tree, node: cst.CSTNode, method: str) -> list[TextEdit]
     if not (name := dotted(node)) or not isinstance(parent, cst.Arg | cst.Element | cst.Assign | cst.Return):
         raise Refusal("it may be None")
     return [insert(tree.bounds(node)[1], f".{method}() if {name} is not None else None")]
+
+
+def _is_taken_apart(tree: Tree, call: cst.Call) -> bool:
+    parent = tree.parent(call)
+    if isinstance(parent, cst.Subscript) and callee(call) == "apply":
+        return True
+    return any(isinstance(target, cst.Tuple | cst.List) for target in assigned(parent))
 
 
 def _is_stored_to(tree: Tree, node: cst.CSTNode) -> bool:

@@ -41,13 +41,6 @@ def insert_before(tree: Tree, statement: cst.CSTNode, code: str) -> TextEdit:
     return insert(tree.bounds(statement)[0], f"{code}; " if indent.strip() else f"{code}\n{indent}")
 
 
-def insert_after(tree: Tree, statement: cst.CSTNode, code: str) -> TextEdit:
-    line, (_, end) = tree.parent(statement), tree.bounds(statement)
-    if isinstance(line, cst.SimpleStatementLine) and len(line.body) == 1:
-        return insert(tree.line_end(end), f"\n{tree.indent(statement)}{code}")
-    return insert(end, f"; {code}")
-
-
 def _argument_bounds(tree: Tree, argument: cst.Arg) -> tuple[int, int]:
     start, end = tree.outer_bounds(argument.value)
     if argument.keyword or argument.star:

@@ -77,6 +77,8 @@ def _rewrite(tree: Tree, site: Site) -> list[TextEdit]:
     require_same_graph(tree, site)
     if is_repeated(tree, site):
         raise Refusal("it may hit the same tensor many times")
+    if _adds_a_cast_value(site):
+        raise Refusal("the value is cast, so the dtypes may differ")
     if site.is_statement:
         require_rebindable(tree, site, site.statement)
     if isinstance(site.write, cst.AugAssign):
@@ -88,6 +90,15 @@ def _rewrite(tree: Tree, site: Site) -> list[TextEdit]:
     if len(reads(tree, site.whole, site.variable)) > len(reads(tree, _first_link(site), site.variable)):
         raise Refusal("a later link of the chain reads the target")
     return [insert(tree.bounds(site.statement)[0], f"{site.variable} = "), *_drop_the_write(tree, site)]
+
+
+def _adds_a_cast_value(site: Site) -> bool:
+    """A write keeps its target's dtype, and `x + y.float()` does not."""
+    values: list[cst.CSTNode] = [site.write.value] if isinstance(site.write, cst.AugAssign) else []
+    if isinstance(site.write, cst.Call) and callee(site.write).removesuffix("_") in _PROMOTING_TWINS:
+        values += site.write.args
+    casts = (node for value in values for node in walk(value) if isinstance(node, cst.Call))
+    return any(isinstance(call.func, cst.Attribute) and callee(call) in ("float", "double") for call in casts)
 
 
 def _spell_out(tree: Tree, write: cst.AugAssign, variable: str) -> list[TextEdit]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from gradlint.analysis.analyser import Analyser
 from torch.overrides import TorchFunctionMode
 
+from gradlint.analysis.analyser import Analyser
 from gradlint.fixes.loop import fix
 from gradlint.rules import RULES, findings_for
 from gradlint.source.document import document_from_text
@@ -113,14 +113,14 @@ def main():
     parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--opt-in", action="store_true", help="also fix GL901 and GL902")
-    parser.add_argument("--out", type=Path, default=Path("build/fix-soundness"), help="where harmed programs go")
+    parser.add_argument("--out", type=Path, default=Path("build/fix-soundness"), help="where failures go")
     options = parser.parse_args()
     torch.set_num_threads(1)
     counts = Counter()
     for index, source in enumerate(draw(options.count, options.seed)):
         outcome, after = verdict(source, tuple(RULES) if options.opt_in else DEFAULT)
         counts[outcome] += 1
-        if outcome.startswith(HARMED):
+        if outcome.startswith(HARMED) or "further bug" in outcome:
             options.out.mkdir(parents=True, exist_ok=True)
             (options.out / f"{options.seed}-{index}.py").write_text(source)
             (options.out / f"{options.seed}-{index}.fixed.py").write_text(f"{after}# {outcome}\n")

@@ -102,6 +102,7 @@ NO_SUCH_FORM = [
     "«x[0].add_(1)»",
     "«x.data.add_(1)»",
     "«x.gt_(0)»",
+    "«x += b.float()»",
     "«x.bernoulli_()»",
     "«x.copy_(b)»",
     "y = «x.add_(1)»\nreturn x, y",
@@ -130,7 +131,6 @@ CLONE = [
     ("b(x, mask=«mask»)", "b(x, mask=mask.clone() if mask is not None else None)"),
     ("if mask is not None:\n    b(«mask»)", "if mask is not None:\n    b(mask.clone())"),
     ("if mask is None:\n    mask = a\nb(«mask»)", "if mask is None:\n    mask = a\nb(mask.clone())"),
-    ("«x», _ = a.max(1)  # best", "x, _ = a.max(1)  # best\nx = x.clone()"),
 ]
 GUESSES = [
     ("no-grad", "«a -= b»  # step", "with torch.no_grad():\n    a -= b  # step"),
@@ -155,6 +155,7 @@ REFUSED = [
     ("write-to-copy", "x = 0\nfor y in b:\n    «x += y»"),
     ("write-to-copy", "b and «x[0].add_(1)»"),
     ("clone", "b(*«a»)"),
+    ("clone", "x, _ = «a.max(1)»"),
     ("clone", "«x[0]» *= b"),
     ("clone", "s = a if b else 1.0\nx = x * «s»"),
     ("clone", "b(«x.clone()»)"),
