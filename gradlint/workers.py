@@ -21,6 +21,8 @@ Job = Callable[[Checker], T]
 
 _JOBS_WORTH_A_WORKER = 4
 _TICK_SECONDS = 0.1
+_OUT_OF_MEMORY = 3
+MOST_BYTES = 4 * 2**30
 
 
 class Worker:
@@ -44,7 +46,8 @@ class Worker:
             self._process.join()
             status = self._process.exitcode
         self.stop()
-        cause = f"the worker process died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        cause = f"the worker process died ({'it needed too much memory' if status == _OUT_OF_MEMORY else how})"
         return Crash(cause, cause + "\n")
 
     def stop(self) -> None:
@@ -88,7 +91,7 @@ def _serve(connection: Any, inherited: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops us
     if inherited is not None:
         inherited.close()
-    _end_with_parent()
+    _watch_self()
     checker = Checker()
     with contextlib.suppress(EOFError, OSError):
         while True:
@@ -96,12 +99,24 @@ def _serve(connection: Any, inherited: Any) -> None:
     os._exit(0)
 
 
-def _end_with_parent() -> None:
-    """A parent that is killed cannot stop us, and we would notice its closed pipe only after the job."""
-    if sys.platform != "win32":
-        parent = os.getppid()
-        signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
-        signal.setitimer(signal.ITIMER_REAL, 1, 1)
+def _watch_self() -> None:
+    """End in mid-job if the parent has been killed, or before a runaway analysis takes the whole machine's memory."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    def peak_bytes() -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def look(*_: object) -> None:
+        if os.getppid() != parent:
+            os._exit(1)
+        if peak_bytes() > limit:
+            os._exit(_OUT_OF_MEMORY)
+
+    parent, limit = os.getppid(), peak_bytes() + MOST_BYTES
+    signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
 
 
 def attempt(job: Job[T], checker: Checker) -> T | Crash:

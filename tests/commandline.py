@@ -96,14 +96,16 @@ def startup(folder, code):
 
 
 def faults(folder):
-    """An environment in which the analyser raises on raises.py, segfaults on dies.py and hangs on hangs*.py."""
+    """An environment in which the analyser misbehaves on raises.py, dies.py, grows.py and hangs*.py."""
     return startup(
         folder,
         """\
 import os, resource, signal, time
+from gradlint import workers
 from gradlint.analysis.analyser import Analyser
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+workers.MOST_BYTES = 100 * 2**20
 analyse = Analyser.analyse
 
 def faulty(self, document, **keywords):
@@ -112,6 +114,9 @@ def faulty(self, document, **keywords):
         raise KeyError("injected")
     if name == "dies.py":
         os.kill(os.getpid(), signal.SIGSEGV)
+    if name == "grows.py":
+        self.ballast = b"x" * 2 * workers.MOST_BYTES
+        time.sleep(20)
     if name.startswith("hangs"):
         open(f"{document.path}.{os.getpid()}", "w").close()
         time.sleep(120)

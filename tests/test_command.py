@@ -163,8 +163,8 @@ def test_statistics(tmp_path):
 
 
 def test_statistics_name_the_files_that_ran_out_of_budget(tmp_path):
-    calls = "".join(f"def f{n}(x):\n" + f"    f{n + 1}(x)\n" * 8 for n in range(9))
-    write(tmp_path, {"wide.py": f"import torch\n{calls}def f9(x):\n    pass\nx = torch.ones(2)\nx += 1\nf0(x)\n"})
+    calls = "".join(f"def f{n}(x):\n" + f"    f{n + 1}(x)\n" * 8 + "    pass\n" * 200 for n in range(9))
+    write(tmp_path, {"wide.py": f"import torch\n{calls}x = torch.ones(2)\nx += 1\nf0(x)\n"})
     figures = json.loads(gradlint(tmp_path, "--statistics", "--output-format", "json").stdout)
     assert list(figures["exhausted"]) == [str(tmp_path / "wide.py")]
     assert "exhausted in wide.py" in gradlint(tmp_path, "--statistics").stdout

@@ -44,6 +44,12 @@ def test_a_crash_costs_only_its_file(tmp_path, command, status):
     assert "GL001" not in run(tmp_path / "project", *command).stdout, "a crash must not be cached"
 
 
+def test_a_runaway_analysis_costs_only_its_file(tmp_path):
+    write(tmp_path / "project", {"grows.py": BUG, "z.py": BUG})
+    done = gradlint(tmp_path / "project", "--output-format=concise", env=faults(tmp_path))
+    assert places(done.stdout) == ["grows.py:1:1 GL001", "z.py:5:1 GL101"] and "too much memory" in done.stdout
+
+
 def test_a_worker_ends_when_the_command_is_killed(tmp_path):
     write(tmp_path / "project", {"hangs.py": BUG})
     environment, deadline = {**os.environ, **faults(tmp_path)}, time.monotonic() + 60
