@@ -74,12 +74,15 @@ def check(event: Event, places: Places) -> Finding | None:
 
 
 def _remedy(event: FreedGraph) -> tuple[str, tuple[Repair, ...]]:
-    if event.carriers:
+    shared_forward = not event.stepped and event.earlier != event.backward
+    if event.carriers and not shared_forward:
         remedy = f"{carried(event.carriers)} carries the old graph: detach it, or compute it afresh for each pass"
         return remedy, detach(event.carriers)
-    if event.stepped or event.earlier == event.backward:
+    if not shared_forward:
         return "run the forward pass again for each backward pass", ()
     remedy = "add the losses and call `backward()` once, or pass `retain_graph=True` to the earlier call"
+    if event.carriers:
+        remedy = f"{carried(event.carriers)} carries that graph: detach it if it needs no gradient, or {remedy}"
     return remedy, unsafe("retain-graph", event.earlier)
 
 

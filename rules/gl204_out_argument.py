@@ -27,8 +27,8 @@ total.sum().backward()
 
 ## Fix
 
-Safe. The result is assigned to the variable if nothing else can see the destination, and is otherwise copied into
-the destination.
+Safe. The result is assigned to the variable if the destination has no history and nothing else can see it.
+Otherwise it is copied into the destination.
 """
 
 from __future__ import annotations

@@ -113,7 +113,9 @@ def _is_private(occurrence: Occurrence) -> bool:
     # After `f(a, out=x)` or `F.relu(x, inplace=True)`, reading `x` itself counts as seeing the write.
     target = _target(write, False) if write.form in ("out", "flag", "function") else None
     sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained
-    return local and (sole or not write.seen) and not (occurrence.unrecorded or occurrence.escaped)
+    # Assigning in place of `out=` drops the target's history, whose weights would get None instead of zero gradients.
+    cuts = write.form == "out" and occurrence.in_graph and len(_holding(write.place, write.tensor)) == 1
+    return local and (sole or not write.seen) and not (cuts or occurrence.unrecorded or occurrence.escaped)
 
 
 def written(write: Write, ledger: Ledger) -> events.Write:

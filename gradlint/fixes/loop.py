@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from gradlint.findings import Finding, Repair, Span
+from gradlint.findings import Change, Finding, Repair, Span
 from gradlint.fixes.codemods import Edits, combined, edits_for
 from gradlint.fixes.tree import Refusal
 from gradlint.source.document import Document, SourceError, TextEdit, read_document
@@ -33,7 +33,8 @@ class FixResult:
 def fix(documents: Sequence[Document], check: Check, *, unsafe: bool, writable: Callable[[str], bool]) -> FixResult:
     """Repair the findings that `documents` lead to, in the files that are `writable`."""
     originals = {document.path: document for document in documents}
-    start = _State({}, {}, {path: _checked(check, document, {}) for path, document in originals.items()})
+    findings = {path: _checked(check, document, {}) for path, document in originals.items()}
+    start = _State({}, {}, findings, frozenset(originals))
     watched: set[str] = set()
     while True:
         fixer = _Fixer(originals, check, unsafe, writable, watched)
@@ -61,11 +62,19 @@ class _State:
     origins: dict[str, list[int]]
     """For each line of a changed document, the line of the original that it comes from."""
     findings: dict[str, Sequence[Finding]]
-    """By the document that leads to them. Those of one that was not checked again may be out of date."""
+    """By the document that leads to them."""
+    current: frozenset[str]
+    """The documents that have been checked since the last edit. The others have no finding near an edit."""
+
+    def origin(self, span: Span) -> int:
+        origins = self.origins.get(span.path)
+        return origins[min(span.line, len(origins)) - 1] if origins else span.line
 
     def key(self, finding: Finding) -> _Key:
-        span, origins = finding.span, self.origins.get(finding.span.path)
-        return finding.code, span.path, origins[min(span.line, len(origins)) - 1] if origins else span.line
+        return finding.code, finding.span.path, self.origin(finding.span)
+
+    def mark(self, change: Change) -> Hashable:
+        return change.codemod, change.span.path, self.origin(change.span), change.span.column, change.span.end_column
 
     def distinct(self, paths: Iterable[str]) -> list[Finding]:
         first: dict[tuple[Span, str], Finding] = {}
@@ -80,7 +89,9 @@ class _State:
 
 @dataclass(frozen=True)
 class _Attempt:
-    finding: Finding
+    key: _Key
+    identity: Hashable
+    """Of this repair of this finding, across edits elsewhere."""
     judges: frozenset[str]
     """The documents in whose findings it must no longer be."""
     edits: Edits
@@ -93,68 +104,77 @@ class _Fixer:
     unsafe: bool
     writable: Callable[[str], bool]
     watched: set[str]
+    failed: set[Hashable] = field(default_factory=set)
 
     def run(self, state: _State) -> _State:
-        """Every kept edit removes a finding and adds none, so this ends."""
+        """Every kept edit removes a finding and adds none, and no attempt fails twice in a round, so this ends."""
         while True:
             start = state
+            self.failed.clear()
             # Guesses wait until nothing safe is left, since a safe repair may make them needless.
             for guess in (False, True) if self.unsafe else (False,):
-                for path in self.originals:
-                    state = self._repair_document(state, path, guess)
+                while batch := self._batch(state, guess):
+                    state = self._apply(state, batch) or state
             if state is start:
                 return state
-            findings = {path: self._check(state.changed, path) for path in self.originals}
-            state = _State(state.changed, state.origins, findings)
+            outdated = {path: self._check(state.changed, path) for path in self.originals if path not in state.current}
+            state = replace(state, findings=state.findings | outdated, current=frozenset(self.originals))
 
-    def _repair_document(self, state: _State, path: str, guess: bool) -> _State:
-        tried: set[tuple[_Key, int]] = set()
-        while True:
-            pending = [each for each in state.findings[path] if (state.key(each), _width(each)) not in tried]
-            batch = self._batch(state, path, pending, guess)
-            if len(batch) > 1 and (better := self._try(state, batch)):
-                state = better
+    def _batch(self, state: _State, guess: bool) -> list[_Attempt]:
+        """The best untried repairs of findings that are far enough apart not to bear on each other."""
+        reports: dict[tuple[Span, str], dict[str, Finding]] = {}
+        for path, findings in state.findings.items():
+            for finding in findings:
+                reports.setdefault((finding.span, finding.code), {})[path] = finding
+        batch = []
+        taken: dict[str, list[int]] = {}
+        for _, same in sorted(reports.items()):
+            places = {span for finding in same.values() for span in _places(finding)}
+            if any(abs(span.line - line) < _DISTANCE for span in places for line in taken.get(span.path, ())):
                 continue
-            for finding in pending:
-                tried.add((state.key(finding), _width(finding)))
-                outcomes = (self._try(state, [attempt]) for attempt in self._attempts(state, path, finding, guess))
-                if better := next(filter(None, outcomes), None):
-                    state = better
-                    break
-            else:
-                return state
-
-    def _batch(self, state: _State, path: str, findings: list[Finding], guess: bool) -> list[_Attempt]:
-        """The best repairs of findings that are far enough apart not to bear on each other."""
-        batch, taken = [], list[Span]()
-        for finding in findings:
-            places = [finding.span, *(label.span for label in finding.related)]
-            places += [change.span for repair in finding.repairs for change in repair.changes]
-            if any(_are_near(ours, theirs) for ours in places for theirs in taken):
-                continue
-            if attempt := next(self._attempts(state, path, finding, guess), None):
+            if attempt := self._best(state, same, guess):
                 batch.append(attempt)
-                taken += places
+                for span in places:
+                    taken.setdefault(span.path, []).append(span.line)
         return batch
 
-    def _attempts(self, state: _State, path: str, finding: Finding, guess: bool) -> Iterator[_Attempt]:
-        same = {
-            other: each
-            for other, findings in state.findings.items()
-            for each in findings
-            if (each.span, each.code) == (finding.span, finding.code)
-        }
-        for repair in finding.repairs:
-            if repair.safe == guess or not all(self.writable(change.span.path) for change in repair.changes):
-                continue
-            agreed = frozenset(other for other, each in same.items() if _offers(each, repair))
-            # Another importer may need a clone of its own, but one that sees the write vetoes its removal.
-            if len(agreed) == len(same) or all(change.codemod == "clone" for change in repair.changes):
-                with suppress(Refusal):
-                    yield _Attempt(finding, agreed | {path}, edits_for(repair, lambda file: self._read(state, file)))
+    def _best(self, state: _State, same: dict[str, Finding], guess: bool) -> _Attempt | None:
+        """`same` is one finding, as each document that leads to it reports it."""
+        for path, finding in same.items():
+            for repair in finding.repairs:
+                identity = state.key(finding), tuple(state.mark(change) for change in repair.changes)
+                if repair.safe == guess or identity in self.failed:
+                    continue
+                agreed = frozenset(other for other, each in same.items() if _offers(each, repair))
+                # Another importer may need a clone of its own, but one that sees the write vetoes its removal.
+                allowed = len(agreed) == len(same) or all(change.codemod == "clone" for change in repair.changes)
+                if allowed and all(self.writable(change.span.path) for change in repair.changes):
+                    with suppress(Refusal):
+                        edits = edits_for(repair, lambda file: self._read(state, file))
+                        return _Attempt(state.key(finding), identity, agreed | {path}, edits)
+                self.failed.add(identity)
+        return None
 
-    def _try(self, state: _State, attempts: list[_Attempt]) -> _State | None:
-        """The state after the attempts, if each one's finding is gone and no new one has appeared."""
+    def _apply(self, state: _State, attempts: list[_Attempt]) -> _State | None:
+        """The state after some of the attempts, whose findings are gone with no new one in their place.
+
+        None only if one of them has been found to fail.
+        """
+        after = self._edited(state, attempts)
+        if after is None or any(after.keys([path]) - state.keys([path]) for path in after.current):
+            if len(attempts) > 1:
+                return self._apply(state, attempts[: len(attempts) // 2])
+            useless = attempts
+        else:
+            useless = [
+                attempt
+                for attempt in attempts
+                if any(after.keys([path])[attempt.key] >= state.keys([path])[attempt.key] for path in attempt.judges)
+            ]
+        self.failed.update(attempt.identity for attempt in useless)
+        return None if useless else after
+
+    def _edited(self, state: _State, attempts: list[_Attempt]) -> _State | None:
         changed, origins = dict(state.changed), dict(state.origins)
         try:
             edits = combined(attempt.edits for attempt in attempts)
@@ -164,16 +184,12 @@ class _Fixer:
                 origins[path] = _origins(document.text, some, origins.get(path))
         except (Refusal, SourceError):
             return None
-        affected = self.watched | (edits.keys() & self.originals.keys())
-        affected |= {path for path, findings in state.findings.items() if any(_lies_in(f, edits) for f in findings)}
-        after = _State(changed, origins, state.findings | {path: self._check(changed, path) for path in affected})
-        if any(after.keys([path]) - state.keys([path]) for path in affected):
-            return None
-        for attempt in attempts:
-            key = state.key(attempt.finding)
-            if any(after.keys([path])[key] >= state.keys([path])[key] for path in attempt.judges):
-                return None
-        return after
+        affected = self.watched.union(edits.keys() & self.originals.keys(), *(each.judges for each in attempts))
+        for path, findings in state.findings.items():
+            if any(span.path in edits for finding in findings for span in (*finding.callers, *_places(finding))):
+                affected.add(path)
+        checked = {path: self._check(changed, path) for path in sorted(affected)}
+        return _State(changed, origins, state.findings | checked, frozenset(affected))
 
     def _check(self, changed: dict[str, Document], path: str) -> Sequence[Finding]:
         return _checked(self.check, changed.get(path) or self.originals[path], changed)
@@ -182,9 +198,9 @@ class _Fixer:
         return state.changed.get(path) or self.originals.get(path) or read_document(path)
 
 
-def _width(finding: Finding) -> int:
-    """Tells apart the findings of one line."""
-    return finding.span.column * 1000 + finding.span.end_column
+def _places(finding: Finding) -> list[Span]:
+    spans = [finding.span, *(label.span for label in finding.related)]
+    return spans + [change.span for repair in finding.repairs for change in repair.changes]
 
 
 def _offers(finding: Finding, repair: Repair) -> bool:
@@ -192,17 +208,6 @@ def _offers(finding: Finding, repair: Repair) -> bool:
         return [(change.codemod, change.span) for change in repair.changes]
 
     return places(repair) in map(places, finding.repairs)
-
-
-def _are_near(one: Span, other: Span) -> bool:
-    return one.path == other.path and abs(one.line - other.line) < _DISTANCE
-
-
-def _lies_in(finding: Finding, edits: Edits) -> bool:
-    """Any of its places is in an edited file, so its coordinates are out of date."""
-    spans = [finding.span, *finding.callers, *(label.span for label in finding.related)]
-    spans += [change.span for repair in finding.repairs for change in repair.changes]
-    return any(span.path in edits for span in spans)
 
 
 def _origins(text: str, edits: list[TextEdit], earlier: list[int] | None) -> list[int]:

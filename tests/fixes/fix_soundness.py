@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 
 from gradlint.analysis.analyser import Analyser
 from gradlint.fixes.loop import fix
@@ -85,7 +85,9 @@ def verdict(source, codes=DEFAULT):
         return "has findings but no safe fix" if faults else "needs no fix", after
     if fixed(after, codes)[0] != after:
         return f"{HARMED}: a second run changes it", after
-    before, now = run(source), run(after)
+    # Under any function mode `autograd.grad` is entered twice, so the passes are numbered alike only with one here too.
+    with BaseTorchFunctionMode():
+        before, now = run(source), run(after)
     if before.kind == "invalid":
         return "is invalid", after
     if before.kind == "runs" and now.kind != "runs":
@@ -103,8 +105,8 @@ def verdict(source, codes=DEFAULT):
         return "is fixed, but has a further bug that gradlint misses", after
     if meant.kind != "runs":
         return "is fixed and runs; torch gives the original no meaning to compare with", after
-    if not agree(meant, now):
-        return "is fixed, but has a further bug that gradlint misses", after
+    if not agree(meant, now) and not (before.kind == "runs" and agree(before, now)):
+        return "is fixed, but has a further bug that gradlint and torch miss", after
     return "is fixed, with the values and gradients of the original", after
 
 
