@@ -111,7 +111,7 @@ class Logic:
             return guard != NEVER
         known = self._feasible.get(guard)
         if known is None:
-            # Only exclusions over the guard's own atoms are applied: the others can be escaped through their extra atom.
+            # An exclusion with an atom that the guard lacks can be escaped through that atom.
             support, foreign, left = self.support, ~self.support[guard], guard
             for excluded in self.excluded:
                 if not support[excluded] & foreign:

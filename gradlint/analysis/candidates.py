@@ -10,7 +10,8 @@ from gradlint.source.outline import last_name, root_name
 from gradlint.torch_api import table
 
 Definition = ir.Function | ir.Class
-TRAINING_CALLS = frozenset({"backward", "step", "manual_backward", "grad", "load_state_dict"})
+TRAINING_CALLS = frozenset({"backward", "step", "manual_backward", "grad"})
+UNSEEN_WRITES = frozenset({"inference_mode", "load_state_dict"})
 MAX_FILE_HOPS = 3
 CALLED_IMPLICITLY = ("forward", "__call__")
 
@@ -93,7 +94,7 @@ class Reach:
     def holds_write(self, definition: Definition) -> bool:
         if definition not in self._own:
             self._own[definition] = any(
-                writes(body) or trains(body) or "inference_mode" in body.attributes for body in bodies(definition.body)
+                writes(body) or trains(body) or UNSEEN_WRITES & body.attributes for body in bodies(definition.body)
             )
         return self._own[definition]
 

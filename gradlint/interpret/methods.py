@@ -45,6 +45,14 @@ def _insert(run: Run, items: Sequence, index: Value = NONE, value: Value = NONE)
     containers.insert(run, items, integer(index) or 0, value)
 
 
+def _append(run: Run, items: Sequence, value: Value = NONE) -> None:
+    containers.append(run, items, value)
+
+
+def _prepend(run: Run, items: Sequence, value: Value = NONE) -> None:
+    containers.insert(run, items, 0, value)
+
+
 def _reverse(run: Run, items: Sequence) -> None:
     if run.guard == items.born or run.logic.implies(items.born, run.guard):
         items.items.reverse()
@@ -145,9 +153,9 @@ _SHARED: dict[str, Callable[..., Any]] = {
 _OF_LISTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
     "__init__": _extend,
-    "add": lambda run, items, value=NONE: containers.append(run, items, value),
-    "append": lambda run, items, value=NONE: containers.append(run, items, value),
-    "appendleft": lambda run, items, value=NONE: containers.insert(run, items, 0, value),
+    "add": _append,
+    "append": _append,
+    "appendleft": _prepend,
     "clear": lambda run, items: containers.remove(run, items, None),
     "copy": _copy_items,
     "count": lambda run, _: run.unknown("it is a count", "number"),

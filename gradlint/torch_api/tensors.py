@@ -19,6 +19,7 @@ TENSOR = Class("Tensor")
 PARAMETER = Class("Parameter", (TENSOR,))
 NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object")
 MAX_WALKED = 2_000
+RECENT_WRITES = 32
 
 
 class TensorValue(Foreign):
@@ -112,7 +113,9 @@ def carries_data(run: Run, value: Value | None) -> bool:
 
 def _read(run: Run, reference: TensorValue, guard: Guard) -> Tensor:
     tensor = reference.tensor
-    for write in reversed(tensor.memory.writes):
+    if len(tensor.memory.writes) > RECENT_WRITES and tensor.memory.writes[-RECENT_WRITES - 1].time > reference.time:
+        tensor.memory.retained = True
+    for write in reversed(tensor.memory.writes[-RECENT_WRITES:]):
         if write.time < reference.time:
             break
         if not write.seen and not are_siblings(tensor, write.tensor):

@@ -146,7 +146,7 @@ def _configured(run: Run, module: Instance, *_: object) -> Value:
 
 
 def _toggle(wanted: Guard) -> Method:
-    def model(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+    def model(run: Run, module: Instance, arguments: Arguments, __: Keywords) -> Value:
         optimizer = builtins.first(arguments)
         if type(optimizer) is Instance:
             own = {weight for _, weight in _weights(run, optimizer)}

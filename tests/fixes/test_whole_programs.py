@@ -1,0 +1,131 @@
+"""Which repair a whole program gets. Each case gives the lines that change, or none if it must be left alone."""
+
+import difflib
+
+import pytest
+
+from gradlint.check import Checker, Task
+from gradlint.fixes.loop import fix
+from gradlint.rules import RULES
+from gradlint.source.document import document_from_text
+
+DEFAULT = tuple(code for code, rule in RULES.items() if not rule.opt_in)
+HEAD = """\
+import torch
+from torch import nn
+torch.manual_seed(0)
+w = torch.randn(4, 4, requires_grad=True)
+"""
+RECURRENT = """\
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.{cell}(4, 4)
+    def forward(self, xs, state):
+        for x in xs:
+            state = self.cell(x, state)
+        return state
+net = Net()
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+hidden = {first}
+for _ in range(3):
+    hidden = net(torch.ones(2, 1, 4), hidden)
+    hidden[0].sum().backward()
+    optimizer.step()
+"""
+SAFE = {
+    "an alias is read": ("y = w.exp()\nrow = y[0]\ny += 1\n(y * row).sum().backward()", ["y = w.exp().clone()"]),
+    "an alias is read on a branch that is not taken": (
+        "def same(t):\n    return t\ny = w.exp()\nz = same(y)\ny += 1\nif False:\n    print(z)\ny.sum().backward()",
+        ["y = w.exp().clone()"],
+    ),
+    "a run of writes": ("y = w.exp()\ny[0] = 0\ny[1] = 0\ny.sum().backward()", ["y = y.clone()"]),
+    "the dtype would widen": (
+        "y = w.half().exp()\ny += torch.ones(4)\ny.sum().backward()",
+        ["y = y.clone()"],
+    ),
+    "the write is not recorded": (
+        "y = w.exp()\nwith torch.no_grad():\n    y += 1\ny.sum().backward()",
+        ["y = w.exp().clone()"],
+    ),
+    "a caller reads the argument": (
+        "def bump(t):\n    t += 1\n    return t\ny = w.exp()\n(bump(y) * y).sum().backward()",
+        ["y = w.exp().clone()"],
+    ),
+    "zeroed": ("y = w.exp()\nz = y + 1\ny.zero_()\n(y + z).sum().backward()", ["y = torch.fill(y, 0)"]),
+    "a value is written into a private leaf": (
+        "y = torch.zeros(4, 4, requires_grad=True)\ny[0] = w[0]\ny.sum().backward()",
+        ["y = y.clone()"],
+    ),
+    "a leaf is updated": ("w.sum().backward()\nw -= 0.1 * (w.grad + w)\nprint(w)", []),
+    "the saved result is in a tuple": (
+        "out = nn.LSTM(4, 4)(torch.ones(2, 1, 4))[0]\nlast = out[-1]\nlast += 1\nout.sum().backward()",
+        [],
+    ),
+    "the base of a piece is read": ("y = w * 2\na, b = y.chunk(2)\na *= 2\n(y.sum() + a.sum()).backward()", []),
+    "the operand is None at first": (
+        "cell = nn.GRUCell(4, 4)\ndef step(x, h):\n    return cell(x, h)\nh = None\ntotal = 0\n"
+        "for x in w:\n    new = step(x, h)\n    if h is not None:\n        h.mul_(2)\n"
+        "        total = total + h.sum()\n    h = new\n(total + h.sum()).backward()",
+        ["new = step(x, h.clone() if h is not None else None)"],
+    ),
+}
+UNSAFE = {
+    "state is cut between sequences, not within one": (
+        RECURRENT.format(cell="GRUCell", first="torch.zeros(1, 4)"),
+        ["hidden = net(torch.ones(2, 1, 4), hidden.detach())"],
+    ),
+    "state is a tuple, and None at first": (
+        RECURRENT.format(cell="LSTMCell", first="None"),
+        ["hidden = net(torch.ones(2, 1, 4), tuple(part.detach() for part in hidden) if hidden is not None else None)"],
+    ),
+    "every use of the state would be cut": (
+        "h = torch.ones(4)\nfor _ in range(3):\n    for t in range(2):\n        h = (w @ h).tanh()\n"
+        "    h.sum().backward()",
+        [],
+    ),
+    "two losses share a forward pass": (
+        "y = w.exp()\ny.sum().backward()\ny.mean().backward()",
+        ["y.sum().backward(retain_graph=True)"],
+    ),
+    "detaching would leave a generator untrained": (
+        "critic = nn.Linear(4, 1)\noptimizer = torch.optim.SGD(critic.parameters(), lr=0.1)\nfake = w.tanh()\n"
+        "critic(fake).sum().backward()\noptimizer.step()\ncritic(fake).mean().backward()",
+        ["critic(fake).sum().backward(retain_graph=True)"],
+    ),
+    "two updates share a block": (
+        "b = torch.ones(4, requires_grad=True)\n(w * b).sum().backward()\nw -= w.grad\nb -= b.grad",
+        ["with torch.no_grad():", "w -= w.grad", "b -= b.grad"],
+    ),
+}
+
+
+def check(document, overrides):
+    return Checker().check(Task(document.path, DEFAULT), {document.path: document}).findings
+
+
+def fixed(body, unsafe):
+    document = document_from_text("/example/main.py", f"{HEAD}{body}\n")
+    assert {finding.code for finding in check(document, {})} - {"GL001"}
+    result = fix([document], check, unsafe=unsafe, writable=lambda path: True)
+    return document.text, result.documents.get(document.path, document).text
+
+
+CASES = [pytest.param(*case, cases is UNSAFE, id=name) for cases in (SAFE, UNSAFE) for name, case in cases.items()]
+
+
+@pytest.mark.parametrize(("body", "lines", "unsafe"), CASES)
+def test_repair(body, lines, unsafe):
+    before, after = fixed(body, unsafe)
+    difference = difflib.ndiff(before.splitlines(), after.splitlines())
+    assert [line[1:].strip() for line in difference if line.startswith("+")] == lines
+
+
+@pytest.mark.parametrize(("body", "lines", "unsafe"), CASES)
+def test_torch_refuses_the_program_and_runs_its_repair(body, lines, unsafe):
+    pytest.importorskip("torch")
+    before, after = fixed(body, unsafe)
+    with pytest.raises(RuntimeError, match=r"inplace|in-place|second time"):
+        exec(before, {})
+    if lines:
+        exec(after, {})
