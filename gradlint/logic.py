@@ -11,6 +11,9 @@ NEVER: Guard = 0
 ALWAYS: Guard = 1
 
 MAX_OPERATIONS = 400_000
+MAX_WEIGHT = 400
+"""The size of a guard written out as a tree. This bounds the cost of each operation."""
+MAX_TESTED_ATOMS = 6
 MAX_EXCLUDED = 200
 MAX_EXCLUDED_ATOMS = 10
 
@@ -20,7 +23,19 @@ class OutOfBudgetError(Exception):
 
 
 class Logic:
-    __slots__ = ("_conjunctions", "_feasible", "_negations", "_nodes", "_unique", "atoms", "excluded", "support")
+    __slots__ = (
+        "_conjunctions",
+        "_feasible",
+        "_negations",
+        "_nodes",
+        "_stand_ins",
+        "_unique",
+        "_vague",
+        "_weights",
+        "atoms",
+        "excluded",
+        "support",
+    )
 
     def __init__(self) -> None:
         self.atoms = 0
@@ -32,7 +47,14 @@ class Logic:
         self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
         self._negations = {NEVER: ALWAYS, ALWAYS: NEVER}
+        self._stand_ins: dict[Guard, Guard] = {}
+        self._vague = 0
+        self._weights = [0, 0]
         self._feasible: dict[Guard, bool] = {}
+
+    @property
+    def operations(self) -> int:
+        return len(self._conjunctions)
 
     def atom(self) -> Guard:
         self.atoms += 1
@@ -46,10 +68,23 @@ class Logic:
         if guard is None:
             guard = self._unique[key] = len(self._nodes)
             self._nodes.append(key)
+            self._weights.append(self._weights[low] + self._weights[high] + 1)
             self.support.append(self.support[low] | self.support[high] | 1 << atom)
         return guard
 
     def both(self, a: Guard, b: Guard) -> Guard:
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS:
+            return b if a else NEVER
+        if a == b:
+            return a
+        result = self._conjunctions.get(a << 24 | b)
+        if result is None:
+            result = self._conjoin(a, b)
+        return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result, vague=True)
+
+    def _conjoin(self, a: Guard, b: Guard) -> Guard:
         if a > b:
             a, b = b, a
         if a <= ALWAYS:
@@ -67,7 +102,8 @@ class Logic:
                 low_b = high_b = b
             elif top_b > top_a:
                 top_a, low_a, high_a = top_b, a, a
-            result = self._conjunctions[key] = self._node(top_a, self.both(low_a, low_b), self.both(high_a, high_b))
+            low, high = self._conjoin(low_a, low_b), self._conjoin(high_a, high_b)
+            result = self._conjunctions[key] = self._node(top_a, low, high)
         return result
 
     def negate(self, a: Guard) -> Guard:
@@ -96,6 +132,22 @@ class Logic:
     def implies(self, a: Guard, b: Guard) -> bool:
         return b in (ALWAYS, a) or not self.without(a, b)
 
+    def simplified(self, guard: Guard) -> Guard:
+        """For a test: one with many parts would multiply them into every guard of its branches."""
+        return guard if self.support[guard].bit_count() <= MAX_TESTED_ATOMS else self._stand_in(guard, vague=False)
+
+    def _stand_in(self, guard: Guard, vague: bool) -> Guard:
+        """An atom in the place of a formula. Two uses of the formula still agree, and so do it and its opposite."""
+        if guard not in self._stand_ins:
+            self._stand_ins[guard] = atom = self.atom()
+            self._stand_ins[self.negate(guard)] = self.negate(atom)
+            self._vague |= self.support[atom] if vague else 0
+        return self._stand_ins[guard]
+
+    def is_vague(self, guard: Guard) -> bool:
+        """Whether part of it was too large to keep, so that it may only seem to be possible."""
+        return bool(self.support[guard] & self._vague)
+
     def exclude(self, guard: Guard) -> None:
         """Rule these paths out. Large formulas are let through, since they rarely decide a later test."""
         if len(self.excluded) < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
@@ -115,6 +167,6 @@ class Logic:
             support, foreign, left = self.support, ~self.support[guard], guard
             for excluded in self.excluded:
                 if not support[excluded] & foreign:
-                    left = self.without(left, excluded)
+                    left = self._conjoin(left, self.negate(excluded))
             known = self._feasible[guard] = left != NEVER
         return known

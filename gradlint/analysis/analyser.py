@@ -3,36 +3,18 @@
 from __future__ import annotations
 
 import gc
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from gradlint.analysis import audit as auditing
 from gradlint.analysis import evidence, plan
 from gradlint.events import Analysis
 from gradlint.source.document import Document
 from gradlint.source.imports import Project, Shelf
+from gradlint.source.parse import room_for_trees
 from gradlint.torch_api.names import PACKAGES
 
-RECURSION_LIMIT = 6_000
-COLLECT_EVERY = 1_500_000
+COLLECT_EVERY = 200_000
 """Allocations."""
-
-
-@contextmanager
-def _room_to_work() -> Iterator[None]:
-    """Collecting garbage while trees are built doubles the time, so it is done between files."""
-    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
-    gc.disable()
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        if gc.get_count()[0] > COLLECT_EVERY:
-            gc.collect()
-        if collecting:
-            gc.enable()
 
 
 class Analyser:
@@ -44,7 +26,7 @@ class Analyser:
         self._shelf = Shelf()
 
     def analyse(self, document: Document, *, opt_in: bool = False, audit: bool = False) -> Analysis:
-        with _room_to_work():
+        with room_for_trees():
             project = Project(document, self._shelf, self._source_roots, self.overrides, PACKAGES)
             ledger = plan.run_entries(project, every_public=opt_in)
             analysis = Analysis(
@@ -56,5 +38,10 @@ class Analyser:
                 entries=ledger.entries,
                 exhausted=ledger.exhausted,
             )
-            self._shelf.trim()
+            del project, ledger
+            # Between files, and mostly of young objects only: walking the kept trees each time would double the cost.
+            if self._shelf.trim():
+                gc.collect()
+            elif gc.get_count()[0] > COLLECT_EVERY:
+                gc.collect(0)
             return analysis

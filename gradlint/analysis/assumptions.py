@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gradlint.interpret import calls, containers
 from gradlint.interpret.run import Run, Site
-from gradlint.interpret.values import Arguments, Class, Function, Keywords, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Function, Keywords, Unknown, Value
 from gradlint.logic import NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.outline import last_name
@@ -53,7 +53,7 @@ def argument(run: Run, function: Function, parameter: ir.Parameter, origin: Prov
     if type(default) is ir.Constant and default.value is not None:
         value.kind = "flag"
         return value
-    value.provenance = origin
+    value.provenance, value.origin = origin, FROM_CALLER if origin else ""
     listed = list(_alternatives(parameter.annotation))
     types = [annotation for annotation in listed if _type_name(annotation) != "None"]
     if types:

@@ -30,7 +30,7 @@ def verdicts(unit: Unit, ledger: Ledger) -> Iterator[Verdict]:
     for hazard in ledger.hazards:
         if isinstance(hazard, (Stale, Forbidden)):
             broken.setdefault(site_of(hazard.write).node, hazard)
-    for name, body in _scopes(unit.body, ""):
+    for name, body in _scopes(unit.body, "", ledger):
         possible = set(candidates.writes(body))
         for node in (*body.stores, *body.calls):
             runs = [run for run in ledger.writes.get(node, ()) if run.write.tensor.memory.proven]
@@ -42,10 +42,11 @@ def verdicts(unit: Unit, ledger: Ledger) -> Iterator[Verdict]:
                 yield Verdict(unit.span(node), "", "undecided", reason, name)
 
 
-def _scopes(body: ir.Body, name: str) -> Iterator[tuple[str, ir.Body]]:
+def _scopes(body: ir.Body, name: str, ledger: Ledger) -> Iterator[tuple[str, ir.Body]]:
     yield name, body
     for definition in body.definitions:
-        yield from _scopes(definition.body, f"{name}.{definition.name}".lstrip("."))
+        if isinstance(definition, ir.Class) or definition in ledger.entered or candidates.all_writes(definition):
+            yield from _scopes(definition.body, f"{name}.{definition.name}".lstrip("."), ledger)
 
 
 def _unjudged(node: ir.Assign | ir.Augmented | ir.Call, ledger: Ledger) -> str:

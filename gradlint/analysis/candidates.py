@@ -1,25 +1,35 @@
-"""Finds, from syntax alone, what could be a write, and which definitions can reach one. The rest need no run."""
+"""Finds, from syntax alone, what could be a write. Code that can reach none needs no run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 
 from gradlint.source import ir
-from gradlint.source.imports import Location, Project, Unit
-from gradlint.source.outline import last_name, root_name
+from gradlint.source.mentions import mentions
+from gradlint.source.outline import last_name
 from gradlint.torch_api import table
 
 Definition = ir.Function | ir.Class
+Candidate = ir.Assign | ir.Augmented | ir.Call
 TRAINING_CALLS = frozenset({"backward", "step", "manual_backward", "grad"})
 UNSEEN_WRITES = frozenset({"inference_mode", "load_state_dict"})
-MAX_FILE_HOPS = 3
-CALLED_IMPLICITLY = ("forward", "__call__")
+NEVER_TENSORS = (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)
+
+# Matches the text of whatever `writes` finds. Each branch starts on a rare character, for speed.
+_HINTS = re.compile(
+    r"""=(?:(?<=[-+*/%&|^]=)|(?<=<<=)|(?<=>>=)|(?<=\Wout=)|(?<=\Wout\ =))  # augmented assignment, `out=`
+      | \](?<!""\])[\])]*(?:\s*,[^=\n]*)?\s*=(?!=|\s*None\b)              # subscript assignment
+      | _(?<!__)\s*\(                                                     # method
+      | inplace\b(?!\s*=\s*False|:) | in_place | max_norm
+      | True(?<!=True)\s*,?\s*\)                                          # the flag by position
+    """,
+    re.VERBOSE,
+)
 
 
-def bodies(body: ir.Body) -> Iterator[ir.Body]:
-    yield body
-    for definition in body.definitions:
-        yield from bodies(definition.body)
+def methods(cls: ir.Class) -> dict[str, ir.Function]:
+    members = (member for member in cls.body.definitions if isinstance(member, ir.Function))
+    return {member.name: member for member in members if member.name != "<lambda>"}
 
 
 def is_tensor_subscript(target: ir.Expression) -> bool:
@@ -30,10 +40,9 @@ def is_tensor_subscript(target: ir.Expression) -> bool:
 
 def _may_store(store: ir.Assign | ir.Augmented) -> bool:
     if isinstance(store, ir.Augmented):
-        value = store.value
-        return not isinstance(value, (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)) and not _is_text(
-            value
-        )
+        return not isinstance(store.value, NEVER_TENSORS) and not _is_text(store.value)
+    if isinstance(store.value, NEVER_TENSORS) and type(store.targets[0]) is not ir.Display:
+        return False
     targets = [part for t in store.targets for part in (t.items if type(t) is ir.Display else (t,))]
     return any(type(target) is ir.Subscript and not _is_text(target.index) for target in targets)
 
@@ -49,6 +58,8 @@ def _is_false(expression: ir.Expression) -> bool:
 def is_writing_call(call: ir.Call) -> bool:
     name = last_name(call.function)
     if name.endswith("_") and not name.endswith("__") and name not in ("requires_grad_", "detach_"):
+        if type(call.function) is ir.Attribute and last_name(call.function.value) == "init":
+            return False  # initialisers write with grad mode off
         return bool(table.operator(f"Tensor.{name}") or table.operator(f"F.{name}") or name.startswith("_foreach"))
     if any(key in ("inplace", "out", "max_norm") and not _is_false(value) for key, value in call.keywords):
         return True
@@ -59,136 +70,52 @@ def is_writing_call(call: ir.Call) -> bool:
     return False
 
 
-def writes(body: ir.Body) -> list[ir.Assign | ir.Augmented | ir.Call]:
+def is_layer(write: Candidate) -> bool:
+    """Whether it builds something that writes when it is called, such as `nn.ReLU(inplace=True)`."""
+    if not isinstance(write, ir.Call) or last_name(write).endswith("_"):
+        return False
+    return not last_name(write).islower() or not write.arguments or last_name(write) == "partial"
+
+
+def target_of(write: Candidate) -> ir.Expression | None:
+    if isinstance(write, ir.Augmented):
+        return write.target
+    if isinstance(write, ir.Assign):
+        return write.targets[0]
+    if out := next((value for key, value in write.keywords if key == "out"), None):
+        return out
+    is_method = type(write.function) is ir.Attribute and last_name(write.function.value) not in ("torch", "F")
+    return write.function if is_method and last_name(write).endswith("_") else next(iter(write.arguments), None)
+
+
+def writes(body: ir.Body) -> list[Candidate]:
     """The possible writes in one scope."""
-    return [*filter(_may_store, body.stores), *filter(is_writing_call, body.calls)]
+    if body.writes is None:
+        body.writes = [*filter(_may_store, body.stores), *filter(is_writing_call, body.calls)]
+    return body.writes
 
 
 def trains(body: ir.Body) -> bool:
     return any(last_name(call.function) in TRAINING_CALLS for call in body.calls)
 
 
-def _writes_outward(function: ir.Function) -> bool:
-    """Whether a function may write to what its caller gave it, or to a tensor that outlives the call."""
-    signature, body = function.parts()
-    for write in writes(body):
-        if isinstance(write, ir.Call):
-            target = write.function if last_name(write.function).endswith("_") else (*write.arguments, write)[0]
-            if target is write or root_name(target) in signature.names:
-                return True
-        else:
-            target = write.target if isinstance(write, ir.Augmented) else write.targets[0]
-            is_state = signature.positional and root_name(target) == signature.positional[0].name == "self"
-            if root_name(target) in signature.names and (not is_state or is_tensor_subscript(target)):
-                return True
-    return trains(body)
+def is_trainer(definition: Definition) -> bool:
+    return any(path[-1] in TRAINING_CALLS for path in mentions(definition).called) and (
+        any(map(is_trainer, definition.body.definitions)) or trains(definition.body)
+    )
 
 
-class Reach:
-    """Another file's own writes are judged when that file is checked, so only those that reach outward count."""
-
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._own: dict[Definition, bool] = {}
-
-    def holds_write(self, definition: Definition) -> bool:
-        if definition not in self._own:
-            self._own[definition] = any(
-                writes(body) or trains(body) or UNSEEN_WRITES & body.attributes for body in bodies(definition.body)
-            )
-        return self._own[definition]
-
-    def writing_methods(self) -> set[str]:
-        """The names of the checked file's methods that hold a write."""
-        classes = [d for d in self._project.main.body.definitions if isinstance(d, ir.Class)]
-        return {member.name for cls in classes for member in cls.body.definitions if self.holds_write(member)}
-
-    def reaches_write(self, start: ir.Body, names: set[str], through_classes: bool = True) -> bool:
-        """Whether the definitions that these names of the checked file stand for can reach a write."""
-        main = self._project.main
-        used = {name for body in bodies(start) for name in body.attributes}
-        pending = [(main, name, 0) for name in sorted(names)]
-        seen = set(pending)
-        while pending:
-            unit, name, hops = pending.pop(0)
-            for home, definition in self._definitions(unit, name, used, set()):
-                if isinstance(definition, ir.Class) and not through_classes:
-                    continue
-                if home is main and self.holds_write(definition):
-                    return True
-                functions = self._relevant(definition, used) if home is not main else []
-                if any(map(_writes_outward, functions)):
-                    return True
-                distance = hops + (home is not unit)
-                scopes = [f.body for f in functions] if home is not main else [definition.body]
-                mentioned = {name for scope in scopes for body in bodies(scope) for name in body.names}
-                mentioned.update(filter(None, map(root_name, getattr(definition, "bases", ()))))
-                found = [(home, name, distance) for name in sorted(mentioned) if distance < MAX_FILE_HOPS]
-                pending += [item for item in found if item not in seen]
-                seen.update(found)
-        return False
-
-    def _relevant(self, definition: Definition, used: set[str]) -> list[ir.Function]:
-        if isinstance(definition, ir.Function):
-            return [definition]
-        methods = {member.name: member for member in definition.body.definitions if isinstance(member, ir.Function)}
-        wanted = [name for name in methods if name in used or name in CALLED_IMPLICITLY]
-        if any(name in CALLED_IMPLICITLY for name in wanted) and "__init__" in methods:
-            wanted.append("__init__")
-        elif "__init__" in wanted:
-            wanted.remove("__init__")
-        for name in wanted:
-            wanted += sorted(
-                other for other in methods[name].body.attributes if other in methods and other not in wanted
-            )
-        return [methods[name] for name in wanted]
-
-    def _definitions(
-        self, unit: Unit, name: str, used: set[str], seen: set[tuple[Unit, str]]
-    ) -> Iterator[tuple[Unit, Definition]]:
-        if (unit, name) in seen:
-            return
-        seen.add((unit, name))
-        outline = unit.outline()
-        for statement, _ in outline.binders.get(name, ()):
-            if isinstance(statement, (ir.Function, ir.Class)):
-                yield unit, statement
-            elif isinstance(statement, ir.Import):
-                location = self._project.resolve(unit.path, statement.module, statement.level)
-                inner = self._project.submodule(location, statement.member) if location and statement.member else None
-                if location and statement.member:
-                    yield from self._members(location, [statement.member], used, seen)
-                if module := inner if statement.member else location:
-                    yield from self._members(module, sorted(used), used, seen)
-            elif isinstance(statement, ir.Assign):
-                for mentioned in _called_names(statement.value):
-                    yield from self._definitions(unit, mentioned, used, seen)
-        if name not in outline.binders and unit is self._project.main:
-            for star in outline.stars:
-                if location := self._project.resolve(unit.path, star.module, star.level):
-                    yield from self._members(location, [name], used, seen)
-
-    def _members(
-        self, location: Location, names: list[str], used: set[str], seen: set[tuple[Unit, str]]
-    ) -> Iterator[tuple[Unit, Definition]]:
-        document = self._project.document(location.file) if location.file else None
-        names = [name for name in names if document and name in document.text]
-        if document and names and (unit := self._project.unit(document.path)):
-            for name in names:
-                yield from self._definitions(unit, name, used, seen)
+def all_writes(definition: Definition) -> list[Candidate]:
+    """The possible writes in a definition and those inside it. It is parsed only if its text could hold one."""
+    if definition.code is not None and not _HINTS.search(definition.code.body):
+        return []
+    inner = [write for member in definition.body.definitions for write in all_writes(member)]
+    return writes(definition.body) + inner
 
 
-def _called_names(expression: ir.Expression) -> Iterator[str]:
-    """The classes and functions that a global's value is built from."""
-    if type(expression) is ir.Call:
-        yield root_name(expression) or ""
-        for argument in expression.arguments:
-            yield from _called_names(argument)
-    elif type(expression) is ir.Display:
-        for item in expression.items[:16]:
-            yield from _called_names(item)
-    elif type(expression) is ir.DictDisplay:
-        for _, item in expression.pairs[:16]:
-            yield from _called_names(item)
-    elif type(expression) is ir.Name:
-        yield expression.name
+def holds_write(definition: Definition) -> bool:
+    return bool(all_writes(definition) or is_trainer(definition) or UNSEEN_WRITES & mentions(definition).attributes)
+
+
+def holds_layer(definition: Definition) -> bool:
+    return any(map(is_layer, all_writes(definition)))

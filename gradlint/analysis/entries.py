@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from gradlint.analysis import assumptions, candidates
 from gradlint.analysis.ledger import Ledger, collect
@@ -21,9 +22,10 @@ from gradlint.torch_api.library import Torch
 from gradlint.torch_api.overlay import custom, modes, modules
 from gradlint.torch_api.session import Provenance, session
 
-PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, thorough=True)
-TRAINER = Budget(thorough=True)
+PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, idle=1_000, detour=100_000, thorough=True)
+TRAINER = Budget(steps=10_000, idle=300, detour=3_000, thorough=True)
 LIBRARY = Budget()
+ALWAYS_ENTERED = ("forward", "__call__", "training_step")
 
 
 @contextmanager
@@ -37,6 +39,7 @@ def _entry(project: Project, budget: Budget, ledger: Ledger) -> Iterator[Run]:
         run.truncated = True
         session(run).tape.hazards.clear()
     ledger.exhausted += run.truncated
+    ledger.work += run.clock
 
 
 def run_top_level(project: Project, ledger: Ledger) -> bool:
@@ -61,7 +64,7 @@ def run_top_level(project: Project, ledger: Ledger) -> bool:
 
 
 def _budget(definition: ir.Function | ir.Class) -> Budget:
-    return TRAINER if any(map(candidates.trains, candidates.bodies(definition.body))) else LIBRARY
+    return TRAINER if candidates.is_trainer(definition) else LIBRARY
 
 
 def _defined(run: Run, definition: ir.Function | ir.Class) -> Value | None:
@@ -141,7 +144,7 @@ def _construct(run: Run, cls: Class) -> Instance:
 
 def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: bool) -> None:
     found = _definition_of(run, instance.cls, name)
-    run.steps = 0
+    run.renew_budget()
     if found is None:
         if name == "forward" and classes.lookup(run, instance.cls, name):
             parameter = ir.Parameter(run.site.node.cst, "input", None, None)
@@ -163,31 +166,54 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
     _finish(run, ledger, result, instance, function.definition, judge)
 
 
+def try_class(
+    project: Project, definition: ir.Class, methods: dict[str, bool], screened: bool, again: bool = False
+) -> Ledger:
+    """Run each method, for its findings if it maps to True. With `again`, also one that another has called.
+
+    A `screened` class is first run without its submodules, which is enough if no write has to do with them.
+    """
+    budget = _budget(definition)
+    if screened and not budget.thorough:
+        ledger = Ledger()
+        whole = run_class(project, ledger, definition, methods, again, replace(budget, builds=False))
+        if whole or not (ledger.suspects or ledger.hangs_on_layers):
+            return ledger
+    ledger = Ledger()
+    run_class(project, ledger, definition, methods, again, budget)
+    return ledger
+
+
 def run_class(
-    project: Project, ledger: Ledger, definition: ir.Class, methods: Callable[[], Iterator[tuple[str, bool]]]
-) -> None:
-    """`methods` gives each method to run, and whether its findings count; it may look at the ledger as it fills."""
-    with _entry(project, _budget(definition), ledger) as run:
+    project: Project, ledger: Ledger, definition: ir.Class, methods: dict[str, bool], again: bool, budget: Budget
+) -> bool:
+    """Returns whether every submodule was built."""
+    own = candidates.methods(definition)
+    with _entry(project, budget, ledger) as run:
         cls = _defined(run, definition)
         if type(cls) is not Class:
-            return
+            return True
         state = session(run)
         if cls.inherits(custom.FUNCTION):
             with modes.scoped(run, grad=NEVER):
-                for name, _ in methods():
+                for name in methods:
                     if found := _definition_of(run, cls, name):
                         _call(run, attributes.get(run, cls, name), found[0], 0)
                         collect(run, ledger, trained=False, public=None)
-            return
+            return True
         run.site = Site(run.frame, definition)
         instance = _construct(run, cls)
         collect(run, ledger, trained=False, public=None)
         state.training = run.logic.atom()
         earlier = NEVER
-        for name, judge in methods():
+        for name, judge in methods.items():
+            is_called = own.get(name) in run.entered and name not in ALWAYS_ENTERED
+            if is_called and not again:
+                continue
             # Each method gets paths of its own, and so its own copy of the state after `__init__`.
             run.guard = run.logic.without(run.logic.atom(), earlier)
             earlier = run.logic.either(earlier, run.guard)
             state.tape.backwards, state.tape.has_custom_nodes = [], False
-            _run_method(run, ledger, instance, name, judge)
+            _run_method(run, ledger, instance, name, judge and not is_called)
             run.guard, run.raised = ALWAYS, NEVER
+    return not run.left_unbuilt

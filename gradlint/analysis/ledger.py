@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gradlint.analysis import assumptions
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret.run import Run, Site
+from gradlint.interpret.values import FROM_CALLER, FROM_UNBUILT
 from gradlint.source import ir
 from gradlint.torch_api.session import session, trained_models
 
@@ -34,6 +35,23 @@ class Ledger:
     executed: set[ir.Node] = field(default_factory=set)
     entries: int = 0
     exhausted: int = 0
+    work: int = 0
+    suspects: bool = False
+    """Some write breaks under some assumptions, if not under those that were made."""
+    hangs_on_caller: bool = False
+    """Some write hits an argument, or what an argument made."""
+    hangs_on_layers: bool = False
+    """Some write hits what went through a submodule that was left unbuilt."""
+
+    def absorb(self, other: Ledger) -> None:
+        self.hazards += other.hazards
+        for node, occurrences in other.writes.items():
+            self.writes.setdefault(node, []).extend(occurrences)
+        self.entered |= other.entered
+        self.executed |= other.executed
+        self.entries += other.entries
+        self.exhausted += other.exhausted
+        self.work += other.work
 
 
 def site_of(write: Write) -> Site:
@@ -53,13 +71,20 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     hazards, tape.hazards = tape.hazards, []
     writes, tape.writes = tape.writes, []
     known = [run.logic.negate(trained_models(run)), *literals[1:]]
+    ledger.suspects = ledger.suspects or any(run.logic.feasible(hazard.guard) for hazard in hazards)
     for hazard in hazards if judge else ():
-        if _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals):
+        if run.logic.is_vague(hazard.guard):
+            run.truncated = True
+        elif _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals):
             ledger.hazards.append(hazard)
     for write in writes:
         memory = write.tensor.memory
+        escape = state.unsure.get(memory)
+        if not write.tensor.is_parameter and not write.tensor.hidden:
+            ledger.hangs_on_caller |= memory.doubt is not None and memory.doubt.origin == FROM_CALLER
+            ledger.hangs_on_layers |= memory.doubt is not None and memory.doubt.origin == FROM_UNBUILT
+            ledger.hangs_on_layers |= memory in state.in_unbuilt
         if assumptions.holds(run, write.guard, literals):
-            escape = state.unsure.get(memory)
             occurrence = Occurrence(
                 write,
                 assumptions.holds(run, write.in_graph, literals),
@@ -69,6 +94,8 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
                 public if memory.assumption is not None else None,
             )
             ledger.writes.setdefault(site_of(write).node, []).append(occurrence)
+    ledger.hangs_on_caller |= FROM_CALLER in run.stored_into
+    ledger.hangs_on_layers |= FROM_UNBUILT in run.stored_into
     if judge:
         ledger.entered |= run.entered
     ledger.executed |= run.executed

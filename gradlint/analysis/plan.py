@@ -1,136 +1,206 @@
-"""Chooses a file's entry points. Real callers beat assumptions, so the order matters."""
+"""Chooses a file's entry points.
+
+Definitions run from the innermost outward. One whose writes are safe whatever its caller does is settled, and gives
+its callers no reason to run. Real callers beat assumptions, so a helper's own run only decides that.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from dataclasses import dataclass, field
 
 from gradlint.analysis import candidates, entries
-from gradlint.analysis.candidates import Reach
+from gradlint.analysis.candidates import Definition, holds_write
+from gradlint.analysis.entries import ALWAYS_ENTERED
 from gradlint.analysis.ledger import Ledger
+from gradlint.analysis.outward import Outward
 from gradlint.source import ir
 from gradlint.source.imports import Project
-from gradlint.source.outline import is_main_test, last_name, root_name
+from gradlint.source.mentions import mentions
+from gradlint.source.outline import is_main_test
 
-ALWAYS_ENTERED = ("forward", "__call__", "training_step")
+SMALL_FILE = 400
+"""Lines. In such a file every caller of a write is run, since that costs little."""
+
+SPARE_WORK = 1_500
+
+
+@dataclass
+class Plan:
+    project: Project
+    outward: Outward
+    ledger: Ledger
+    judged: set[ir.Function]
+    """What a real training run has been through."""
+    mentioned: set[str]
+    small: bool
+    spare: int
+    """The work that is left for definitions which only call a write."""
+    unsettled: set[str] = field(default_factory=set)
+    """The definitions and methods whose writes hang on their callers."""
+    alike: Counter[frozenset[str]] = field(default_factory=Counter)
+    """Functions that hold no write, by what they call. Of a row of factories for one model, the first is enough."""
 
 
 def run_entries(project: Project, every_public: bool) -> Ledger:
     """With `every_public`, functions that hold a write also run on unknown arguments, for what they do to those."""
-    ledger, reach, body = Ledger(), Reach(project), project.main.body
-    judged: set[ir.Function] = set()
-    if _is_program(body, reach) and entries.run_top_level(project, ledger):
-        judged = set(ledger.entered)
-    binders = [binder for found in project.main.outline().binders.values() for binder in found]
-    top = {binder.statement for binder in binders}
-    definitions = [definition for definition in body.definitions if definition in top]
-    classes = [d for d in definitions if isinstance(d, ir.Class) and _class_reaches_write(d, reach)]
-    functions = [d for d in definitions if isinstance(d, ir.Function)]
-    if not classes and not any(_function_reaches_write(function, reach) for function in functions):
-        return ledger
-    mentioned = {name for scope in candidates.bodies(body) for name in scope.names | scope.attributes}
-
-    def is_left_over(function: ir.Function) -> bool:
-        return function not in ledger.entered and reach.holds_write(function)
-
-    def is_probed(function: ir.Function) -> bool:
-        return every_public and entries.is_public(function.name) and reach.holds_write(function)
-
-    for cls in classes:
-        if chosen := _first_methods(cls, mentioned, judged, ledger, reach):
-            entries.run_class(project, ledger, cls, lambda: ((name, True) for name in chosen if name))
-    for function in functions:
-        if function.name not in mentioned and function not in judged and _function_reaches_write(function, reach):
-            entries.run_function(project, ledger, function)
-    for definition in sorted(definitions, key=lambda d: _is_mentioned_by_writer(d, definitions, reach)):
-        if isinstance(definition, ir.Function):
-            if is_left_over(definition) or is_probed(definition):
-                entries.run_function(project, ledger, definition, judge=definition not in ledger.entered)
-        elif methods := [m for m in _methods(definition) if is_left_over(m) or (is_probed(m) and m.name != "__init__")]:
-            entries.run_class(project, ledger, definition, lambda: _remaining(methods, ledger, every_public))
+    ledger, outward, body = Ledger(), Outward(project), project.main.body
+    trained = _is_program(project, outward) and entries.run_top_level(project, ledger)
+    top = {binder.statement for found in project.main.outline().binders.values() for binder in found}
+    definitions = _innermost_first([definition for definition in body.definitions if definition in top])
+    mentioned = body.names.union(body.attributes, *(_used(definition) for definition in body.definitions))
+    lines = project.main.document.text.count("\n")
+    plan = Plan(
+        project,
+        outward,
+        ledger,
+        set(ledger.entered) if trained else set(),
+        mentioned,
+        lines <= SMALL_FILE,
+        SPARE_WORK + lines,
+    )
+    for definition in definitions:
+        before = ledger.work
+        if isinstance(definition, ir.Class):
+            _visit_class(plan, definition)
+        elif definition not in plan.judged:
+            _visit_function(plan, definition)
+        if ledger.work > before and not holds_write(definition):
+            plan.spare -= ledger.work - before
+    for definition in reversed(definitions):
+        _run_left_over(plan, definition, every_public)
     return ledger
 
 
-def _remaining(methods: list[ir.Function], ledger: Ledger, every_public: bool) -> Iterator[tuple[str, bool]]:
-    called = {name for method in methods for name in method.body.attributes}
-    for method in sorted(methods, key=lambda method: method.name in called):
-        if method.name != "__init__" and (method not in ledger.entered or every_public):
-            yield method.name, method not in ledger.entered
+def _innermost_first(definitions: list[Definition]) -> list[Definition]:
+    by_name: dict[str, list[Definition]] = {}
+    for definition in definitions:
+        by_name.setdefault(definition.name, []).append(definition)
+    order: list[Definition] = []
+    seen: set[Definition] = set()
+
+    def visit(definition: Definition) -> None:
+        if definition not in seen:
+            seen.add(definition)
+            for name in sorted(mentions(definition).names & by_name.keys()):
+                for other in by_name[name]:
+                    visit(other)
+            order.append(definition)
+
+    for definition in definitions:
+        visit(definition)
+    return order
 
 
-def _is_mentioned_by_writer(
-    definition: candidates.Definition, others: list[candidates.Definition], reach: Reach
-) -> bool:
-    """Callers go first, so that their helpers are judged through them."""
-    return (
-        isinstance(definition, ir.Function)
-        and reach.holds_write(definition)
-        and any(definition.name in other.body.names for other in others if other is not definition)
+def _used(definition: Definition) -> set[str]:
+    return mentions(definition).names | mentions(definition).attributes
+
+
+def _callees(definition: Definition) -> set[str]:
+    return {path[-1] for path in mentions(definition).called}
+
+
+def _inherits_write(plan: Plan, definition: Definition, used: set[str]) -> bool:
+    """A function that hands a class to a factory adds nothing to that class's own run, so only calls count there."""
+    if plan.spare <= 0:
+        return False
+    named = _callees(definition) | (
+        mentions(definition).names if plan.small or isinstance(definition, ir.Class) else set()
     )
+    return not plan.unsettled.isdisjoint(named) or plan.outward.is_called_by(definition, used)
 
 
-def _methods(cls: ir.Class) -> list[ir.Function]:
-    return [member for member in cls.body.definitions if isinstance(member, ir.Function) and member.name != "<lambda>"]
+def _visit_function(plan: Plan, function: ir.Function) -> None:
+    if not holds_write(function):
+        if not _inherits_write(plan, function, mentions(function).attributes):
+            return
+        plan.alike[frozenset(_callees(function))] += 1
+        if plan.alike[frozenset(_callees(function))] > 1 and not plan.small:
+            return
+    if function.name not in plan.mentioned:
+        entries.run_function(plan.project, plan.ledger, function)
+        return
+    if not plan.small:
+        trial = Ledger()
+        entries.run_function(plan.project, trial, function)
+        if not trial.hangs_on_caller and not trial.suspects and _all_reached(function, trial):
+            plan.ledger.absorb(trial)
+            return
+        plan.ledger.work += trial.work
+    plan.unsettled.add(function.name)
 
 
-def _first_methods(
-    cls: ir.Class, mentioned: set[str], judged: set[ir.Function], ledger: Ledger, reach: Reach
-) -> list[str]:
-    """The methods that only outsiders call. An empty name stands for running the constructor alone."""
-    methods = {method.name: method for method in _methods(cls)}
-    constructor = methods.get("__init__")
+def _visit_class(plan: Plan, cls: ir.Class) -> None:
+    used = mentions(cls).attributes
+    inherits = _inherits_write(plan, cls, used)
+    if not inherits and not holds_write(cls):
+        return
+    own = candidates.methods(cls)
+    writers = {name for name, method in own.items() if holds_write(method) or _inherits_write(plan, method, used)}
+    layered = inherits or candidates.holds_layer(cls)
     chosen = [
         name
-        for name, method in methods.items()
-        if method not in judged
+        for name, method in own.items()
+        if method not in plan.judged
         and name != "__init__"
-        and (name in ALWAYS_ENTERED or (name not in mentioned and _method_reaches_write(method, methods, reach)))
+        and (name in ALWAYS_ENTERED or name not in plan.mentioned)
+        and ((name in ALWAYS_ENTERED and (layered or plan.small)) or _leads_to(method, own, writers))
     ]
-    if "forward" not in methods and cls.bases and constructor is not None and constructor not in judged:
-        chosen.append("forward")  # an inherited one, which this constructor configures
-    return chosen or ([""] if constructor and constructor not in ledger.entered and reach.holds_write(cls) else [])
+    constructor = own.get("__init__")
+    if constructor is not None and constructor not in plan.judged:
+        if "forward" not in own and cls.bases and layered:
+            chosen.append("forward")  # an inherited one, which this constructor configures
+    elif not chosen:
+        return
+    trial = Ledger()
+    if chosen or (constructor is not None and _leads_to(constructor, own, writers)):
+        trial = entries.try_class(plan.project, cls, dict.fromkeys(chosen, True), screened=not layered)
+        plan.ledger.absorb(trial)
+    if trial.hangs_on_caller or plan.small:
+        plan.unsettled.add(cls.name)
+    if plan.small:
+        plan.unsettled.update(writers - {"__init__", *ALWAYS_ENTERED})
 
 
-def _is_program(body: ir.Body, reach: Reach) -> bool:
-    if any(isinstance(s, ir.If) and is_main_test(s.test) for s in body.statements):
-        return True
-    if candidates.trains(body) or (any(candidates.writes(body)) and _acts(body)):
-        return True
-    called = {root_name(call) or "" for call in body.calls}
-    return _acts(body) and reach.reaches_write(body, called)
-
-
-def _acts(body: ir.Body) -> bool:
-    """Whether a top level does more than define things."""
-    return any(isinstance(s, (ir.Evaluate, ir.For, ir.While, ir.With, ir.Augmented)) for s in body.statements) or any(
-        candidates.writes(body)
-    )
-
-
-def _names(definition: candidates.Definition) -> set[str]:
-    return {name for body in candidates.bodies(definition.body) for name in body.names}
-
-
-def _class_reaches_write(cls: ir.Class, reach: Reach) -> bool:
-    bases = {root_name(base) or "" for base in cls.bases}
-    return reach.holds_write(cls) or reach.reaches_write(cls.body, _names(cls) | bases)
-
-
-def _function_reaches_write(function: ir.Function, reach: Reach) -> bool:
-    """A class counts only where it is built on the spot: handing it to a factory adds nothing to its own run."""
-    if reach.holds_write(function) or reach.reaches_write(function.body, _names(function), through_classes=False):
-        return True
-    built = {last_name(call.function) for call in function.body.calls if type(call.function) is ir.Name}
-    return reach.reaches_write(function.body, {name for name in built if name[:1].isupper()})
-
-
-def _method_reaches_write(method: ir.Function, siblings: dict[str, ir.Function], reach: Reach) -> bool:
+def _leads_to(method: ir.Function, siblings: dict[str, ir.Function], writers: set[str]) -> bool:
     found = [method]
     for current in found:
-        found += [m for name, m in siblings.items() if name in current.body.attributes and m not in found]
-    if any(reach.holds_write(m) or reach.reaches_write(m.body, _names(m), through_classes=False) for m in found):
+        used = mentions(current).attributes - {"__init__"}
+        found += [sibling for name, sibling in siblings.items() if name in used and sibling not in found]
+    return any(each.name in writers for each in found)
+
+
+def _all_reached(function: ir.Function, trial: Ledger) -> bool:
+    """Whether the run took in each possible write, or showed it to be of something else than a tensor."""
+    return all(write in trial.writes or write in trial.executed for write in candidates.writes(function.body))
+
+
+def _run_left_over(plan: Plan, definition: Definition, every_public: bool) -> None:
+    """What no caller has led to is judged on its own."""
+    entered = plan.ledger.entered
+
+    def is_wanted(function: ir.Function) -> bool:
+        is_probed = every_public and entries.is_public(function.name)
+        if function in entered and not is_probed:
+            return False
+        is_only_caller = function is definition and function.name in plan.unsettled and plan.small
+        return holds_write(function) or (is_only_caller and not is_probed)
+
+    if isinstance(definition, ir.Function):
+        if is_wanted(definition):
+            entries.run_function(plan.project, plan.ledger, definition, judge=definition not in entered)
+    elif holds_write(definition) and (left := list(filter(is_wanted, candidates.methods(definition).values()))):
+        called = {name for method in left for name in mentions(method).attributes}
+        left.sort(key=lambda method: method.name in called)
+        methods = {method.name: method not in entered for method in left if method.name != "__init__"}
+        plan.ledger.absorb(entries.try_class(plan.project, definition, methods, screened=True, again=every_public))
+
+
+def _is_program(project: Project, outward: Outward) -> bool:
+    body = project.main.body
+    if any(isinstance(s, ir.If) and is_main_test(s.test) for s in body.statements):
         return True
-    return any(
-        type(call.function) is ir.Attribute and call.function.name in reach.writing_methods()
-        for m in found
-        for call in m.body.calls
-    )
+    if candidates.trains(body) or candidates.writes(body):
+        return True
+    acts = any(isinstance(s, (ir.Evaluate, ir.For, ir.While, ir.With)) for s in body.statements)
+    return acts and outward.leads_to_write(body)

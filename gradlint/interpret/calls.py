@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Generator,
     Instance,
     Keywords,
+    Mapping,
     Native,
     Sequence,
     Unknown,
@@ -186,7 +187,7 @@ def gathered(run: Run, arguments: Arguments) -> Sequence:
 
 def _refusal(run: Run, function: Function, first: Value | None) -> str | None:
     """Why a call is not followed, if it is not."""
-    if len(run.stack) >= run.budget.depth or (run.steps > run.budget.steps and run.stack):
+    if run.stack and run.is_spent():
         run.truncated = True
         return "the analysis ran out of budget"
     active = [frame.receiver for frame in run.stack if frame.function is function]
@@ -197,13 +198,48 @@ def _refusal(run: Run, function: Function, first: Value | None) -> str | None:
     return "the call is recursive" if len(active) >= MAX_RECURSION or isinstance(first, (Unknown, Choice)) else None
 
 
+def _deadline(run: Run, function: Function, first: Value | None) -> int | None:
+    if function.scope.unit is run.project.main or (type(first) is Instance and run.library.is_model(first.cls)):
+        return None
+    running = run.stack[-1].deadline if run.stack else None
+    return run.work() + run.budget.detour if running is None else running
+
+
+def _is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> bool:
+    """Libraries check versions, parse settings and log at length, in ways that have no bearing on a tensor."""
+    main = run.project.main
+    if run.frame.unit is main or function.scope.unit is main:
+        run.busy_at = run.steps
+    if function.scope.unit is main or run.steps - run.busy_at + function.definition.body.size <= run.budget.idle:
+        return False
+    if function.definition.name == "__init__" and run.busy_at == run.steps:
+        return False
+    return not run.library.holds_data([*arguments, *keywords.values()])
+
+
+def _passed_over(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
+    given = [*arguments, *keywords.values()]
+    for value in given:
+        if isinstance(value, (Sequence, Mapping)) and getattr(value, "kind", "") != "tuple":
+            value.open = True
+    key = (function, *map(containers.key_of, given))
+    return run.memo.setdefault(key, run.unknown(f"`{function.definition.name}` was passed over: it is given no tensor"))
+
+
 def _inline(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
     first = arguments[0] if arguments else None
     if reason := _refusal(run, function, first):
         return run.library.unknown_call(function, arguments, keywords, reason)
+    deadline = _deadline(run, function, first)
+    if deadline is not None and run.work() > deadline:
+        run.truncated |= run.budget.thorough
+        return run.library.unknown_call(function, arguments, keywords, "it lies too deep in another file's functions")
+    if _is_bookkeeping(run, function, arguments, keywords):
+        return _passed_over(run, function, arguments, keywords)
     body, scope, site, entry = function.definition.body, function.scope, run.site, run.guard
     variables = _bind(run, function, arguments, keywords)
     frame = Frame(scope.unit, scope, entry, variables, function, site, run.tick(), first, body.outer_names)
+    frame.deadline = deadline
     if body.yields:
         return Generator(frame)
     excluded, raised = run.logic.excluded, run.raised

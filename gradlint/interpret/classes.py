@@ -6,6 +6,7 @@ from gradlint.interpret import attributes, calls, conditions, containers, expres
 from gradlint.interpret.choices import options, or_else
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
+    FROM_UNBUILT,
     MISSING,
     NONE,
     Arguments,
@@ -21,6 +22,7 @@ from gradlint.interpret.values import (
     Value,
     string,
 )
+from gradlint.logic import NEVER
 from gradlint.source import ir
 from gradlint.source.outline import last_name
 
@@ -102,9 +104,15 @@ def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) 
     if NAMED_TUPLE in cls.ancestors:
         values = _field_values(run, cls, arguments, keywords)
         return Sequence("tuple", list(values.values()), fields=tuple(values), cls=cls)
+    if run.library.is_model(cls):
+        run.busy_at = run.steps
+        if not run.budget.builds and cls.definition is not None:
+            unbuilt, run.left_unbuilt = run.unknown("it comes from a submodule that has no bearing on a write"), True
+            unbuilt.origin, unbuilt.facts["==", None] = FROM_UNBUILT, NEVER
+            return unbuilt
     constructor = attributes.special(run, instance := new_instance(run, cls), "__init__")
     if constructor is not None:
-        if run.steps > run.budget.steps or len(run.stack) >= run.budget.depth:
+        if run.is_spent():
             run.truncated = True
             return run.library.unknown_call(cls, arguments, keywords, "the analysis ran out of budget")
         calls.call(run, constructor, arguments, keywords)

@@ -38,7 +38,7 @@ def test(run: Run, node: ir.Expression) -> Guard:
     if type(node) is ir.Unary and node.operator == "not":
         return logic.negate(test(run, node.operand))
     if type(node) is not ir.Logical:
-        return conditions.truth(run, evaluate(run, node))
+        return logic.simplified(conditions.truth(run, evaluate(run, node)))
     left, entry = test(run, node.left), run.guard
     run.guard = run.under(left if node.operator == "and" else logic.negate(left))
     right = test(run, node.right) if run.guard else int(node.operator == "or")
@@ -158,7 +158,7 @@ def _either(run: Run, condition: Guard, then: Callable[[], Value], otherwise: Ca
 
 def _logical(run: Run, node: ir.Logical) -> Value:
     left = evaluate(run, node.left)
-    holds = conditions.truth(run, left)
+    holds = run.logic.simplified(conditions.truth(run, left))
     goes_on = holds if node.operator == "and" else run.logic.negate(holds)
     return _either(run, goes_on, lambda: evaluate(run, node.right), lambda: left)
 
@@ -265,6 +265,7 @@ _EVALUATORS: dict[type, Callable[[Run, Any], Value]] = {
     ir.Logical: _logical,
     ir.Name: _name,
     ir.Opaque: lambda run, node: Unknown("its syntax is not modelled", Site(run.frame, node)),
+    ir.Postponed: lambda run, node: evaluate(run, node.lower()),
     ir.Slice: _slice,
     ir.Starred: lambda run, node: evaluate(run, node.value),
     ir.Subscript: _subscript,

@@ -101,7 +101,7 @@ def loop(run: Run, iterable: Value, body: Callable[[Value], None], periodic: boo
     found = items(run, iterable)
     guarded: Options = containers.entries(run, found)
     is_open = found.open
-    if len(guarded) > MAX_UNROLLED or (len(guarded) > PASSES and run.steps > run.budget.steps):
+    if len(guarded) > MAX_UNROLLED or (len(guarded) > PASSES and run.work() > run.budget.steps):
         guarded, is_open = guarded[:PASSES], True
     if is_open and periodic and run.budget.thorough and guarded:
         guarded += [(ALWAYS, _later(run, guarded[-1][1])) for _ in range(PASSES)]

@@ -10,6 +10,7 @@ from gradlint.interpret import attributes, calls, containers, expressions, itera
 from gradlint.interpret.choices import each, is_plain, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FROM_CALLER,
     NONE,
     Choice,
     Class,
@@ -25,6 +26,7 @@ from gradlint.interpret.values import (
     Value,
     constant,
     integer,
+    string,
 )
 from gradlint.logic import ALWAYS
 
@@ -185,6 +187,12 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         calls.call(run, method, [index, value], {})
     elif type(target) is Unknown:
         key = containers.key_of(index)
+        if (
+            string(index) is None
+            and type(value) in (Const, Unknown)
+            and (target.parent is None or target.origin != FROM_CALLER)
+        ):
+            run.stored_into.add(target.origin)
         target.members["[]", key] = overwrite(run, target.member(("[]", key)), value, ALWAYS)
         run.library.retained(value)
     return target

@@ -11,25 +11,36 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import libcst
+
 from gradlint.interpret.values import Arguments, Choice, Class, Function, Keywords, Options, Sequence, Unknown, Value
 from gradlint.logic import ALWAYS, NEVER, Guard, Logic
 from gradlint.source import ir
 from gradlint.source.imports import Project, Unit
 from gradlint.source.outline import Outline
 
+OPERATIONS_PER_STEP = 12
+NOWHERE = libcst.Pass()
+
 
 @dataclass(frozen=True)
 class Budget:
     """Limits for one entry point. They count work, never time, so that results repeat."""
 
-    steps: int = 30_000
-    """Statements. Past this, further calls are not followed."""
-    hard_steps: int = 60_000
+    steps: int = 3_000
+    """Statements, and their like in work on guards. Past this, only the entry point's own calls are followed."""
+    hard_steps: int = 40_000
+    detour: int = 150
+    """What a call of another file's function may take, should it call on and on."""
     depth: int = 40
     options: int = 8
     """Alternatives for one value."""
     passes: int = 4
     """The longest range that is unrolled in full."""
+    idle: int = 100
+    """Statements of other files in a row that touch no tensor and build no layer. Past this, calls are passed over."""
+    builds: bool = True
+    """Whether submodules from the project's classes are built. A run without them shows if they matter."""
     thorough: bool = False
     """Give loops with periodic conditions extra passes."""
 
@@ -55,6 +66,8 @@ class Frame:
     pending: Outline | None = None
     """For a module or a class body: names get their values when they are first used."""
     resolved: set[str] | None = None
+    deadline: int | None = None
+    """The step at which the detour into another file's functions ends."""
     broke: Guard = NEVER
     continued: Guard = NEVER
 
@@ -80,6 +93,10 @@ class Library(Protocol):
 
     def implied_base(self, definition: ir.Class) -> Class | None:
         """What a class with an unresolved base probably derives from."""
+
+    def is_model(self, cls: Class) -> bool: ...
+
+    def holds_data(self, values: list[Value]) -> bool: ...
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...
 
@@ -130,12 +147,18 @@ class Run:
         """Paths that raised since the innermost branch began."""
         self.modules: dict[str, Frame] = {}
         self.frame = self.module_frame(project.main)
-        self.site = Site(self.frame, ir.Node(project.main.tree))
+        self.site = Site(self.frame, ir.Node(NOWHERE))
         self.stack: list[Frame] = []
         self.entered: set[ir.Function] = set()
         self.executed: set[ir.Node] = set()
         """The augmented and subscript assignments that have run."""
         self.steps = 0
+        self._earlier_operations = 0
+        self.busy_at = 0
+        """The step at which the run was last in the checked file or at work on tensors."""
+        self.stored_into: set[str] = set()
+        """The origins of unknown values that were assigned an item, and that may have been tensors."""
+        self.left_unbuilt = False
         self.clock = 1
         self.truncated = False
         """Some call was not followed for lack of budget."""
@@ -150,6 +173,17 @@ class Run:
         if unit.path not in self.modules:
             self.modules[unit.path] = Frame(unit, None, pending=unit.outline(), resolved=set())
         return self.modules[unit.path]
+
+    def renew_budget(self) -> None:
+        self.steps, self.busy_at, self._earlier_operations = 0, 0, self.logic.operations
+
+    def work(self) -> int:
+        return self.steps + (self.logic.operations - self._earlier_operations) // OPERATIONS_PER_STEP
+
+    def is_spent(self) -> bool:
+        """Whether one more call is too much."""
+        work, depth = self.work(), len(self.stack)
+        return depth >= self.budget.depth or (work > self.budget.steps and (depth > 2 or work > 4 * self.budget.steps))
 
     def tick(self) -> int:
         self.clock += 1

@@ -12,6 +12,9 @@ from gradlint.logic import ALWAYS, Guard
 from gradlint.source import ir
 from gradlint.source.outline import Binder
 
+MAX_STARS = 24
+"""How many files with star imports are searched for one name."""
+
 
 def read(run: Run, name: str) -> Value:
     frame: Frame | None = run.frame
@@ -135,6 +138,8 @@ def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
     seen.add(frame.unit.path)
     word = re.compile(rf"\b{re.escape(name)}\b|import \*")
     for star in reversed(frame.pending.stars):
+        if len(seen) > MAX_STARS:
+            break
         location = run.project.resolve(frame.unit.path, star.module, star.level)
         value: Value | None = None
         if location is None:

@@ -36,16 +36,34 @@ MISSING = Const(None)
 """Stands in a choice for an attribute or a key that is absent on some paths."""
 
 
+FROM_CALLER = "caller"
+FROM_UNBUILT = "unbuilt"
+
+
 class Unknown(Value):
     """A value that is not known. It has an identity, so two tests of it agree."""
 
-    __slots__ = ("facts", "hint", "key", "kind", "members", "parent", "provenance", "reason", "shadow", "site")
+    __slots__ = (
+        "facts",
+        "hint",
+        "key",
+        "kind",
+        "members",
+        "origin",
+        "parent",
+        "provenance",
+        "reason",
+        "shadow",
+        "site",
+    )
 
     def __init__(self, reason: str, site: Site | None = None, kind: str = "") -> None:
         self.reason = reason
         self.site = site
         self.kind = kind
         """"" if it can be anything, else number, flag, text, spread (any number of items), sequence or mapping."""
+        self.origin = ""
+        """Set if a run from further out, or one that builds every layer, would know it."""
         self.facts: dict[Hashable, Guard] = {}
         self.members: dict[Hashable, Value] = {}
         """Its attributes and items, and the results of arithmetic on it, once asked for."""
@@ -67,7 +85,7 @@ class Unknown(Value):
 
     def derived(self, kind: str = "") -> Unknown:
         child = Unknown(self.reason, self.site, kind)
-        child.parent, child.provenance = self, self.provenance
+        child.parent, child.provenance, child.origin = self, self.provenance, self.origin
         return child
 
 

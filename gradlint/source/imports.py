@@ -11,24 +11,21 @@ from typing import NamedTuple
 from gradlint.findings import Span
 from gradlint.source import ir
 from gradlint.source.document import Document, SourceError, read_document
-from gradlint.source.lower import lower_module
 from gradlint.source.outline import Outline, outline
-from gradlint.source.parse import parse
-from gradlint.source.positions import Positions
+from gradlint.source.pieces import Pieces
 
-MAX_KEPT_CHARACTERS = 2_500_000
-"""A tree takes about 150 bytes for each character of source."""
+MAX_KEPT_CHARACTERS = 6_000_000
+"""What is parsed takes about 100 bytes for each character of source, and most is never parsed."""
 
 
 class Unit:
     """One parsed document."""
 
     def __init__(self, document: Document) -> None:
-        self.tree = tree = parse(document)
+        self._pieces = Pieces(document)
         self.document = document
         self.path = document.path
-        self.body = lower_module(tree)
-        self._positions = Positions(document, tree)
+        self.body = self._pieces.body
         self._outlines: dict[ir.Body, Outline] = {}
 
     def outline(self, body: ir.Body | None = None) -> Outline:
@@ -39,7 +36,7 @@ class Unit:
         return self._outlines[body]
 
     def span(self, node: ir.Node) -> Span:
-        return self._positions.span(node.cst)
+        return self._pieces.span(node.cst)
 
     def text(self, node: ir.Node) -> str:
         """The node's source, on one line."""
@@ -63,10 +60,14 @@ class Shelf:
         self._units.move_to_end(document.path)
         return unit
 
-    def trim(self) -> None:
+    def trim(self) -> bool:
+        """Returns whether any were dropped. Many go at once, since each time calls for a full garbage collection."""
         size = sum(len(unit.document.text) for unit in self._units.values())
-        while size > MAX_KEPT_CHARACTERS:
+        if size <= MAX_KEPT_CHARACTERS:
+            return False
+        while size > MAX_KEPT_CHARACTERS // 3:
             size -= len(self._units.popitem(last=False)[1].document.text)
+        return True
 
 
 class Location(NamedTuple):
@@ -118,6 +119,11 @@ class Project:
             except SourceError:
                 self._units[path] = None
         return self._units[path]
+
+    def unit_naming(self, path: str, name: str) -> Unit | None:
+        """A look at the text saves parsing a file for a name that it can neither define nor import."""
+        document = self.document(path)
+        return self.unit(path) if document and (name in document.text or "import *" in document.text) else None
 
     def resolve(self, importer: str, module: str, level: int) -> Location | None:
         key = (os.path.dirname(importer), module, level)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import libcst
 
@@ -36,6 +37,13 @@ class Constant(Expression):
 @dataclass(slots=True, eq=False, repr=False)
 class Opaque(Expression):
     """Syntax whose value is not modelled."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Postponed(Expression):
+    """A long table, which is parsed when it is first needed."""
+
+    lower: Callable[[], Expression]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -166,6 +174,8 @@ class Body:
     yields: bool = False
     size: int = 0
     remainders: int = 0
+    writes: list[Assign | Augmented | Call] | None = None
+    """The stores and calls that could write a tensor, once someone has looked."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -177,23 +187,71 @@ class Signature:
     names: frozenset[str]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Function(Statement):
-    """A definition, whose signature and body are lowered when first needed."""
-
-    name: str
+class Heading(NamedTuple):
+    cst: libcst.CSTNode
     decorators: tuple[Expression, ...]
-    lower: Callable[[], tuple[Signature, Body]]
-    lowered: tuple[Signature, Body] | None = None
+    bases: tuple[Expression, ...] = ()
+
+
+class Code(NamedTuple):
+    """A definition's text, without its own name, its comments and the contents of its strings."""
+
+    heading: str
+    body: str
+
+
+class Mentions(NamedTuple):
+    """What a definition and those inside it use."""
+
+    names: set[str]
+    attributes: set[str]
+    called: set[tuple[str, ...]]
+
+
+class Definition(Statement):
+    """All but its name is lowered when first needed, and parsed then too if it has `code`."""
+
+    __slots__ = ("_heading", "code", "mentions", "name")
+
+    def __init__(self, name: str, heading: Callable[[], Heading], code: Code | None) -> None:
+        self.name, self._heading, self.code = name, heading, code
+        self.mentions: Mentions | None = None
+
+    @property
+    def heading(self) -> Heading:
+        return self._heading()
+
+    @property
+    def cst(self) -> libcst.CSTNode:  # type: ignore[override]
+        return self._heading().cst
+
+    @property
+    def decorators(self) -> tuple[Expression, ...]:
+        return self._heading().decorators
+
+
+class Function(Definition):
+    __slots__ = ("_lower", "_lowered")
+
+    def __init__(
+        self,
+        name: str,
+        heading: Callable[[], Heading],
+        lower: Callable[[], tuple[Signature, Body]],
+        code: Code | None = None,
+    ) -> None:
+        super().__init__(name, heading, code)
+        self._lower = lower
+        self._lowered: tuple[Signature, Body] | None = None
 
     def parts(self) -> tuple[Signature, Body]:
-        if self.lowered is None:
-            self.lowered = self.lower()
-        return self.lowered
+        if self._lowered is None:
+            self._lowered = self._lower()
+        return self._lowered
 
     @property
     def body(self) -> Body:
-        return self.parts()[1]
+        return (self._lowered or self.parts())[1]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -201,19 +259,25 @@ class Lambda(Expression):
     function: Function
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Class(Statement):
-    name: str
-    bases: tuple[Expression, ...]
-    decorators: tuple[Expression, ...]
-    lower: Callable[[], Body]
-    lowered: Body | None = None
+class Class(Definition):
+    __slots__ = ("_lower", "_lowered")
+
+    def __init__(
+        self, name: str, heading: Callable[[], Heading], lower: Callable[[], Body], code: Code | None = None
+    ) -> None:
+        super().__init__(name, heading, code)
+        self._lower = lower
+        self._lowered: Body | None = None
+
+    @property
+    def bases(self) -> tuple[Expression, ...]:
+        return self._heading().bases
 
     @property
     def body(self) -> Body:
-        if self.lowered is None:
-            self.lowered = self.lower()
-        return self.lowered
+        if self._lowered is None:
+            self._lowered = self._lower()
+        return self._lowered
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -64,6 +64,14 @@ def _ordinary_line() -> str:
 _ORDINARY_LINE = re.compile(_ordinary_line())
 
 
+_TEXT = re.compile(r"#[^\n]*|" + "|".join(f"{quote}{body}{quote}" for quote, body in _STRING_BODIES.items()))
+
+
+def without_text(code: str) -> str:
+    """With each string emptied, and without comments."""
+    return _TEXT.sub(lambda found: "" if found[0][0] == "#" else '""', code)
+
+
 class LogicalLine(NamedTuple):
     start: int
     """Where the indentation starts."""

@@ -19,11 +19,11 @@ def lower_module(module: cst.Module) -> ir.Body:
 
 def _scope(statements: Iterable[cst.CSTNode]) -> ir.Body:
     body = ir.Body()
-    body.statements = _block(statements, body)
+    body.statements = lower_block(statements, body)
     return body
 
 
-def _block(statements: Iterable[cst.CSTNode], body: ir.Body) -> Statements:
+def lower_block(statements: Iterable[cst.CSTNode], body: ir.Body) -> Statements:
     lowered: list[ir.Statement] = []
     for statement in statements:
         for small in statement.body if isinstance(statement, cst.SimpleStatementLine) else (statement,):
@@ -35,7 +35,7 @@ def _block(statements: Iterable[cst.CSTNode], body: ir.Body) -> Statements:
 
 
 def _suite(owner: Any, body: ir.Body) -> Statements:
-    return _block(owner.body.body, body) if owner else ()
+    return lower_block(owner.body.body, body) if owner else ()
 
 
 def _function(node: cst.FunctionDef, body: ir.Body) -> Statements:
@@ -44,7 +44,7 @@ def _function(node: cst.FunctionDef, body: ir.Body) -> Statements:
         return lower_signature(node.params, inner), inner
 
     decorators = tuple(lower_expression(item.decorator, body) for item in node.decorators)
-    definition = ir.Function(node, node.name.value, decorators, lower)
+    definition = ir.Function(node.name.value, lambda: ir.Heading(node, decorators), lower)
     body.definitions.append(definition)
     return (definition,)
 
@@ -52,7 +52,7 @@ def _function(node: cst.FunctionDef, body: ir.Body) -> Statements:
 def _class(node: cst.ClassDef, body: ir.Body) -> Statements:
     bases = tuple(lower_expression(base.value, body) for base in node.bases)
     decorators = tuple(lower_expression(item.decorator, body) for item in node.decorators)
-    definition = ir.Class(node, node.name.value, bases, decorators, lambda: _scope(node.body.body))
+    definition = ir.Class(node.name.value, lambda: ir.Heading(node, decorators, bases), lambda: _scope(node.body.body))
     body.definitions.append(definition)
     return (definition,)
 

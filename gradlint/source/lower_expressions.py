@@ -180,7 +180,7 @@ def _lambda(node: cst.Lambda, body: ir.Body) -> ir.Expression:
         inner.statements = (ir.Return(node.body, lower_expression(node.body, inner)),)
         return lower_signature(node.params, inner), inner
 
-    function = ir.Function(node, "<lambda>", (), lower)
+    function = ir.Function("<lambda>", lambda: ir.Heading(node, ()), lower)
     body.definitions.append(function)
     return ir.Lambda(node, function)
 

@@ -16,9 +16,10 @@ from gradlint.source.guards import check_nesting
 _RECURSION_LIMIT = 20_000
 
 
-def parse(document: Document) -> cst.Module:
+def parse(document: Document, checked: bool = False) -> cst.Module:
     """Raises SourceError. The tree's `code` can differ from the text in white space: ask `Positions` for places."""
-    check_nesting(document.text)
+    if not checked:
+        check_nesting(document.text)
     with room_for_trees():
         result = _attempt(document.text)
         return result if isinstance(result, cst.Module) else _parse_respelled(document.text, result)

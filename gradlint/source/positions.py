@@ -54,6 +54,9 @@ class Positions:
         start, end = self._offsets[id(node)]
         return Span(self._path, *self._place(start), *self._place(end))
 
+    def holds(self, node: cst.CSTNode) -> bool:
+        return self._holder(node) is not None
+
     @cached_property
     def _line_starts(self) -> list[int]:
         return line_starts(self._text)

@@ -47,6 +47,12 @@ class Torch(Session):
         is_module = any(member.name in MODULE_METHODS for member in body.definitions)
         return modules.MODULE if is_module else None
 
+    def is_model(self, cls: Class) -> bool:
+        return cls.inherits(modules.MODULE)
+
+    def holds_data(self, values: list[Value]) -> bool:
+        return bool(tensors.references(self.run, values, deep=False))
+
     def copied(self, value: Value, deep: bool) -> Value | None:
         run = self.run
         if type(value) is modules.State:

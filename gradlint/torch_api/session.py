@@ -54,6 +54,9 @@ class Session:
     unsure: dict[Memory, tuple[Site, int]] = field(default_factory=dict)
     """Memory that went into code that is not modelled, with where and when."""
 
+    in_unbuilt: set[Memory] = field(default_factory=set)
+    """The part of it that went into a submodule which was left unbuilt."""
+
     def doubt(self, memory: Memory) -> None:
         self.unsure.setdefault(memory, (self.run.site, self.run.clock))
 

@@ -57,7 +57,7 @@ class DType(Foreign):
 
 def wrap(run: Run, tensor: Tensor) -> Value:
     """The value for a tensor; it is an unknown as long as nothing has shown that it is a tensor."""
-    reference = TensorValue(tensor, run.tick())
+    reference, run.busy_at = TensorValue(tensor, run.tick()), run.steps
     if tensor.memory.proven:
         return reference
     doubt = tensor.memory.doubt

@@ -8,6 +8,7 @@ from gradlint.interpret import attributes, calls, containers
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FROM_UNBUILT,
     NONE,
     Arguments,
     Bound,
@@ -85,6 +86,9 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter", "its weights")
     _forget(run, [*given, *([callee.receiver] if type(callee) is Bound else [])])
     result = run.unknown(reason)
+    if type(callee) is Unknown and callee.origin == FROM_UNBUILT:
+        result.origin = FROM_UNBUILT
+        state.in_unbuilt.update(tensor.memory for _, tensor in found)
     if found:
         result.provenance = Provenance(
             node, NEVER if node is None else ALWAYS if node.guard == run.guard else node.guard
