@@ -70,14 +70,23 @@ class Save:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """Where state that is computed anew in each pass can be detached, with no gradient lost within a pass."""
+
+    span: Span
+    holder: Literal["tensor", "tuple", "list", "target"] = "tensor"
+    """`target` is a tensor that is written in place there, for which a detached copy would not help."""
+    may_be_none: bool = False
+
+
+@dataclass(frozen=True)
 class Carrier:
     """A tensor that ties a new graph to one that an earlier backward has run through."""
 
     name: str
     use: Span
     """The expression where the new graph takes it in."""
-    written: bool = False
-    """It is taken in as the target of an in-place write, so a detached copy there would not help."""
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,11 @@ def clone_any(spans: Iterable[Span]) -> tuple[Repair, ...]:
 
 def detach(carriers: Sequence[Carrier]) -> tuple[Repair, ...]:
     """Cut the old graph off. Unsafe: the author may have wanted gradients to flow through it."""
-    changes = dict.fromkeys(Change("detach-target" if each.written else "detach", each.use) for each in carriers)
-    return (Repair(tuple(changes), safe=False),) if changes else ()
+    cuts = [each.cut for each in carriers if each.cut]
+    if not cuts or len(cuts) < len(carriers):
+        return ()
+    changes = (Change(f"detach-{cut.holder}{'-or-none' * cut.may_be_none}", cut.span) for cut in cuts)
+    return (Repair(tuple(dict.fromkeys(changes)), safe=False),)
 
 
 def unsafe(codemod: str, span: Span) -> tuple[Repair, ...]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from commandline import ROOT
 
-from gradlint.events import Carrier, ForbiddenWrite, FreedGraph, GraphWrite, Save, StaleSave, Write
+from gradlint.events import Carrier, Cut, ForbiddenWrite, FreedGraph, GraphWrite, Save, StaleSave, Write
 from gradlint.findings import Span
 from gradlint.rules import RULES, findings_for
 from gradlint.rules._manual import manual
@@ -21,7 +21,7 @@ SAVE = Save(at(14), "softmax", "result", copies=(at(14),))
 STALE = StaleSave(WRITE, (SAVE,), at(30))
 STEP = StaleSave(Write(at(20), "step", "step", ""), (Save(at(14), "Linear", "parameter", "weight"),), at(30))
 FREED = FreedGraph(at(30), at(25), SAVE)
-HIDDEN = (Carrier("hidden", at(12)),)
+HIDDEN = (Carrier("hidden", at(12), Cut(at(12))),)
 
 
 def only(*events, **keywords):
@@ -68,7 +68,7 @@ def test_a_carrier_is_named_and_retain_graph_is_warned_of(event, other):
     finding = only(event)
     assert "`hidden` carries the old graph: detach it" in finding.message
     assert any("retain_graph=True" in note and other in note for note in finding.notes)
-    assert codemods(finding) == [("detach", False)]
+    assert codemods(finding) == [("detach-tensor", False)]
 
 
 def test_retain_graph_is_offered_only_where_no_step_intervenes():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis import candidates, evidence
 from gradlint.analysis.ledger import Ledger, Occurrence, site_of
+from gradlint.analysis.sites import span
 from gradlint.autograd.state import Forbidden, Stale
 from gradlint.events import Verdict
 from gradlint.findings import Span
@@ -65,8 +66,8 @@ def _unjudged(node: ir.Assign | ir.Augmented | ir.Call, ledger: Ledger) -> str:
 def _breaks(hazard: Stale | Forbidden) -> tuple[str, str, Span | None]:
     if isinstance(hazard, Stale):
         node = hazard.save.node
-        return "breaks", f"{_named(node.operation)} saved it, and the backward pass needs it", evidence.span(node.place)
-    origin = evidence.span(hazard.origin) if hazard.origin else None
+        return "breaks", f"{_named(node.operation)} saved it, and the backward pass needs it", span(node.place)
+    origin = span(hazard.origin) if hazard.origin else None
     return "breaks", RESTRICTIONS[hazard.kind].format(hazard.operation), origin
 
 
@@ -77,12 +78,12 @@ def _named(operation: str) -> str:
 def _doubt(run: Occurrence) -> tuple[str, Span | None] | None:
     unknown = run.write.tensor.memory.doubt
     if unknown is not None and not run.write.tensor.is_parameter:
-        where = evidence.span(unknown.site) if unknown.site else None
+        where = span(unknown.site) if unknown.site else None
         if run.write.tensor.memory.assumption is not None:
             return f"{unknown.reason}, which the caller may have saved", where
         return f"where it comes from is not known: {unknown.reason}", where
     if run.escaped is not None:
-        return "it went through code that is not modelled, which may have saved it", evidence.span(run.escaped)
+        return "it went through code that is not modelled, which may have saved it", span(run.escaped)
     return None
 
 
@@ -97,8 +98,8 @@ def _judged(runs: list[Occurrence], name: str) -> tuple[str, str, Span | None]:
     if earlier := [save for save in memory.saves if save.time < write.time]:
         node = earlier[-1].node
         reason = f"{_named(node.operation)} saved {shown}, but no backward pass runs through that after this write"
-        return "safe", reason, evidence.span(node.place)
-    where = evidence.span(base.place) if base.place else None
+        return "safe", reason, span(node.place)
+    where = span(base.place) if base.place else None
     if base.is_parameter or not any(run.in_graph for run in runs):
         return "safe", f"nothing has saved {shown} for a backward pass", where
     return "safe", f"{_named(base.operation)} does not keep its result, and nothing has saved {shown} since", where

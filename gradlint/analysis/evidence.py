@@ -2,96 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from gradlint import events
+from gradlint.analysis.carriers import carriers_of
 from gradlint.analysis.ledger import Ledger, Occurrence, site_of
+from gradlint.analysis.sites import (
+    Runs,
+    callers,
+    calls_to,
+    holding,
+    is_within,
+    operands_of,
+    runs_of,
+    span,
+    tensors_in,
+    text_of,
+    values_of,
+)
 from gradlint.autograd.layout import is_expanded
-from gradlint.autograd.state import Backward, Forbidden, Freed, Memory, Node, Save, SavedInference, Stale, Tensor, Write
+from gradlint.autograd.state import Forbidden, Freed, Memory, Node, Save, SavedInference, Stale, Tensor, Write
 from gradlint.findings import Span
 from gradlint.interpret.run import Site
-from gradlint.interpret.values import NONE, Choice, Const, Sequence, Unknown, Value
+from gradlint.interpret.values import NONE, Choice, Const, Sequence, Value
 from gradlint.source import ir
 from gradlint.source.outline import root_name
 from gradlint.torch_api import table
-from gradlint.torch_api.tensors import TensorValue
 
 MAX_SAVES = 12
-MAX_NAME = 60
 EXPANDERS = ("expand", "expand_as", "broadcast_to")
-
-Runs = dict[ir.Node, dict[Site, list[Node]]]
-"""For each operation or call in a graph: every time that it ran, with the nodes that it made."""
-
-
-def span(site: Site, node: ir.Node | None = None) -> Span:
-    return site.frame.unit.span(node or site.node)
-
-
-def _text(site: Site, node: ir.Node | None) -> str:
-    text = site.frame.unit.text(node) if node else ""
-    return text if len(text) <= MAX_NAME else ""
-
-
-def _calls(site: Site) -> Iterator[Site]:
-    """The calls that lead to a site, innermost first. An entry point is called from nowhere."""
-    outer = site.frame.site
-    while outer is not None and not isinstance(outer.node, (ir.Function, ir.Class)):
-        yield outer
-        outer = outer.frame.site
-
-
-def callers(site: Site) -> tuple[Span, ...]:
-    return tuple(span(outer) for outer in reversed(list(_calls(site))))
-
-
-def _operands(site: Site) -> Iterator[tuple[ir.Expression, Value]]:
-    """The expressions of a site, with the values that they had."""
-    node, first = site.node, site.first
-    if type(node) is ir.Call:
-        if first is not None and type(node.function) is ir.Attribute:
-            yield node.function.value, first
-        if not any(type(argument) is ir.Starred for argument in node.arguments):
-            yield from zip(node.arguments, site.arguments, strict=False)
-        keywords = site.keywords or {}
-        yield from ((value, keywords[key]) for key, value in node.keywords if key in keywords and key)
-        return
-    expressions: tuple[ir.Expression, ...] = ()
-    if site.target is not None and isinstance(node, (ir.Assign, ir.Augmented)):
-        expressions = (site.target.value, site.target.index, *([node.value] if type(node) is ir.Assign else []))
-    elif type(node) is ir.Augmented:
-        expressions = (node.target, node.value)
-    elif type(node) is ir.Subscript:
-        expressions = (node.value, node.index)
-    elif isinstance(node, (ir.Binary, ir.Compare)):
-        expressions = (node.left, node.right)
-    elif type(node) is ir.Unary:
-        expressions = (node.operand,)
-    elif type(node) is ir.Attribute:
-        expressions = (node.value,)
-    if first is not None:
-        yield from zip(expressions, (first, *site.arguments), strict=False)
-
-
-def _tensors(value: Value) -> Iterator[Tensor]:
-    if type(value) is Choice:
-        for _, option in value.options:
-            yield from _tensors(option)
-    elif type(value) is TensorValue:
-        yield value.tensor
-    elif type(value) is Unknown and value.shadow is not None:
-        yield value.shadow.tensor
-
-
-def _holding(site: Site, wanted: Tensor | Memory) -> list[ir.Expression]:
-    """The expressions of a site whose value is this tensor, or lies in this memory."""
-    found, pending = [], list(_operands(site))
-    for expression, value in pending:
-        if type(expression) is ir.Display and type(value) is Sequence and len(expression.items) == len(value.items):
-            pending += zip(expression.items, value.items, strict=True)
-        elif any(wanted in (tensor, tensor.memory) for tensor in _tensors(value)):
-            found.append(expression)
-    return found
 
 
 def _target(write: Write, indexed: bool) -> ir.Expression | None:
@@ -103,7 +42,7 @@ def _target(write: Write, indexed: bool) -> ir.Expression | None:
         return node.target.value if indexed and type(node.target) is ir.Subscript else node.target
     if write.form == "out" and type(node) is ir.Call:
         return next((value for key, value in node.keywords if key == "out"), None)
-    return next(iter(_holding(site, write.tensor)), None)
+    return next(iter(holding(site, write.tensor)), None)
 
 
 def _is_private(occurrence: Occurrence) -> bool:
@@ -114,7 +53,7 @@ def _is_private(occurrence: Occurrence) -> bool:
     target = _target(write, False) if write.form in ("out", "flag", "function") else None
     sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained
     # Assigning in place of `out=` drops the target's history, whose weights would get None instead of zero gradients.
-    cuts = write.form == "out" and occurrence.in_graph and len(_holding(write.place, write.tensor)) == 1
+    cuts = write.form == "out" and occurrence.in_graph and len(holding(write.place, write.tensor)) == 1
     return local and (sole or not write.seen) and not (cuts or occurrence.unrecorded or occurrence.escaped)
 
 
@@ -136,7 +75,7 @@ def written(write: Write, ledger: Ledger) -> events.Write:
         span=span(site),
         form=write.form,
         operation=write.operation,
-        name="" if site is not place else _text(place, target),
+        name="" if site is not place else text_of(place, target),
         target=span(place, target) if target and site is place else None,
         constructor=span(write.constructor) if write.constructor else None,
         callers=callers(place) + ((span(place),) if site is not place else ()),
@@ -147,29 +86,9 @@ def written(write: Write, ledger: Ledger) -> events.Write:
     )
 
 
-def _is_within(site: Site, call: Site) -> bool:
-    return site is call or any(outer is call for outer in _calls(site))
-
-
-def _runs(nodes: Iterable[Node]) -> Runs:
-    found: Runs = {}
-    for node in nodes:
-        for site in (node.place, *_calls(node.place)):
-            found.setdefault(site.node, {}).setdefault(site, []).append(node)
-    return found
-
-
-def _values(runs: Runs, call: Site, expression: ir.Expression) -> list[Value]:
-    """All that an operand of a call has been."""
-    pending = [value for site in runs.get(call.node, [call]) for each, value in _operands(site) if each is expression]
-    for value in pending:
-        pending += [option for _, option in value.options] if type(value) is Choice else []
-    return [value for value in pending if type(value) is not Choice]
-
-
 def _takes_a_method(runs: Runs, call: Site, expression: ir.Expression) -> bool:
     """It is never a number. Nor None, unless the function itself shows that, so that the codemod can guard it."""
-    plain = [value for value in _values(runs, call, expression) if type(value) is Const]
+    plain = [value for value in values_of(runs, call, expression) if type(value) is Const]
     function = call.frame.function
     is_parameter = function is not None and root_name(expression) in function.definition.parts()[0].names
     own = type(expression) is ir.Attribute or not is_parameter
@@ -180,26 +99,26 @@ def _contains(value: Value, memory: Memory) -> bool:
     if type(value) is Choice:
         return any(_contains(option, memory) for _, option in value.options)
     parts = value.items if type(value) is Sequence else ()
-    return any(tensor.memory is memory for each in (value, *parts) for tensor in _tensors(each))
+    return any(tensor.memory is memory for each in (value, *parts) for tensor in tensors_in(each))
 
 
 def _operand_copies(save: Save, runs: Runs) -> Iterator[Span]:
     site: Site = save.node.place
     memory, inner = save.memory, site
     position = sum(other.tensor is save.tensor for other in save.node.saves if other.time < save.time)
-    for call in (site, *_calls(site)):
+    for call in (site, *calls_to(site)):
         writes = (write for write in memory.writes if write.place is not site or write.form == "layer")
-        if any(_is_within(write.place, call) for write in writes):
+        if any(is_within(write.place, call) for write in writes):
             return
         if call is site:
-            found = _holding(call, save.tensor)
+            found = holding(call, save.tensor)
             found = found[1:] if save.node.in_place is not None and len(found) > 1 else found  # less the target
             found = found[min(position, len(found) - 1) :][:1]
         else:
-            found = _holding(call, save.tensor) or _holding(call, memory)
+            found = holding(call, save.tensor) or holding(call, memory)
             # A callee that keeps or returns its argument would now hand out the copy.
             kept = memory.retained or any(_contains(value, memory) for _, value in inner.frame.returns)
-            viewed = any(write.tensor.place and _is_within(write.tensor.place, call) for write in memory.writes)
+            viewed = any(write.tensor.place and is_within(write.tensor.place, call) for write in memory.writes)
             if len(found) != 1 or kept or viewed:
                 return
         if found and _takes_a_method(runs, call, found[0]):
@@ -223,35 +142,17 @@ def saved(save: Save, runs: Runs) -> events.Save:
         return events.Save(span(site), save.node.operation, "result", copies=(span(site),) if fresh and whole else ())
     if save.role == "parameter":
         return events.Save(span(site), save.node.operation, "parameter", save.name)
-    name = _text(site, next(iter(_holding(site, save.tensor)), None))
+    name = text_of(site, next(iter(holding(site, save.tensor)), None))
     return events.Save(span(site), save.node.operation, "operand", name, tuple(_operand_copies(save, runs)))
 
 
 def _is_rebound(site: Site) -> bool:
     """An in-place call on a temporary has no other way out than its result."""
-    operands = [(expression, tensor) for expression, value in _operands(site) for tensor in _tensors(value)]
+    operands = [(expression, tensor) for expression, value in operands_of(site) for tensor in tensors_in(value)]
     return type(site.node) is ir.Call and all(
         isinstance(expression, (ir.Call, ir.Binary)) and tensor.base is tensor and tensor.place.node is expression
         for expression, tensor in operands
     )
-
-
-def _carriers(run: Backward, since: int, goal: Node) -> tuple[events.Carrier, ...]:
-    """The edges by which nodes made after `since` lead to the goal in the older graph."""
-    leading = {goal}
-    for node in reversed(run.reached):
-        if node.time < since and any(edge.node in leading for edge in node.edges):
-            leading.add(node)
-    old = {node for node in run.reached if node.time < since and node.accumulates is None}
-    found: dict[events.Carrier, None] = {}
-    for node in reversed(run.reached):
-        for edge in node.edges if node.time > since else ():
-            if edge.node in old and (edge.node in leading or node.in_place is edge.tensor):
-                site: Site = node.place
-                is_target = node.in_place is not None and node.in_place.memory is edge.tensor.memory
-                for expression in (_holding(site, edge.tensor) or _holding(site, edge.tensor.memory))[:1]:
-                    found[events.Carrier(_text(site, expression), span(site, expression), is_target)] = None
-    return tuple(found)
 
 
 def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
@@ -261,7 +162,7 @@ def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
     }
     saves = sorted(distinct.values(), key=lambda save: (save is not first.save, save.time))
     run = first.backward
-    runs = _runs(dict.fromkeys(node for backward in {stale.backward for stale in group} for node in backward.reached))
+    runs = runs_of(dict.fromkeys(node for backward in {stale.backward for stale in group} for node in backward.reached))
     return events.StaleSave(
         write=written(first.write, ledger),
         saves=tuple(
@@ -269,7 +170,7 @@ def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
         ),
         backward=span(run.place) if run.place else None,
         silent=first.silent,  # type: ignore[arg-type]
-        carriers=_carriers(run, first.write.time, first.save.node) if first.write.form == "step" else (),
+        carriers=carriers_of(run, first.write.time, first.save.node) if first.write.form == "step" else (),
         notes=first.save.memory.notes,
     )
 
@@ -287,14 +188,14 @@ def _freed(hazard: Freed) -> events.FreedGraph:
         for write in save.memory.writes
         if write.form == "step" and save.time < write.time < run.time
     ]
-    root = next((expression for expression, value in _operands(site) if any(_tensors(value))), None)
+    root = next((expression for expression, value in operands_of(site) if any(tensors_in(value))), None)
     kept = hazard.node.saves
     return events.FreedGraph(
         backward=span(site),
         earlier=span(earlier.place),
         save=saved(kept[0], {}) if kept else events.Save(span(hazard.node.place), hazard.node.operation, "operand"),
-        name=_text(site, root),
-        carriers=_carriers(run, earlier.time, hazard.node),
+        name=text_of(site, root),
+        carriers=carriers_of(run, earlier.time, hazard.node),
         same_root=run.roots == earlier.roots,
         stepped=span(steps[0].place) if steps else None,
         callers=callers(site),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import libcst as cst
@@ -30,7 +30,11 @@ CODEMODS: dict[str, Codemod] = {
     "write-to-copy-regardless": copies.write_to_copy_regardless,
     "copy-result": copies.copy_result,
     "no-grad": intent.no_grad,
-    "detach": intent.detach,
+    **{
+        f"detach-{holder}{'-or-none' * may_be_none}": partial(intent.detach, holder, may_be_none)
+        for holder in ("tensor", "tuple", "list")
+        for may_be_none in (False, True)
+    },
     "detach-target": intent.detach_target,
     "retain-graph": intent.retain_graph,
 }

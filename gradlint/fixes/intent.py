@@ -66,8 +66,15 @@ def _indented(tree: Tree, statement: cst.CSTNode, start: int, end: int, step: st
     ]
 
 
-def detach(tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
-    return call_on_tensor(tree, node, "detach")
+def detach(holder: str, may_be_none: bool, tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
+    if holder == "tensor" and not may_be_none:
+        return call_on_tensor(tree, node, "detach")
+    name = dotted(node)
+    if not name or not isinstance(tree.parent(node), cst.Arg) or getattr(tree.parent(node), "star", ""):
+        raise Refusal("it is not a named argument")
+    parts = f"part.detach() for part in {name}"
+    code = {"tensor": f"{name}.detach()", "tuple": f"tuple({parts})", "list": f"[{parts}]"}[holder]
+    return [replace(tree, node, f"{code} if {name} is not None else None" if may_be_none else code)]
 
 
 def detach_target(tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
