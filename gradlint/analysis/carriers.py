@@ -25,7 +25,7 @@ def carriers_of(run: Backward, since: int, goal: Node) -> tuple[Carrier, ...]:
             if edge.node in old and (edge.node in leading or node.in_place is edge.tensor):
                 site: Site = node.place
                 is_target = node.in_place is not None and node.in_place.memory is edge.tensor.memory
-                for expression in (holding(site, edge.tensor) or holding(site, edge.tensor.memory))[:1]:
+                for expression in (_bringing(site, edge.tensor) or holding(site, edge.tensor.memory))[:1]:
                     # What is not computed again in each pass is a shared result, whose gradient someone wants.
                     cut = None
                     if edge.node.place.node in repeated:

@@ -69,8 +69,8 @@ def _indented(tree: Tree, statement: cst.CSTNode, start: int, end: int, step: st
 def detach(holder: str, may_be_none: bool, tree: Tree, node: cst.CSTNode, aliases: Collection[str]) -> list[TextEdit]:
     if holder == "tensor" and not may_be_none:
         return call_on_tensor(tree, node, "detach")
-    name = dotted(node)
-    if not name or not isinstance(tree.parent(node), cst.Arg) or getattr(tree.parent(node), "star", ""):
+    name, parent = dotted(node), tree.parent(node)
+    if not (name and isinstance(node, cst.BaseExpression) and isinstance(parent, cst.Arg) and not parent.star):
         raise Refusal("it is not a named argument")
     parts = f"part.detach() for part in {name}"
     code = {"tensor": f"{name}.detach()", "tuple": f"tuple({parts})", "list": f"[{parts}]"}[holder]
