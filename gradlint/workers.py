@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import multiprocessing
 import multiprocessing.connection
@@ -92,6 +93,7 @@ def _serve(connection: Any, inherited: Any) -> None:
     if inherited is not None:
         inherited.close()
     _watch_self()
+    gc.disable()  # the analyser collects between files
     checker = Checker()
     with contextlib.suppress(EOFError, OSError):
         while True:

@@ -13,9 +13,6 @@ from gradlint.source.imports import Project, Shelf
 from gradlint.source.parse import room_for_trees
 from gradlint.torch_api.names import PACKAGES
 
-COLLECT_EVERY = 200_000
-"""Allocations."""
-
 
 class Analyser:
     """Keeps parsed imports between documents. Nothing else carries over, so results never depend on the order."""
@@ -40,8 +37,5 @@ class Analyser:
             )
             del project, ledger
             # Between files, and mostly of young objects only: walking the kept trees each time would double the cost.
-            if self._shelf.trim():
-                gc.collect()
-            elif gc.get_count()[0] > COLLECT_EVERY:
-                gc.collect(0)
+            gc.collect(2 if self._shelf.trim() else 0)
             return analysis

@@ -30,7 +30,7 @@ def _alternatives(annotation: ir.Expression | None) -> Iterator[ir.Expression]:
         for item in annotation.index.items if type(annotation.index) is ir.Display else (annotation.index,):
             yield from _alternatives(item)
         if last_name(annotation.value) == "Optional":
-            yield ir.Constant(annotation.cst, None)
+            yield ir.Constant(0, None)
     elif type(annotation) is ir.Subscript:
         yield annotation.value
     elif annotation is not None:
@@ -85,7 +85,7 @@ def arguments(run: Run, function: Function, skip: int, is_data: bool) -> tuple[A
     keywords = {parameter.name: make(parameter, False) for parameter in signature.keyword_only}
     if signature.rest and not given:
         rest = containers.sequence(run, "tuple", [], is_open=True)
-        stand_in = ir.Parameter(function.definition.cst, signature.rest, None, None)
+        stand_in = ir.Parameter(0, signature.rest, None, None)
         containers.rest(run, rest).provenance = Provenance(parameter=stand_in) if is_data else None
         given.append(calls.Spread(rest))
     if signature.options:

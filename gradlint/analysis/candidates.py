@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from gradlint.source import ir
-from gradlint.source.mentions import mentions
+from gradlint.source.mentions import mentions, path_of
 from gradlint.source.outline import last_name
 from gradlint.torch_api import table
 
@@ -13,6 +13,9 @@ Definition = ir.Function | ir.Class
 Candidate = ir.Assign | ir.Augmented | ir.Call
 TRAINING_CALLS = frozenset({"backward", "step", "manual_backward", "grad"})
 UNSEEN_WRITES = frozenset({"inference_mode", "load_state_dict"})
+CONTAINERS = frozenset({"dict", "list", "set", "tuple", "OrderedDict", "defaultdict", "Counter", "sorted"})
+CONTAINER_METHODS = frozenset({"items", "keys", "get", "pop", "setdefault", "append", "extend", "insert"})
+COUNTS = frozenset({"len", "int", "float", "item", "numel", "size"})
 NEVER_TENSORS = (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)
 
 # Matches the text of whatever `writes` finds. Each branch starts on a rare character, for speed.
@@ -55,6 +58,37 @@ def _is_false(expression: ir.Expression) -> bool:
     return type(expression) is ir.Constant and not expression.value
 
 
+def _plain_variables(body: ir.Body) -> dict[str, str]:
+    """The names that are only ever bound to a `container` or a `number`, or else are used as a `holder` of items."""
+    kinds: dict[str, str] = {}
+    for name, value in body.bindings:
+        is_container = isinstance(value, NEVER_TENSORS) or (type(value) is ir.Call and last_name(value) in CONTAINERS)
+        if type(value) is ir.Binary:
+            is_container = type(value.left) is ir.Display
+        kind = "container" if is_container else "number" if type(value) is ir.Constant else ""
+        kinds[name] = kind if kinds.get(name, kind) == kind else ""
+    for call in body.calls:
+        receiver = call.function.value if type(call.function) is ir.Attribute else None
+        if isinstance(receiver, (ir.Name, ir.Attribute)) and last_name(call) in CONTAINER_METHODS:
+            name = ".".join(path_of(receiver))
+            kinds[name] = kinds.get(name) or "holder"
+    return kinds
+
+
+def _is_plain(store: ir.Assign | ir.Augmented, kinds: dict[str, str]) -> bool:
+    target = target_of(store)
+    if isinstance(store, ir.Assign):
+        holder = target.value if type(target) is ir.Subscript and len(store.targets) == 1 else None
+        return (
+            isinstance(holder, (ir.Name, ir.Attribute))
+            and kinds.get(".".join(path_of(holder))) in ("container", "holder")
+            and not is_tensor_subscript(store.targets[0])
+        )
+    kind = kinds.get(target.name) if type(target) is ir.Name else None
+    is_count = type(store.value) is ir.Constant or (type(store.value) is ir.Call and last_name(store.value) in COUNTS)
+    return kind == "container" or (kind == "number" and is_count)
+
+
 def is_writing_call(call: ir.Call) -> bool:
     name = last_name(call.function)
     if name.endswith("_") and not name.endswith("__") and name not in ("requires_grad_", "detach_"):
@@ -91,7 +125,10 @@ def target_of(write: Candidate) -> ir.Expression | None:
 def writes(body: ir.Body) -> list[Candidate]:
     """The possible writes in one scope."""
     if body.writes is None:
-        body.writes = [*filter(_may_store, body.stores), *filter(is_writing_call, body.calls)]
+        stores = list(filter(_may_store, body.stores))
+        plain = _plain_variables(body) if stores else {}
+        body.writes = [store for store in stores if not _is_plain(store, plain)]
+        body.writes += [call for call in body.calls if is_writing_call(call)]
     return body.writes
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from gradlint.analysis import assumptions, candidates
 from gradlint.analysis.ledger import Ledger, collect
@@ -25,6 +24,7 @@ from gradlint.torch_api.session import Provenance, session
 PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, idle=1_000, detour=100_000, thorough=True)
 TRAINER = Budget(steps=10_000, idle=300, detour=3_000, thorough=True)
 LIBRARY = Budget()
+UNBUILT = Budget(idle=50, builds=False)
 ALWAYS_ENTERED = ("forward", "__call__", "training_step")
 
 
@@ -147,7 +147,7 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
     run.renew_budget()
     if found is None:
         if name == "forward" and classes.lookup(run, instance.cls, name):
-            parameter = ir.Parameter(run.site.node.cst, "input", None, None)
+            parameter = ir.Parameter(0, "input", None, None)
             value = run.unknown("it is the argument `input`")
             value.provenance = Provenance(parameter=parameter, main=True)
             run.site = instance.site or run.site
@@ -166,33 +166,15 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
     _finish(run, ledger, result, instance, function.definition, judge)
 
 
-def try_class(
-    project: Project, definition: ir.Class, methods: dict[str, bool], screened: bool, again: bool = False
-) -> Ledger:
-    """Run each method, for its findings if it maps to True. With `again`, also one that another has called.
-
-    A `screened` class is first run without its submodules, which is enough if no write has to do with them.
-    """
-    budget = _budget(definition)
-    if screened and not budget.thorough:
-        ledger = Ledger()
-        whole = run_class(project, ledger, definition, methods, again, replace(budget, builds=False))
-        if whole or not (ledger.suspects or ledger.hangs_on_layers):
-            return ledger
-    ledger = Ledger()
-    run_class(project, ledger, definition, methods, again, budget)
-    return ledger
-
-
 def run_class(
-    project: Project, ledger: Ledger, definition: ir.Class, methods: dict[str, bool], again: bool, budget: Budget
-) -> bool:
-    """Returns whether every submodule was built."""
+    project: Project, ledger: Ledger, definition: ir.Class, methods: dict[str, bool], again: bool, built: bool = True
+) -> None:
+    """Run each method, for its findings if it maps to True. With `again`, also one that another has called."""
     own = candidates.methods(definition)
-    with _entry(project, budget, ledger) as run:
+    with _entry(project, _budget(definition) if built else UNBUILT, ledger) as run:
         cls = _defined(run, definition)
         if type(cls) is not Class:
-            return True
+            return
         state = session(run)
         if cls.inherits(custom.FUNCTION):
             with modes.scoped(run, grad=NEVER):
@@ -200,7 +182,7 @@ def run_class(
                     if found := _definition_of(run, cls, name):
                         _call(run, attributes.get(run, cls, name), found[0], 0)
                         collect(run, ledger, trained=False, public=None)
-            return True
+            return
         run.site = Site(run.frame, definition)
         instance = _construct(run, cls)
         collect(run, ledger, trained=False, public=None)
@@ -216,4 +198,3 @@ def run_class(
             state.tape.backwards, state.tape.has_custom_nodes = [], False
             _run_method(run, ledger, instance, name, judge and not is_called)
             run.guard, run.raised = ALWAYS, NEVER
-    return not run.left_unbuilt

@@ -6,6 +6,7 @@ its callers no reason to run. Real callers beat assumptions, so a helper's own r
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -19,9 +20,10 @@ from gradlint.source.imports import Project
 from gradlint.source.mentions import mentions
 from gradlint.source.outline import is_main_test
 
-SMALL_FILE = 400
+SMALL_FILE = 250
 """Lines. In such a file every caller of a write is run, since that costs little."""
 
+_SIGNS = re.compile(r"import (?:torch|\*)|from torch|def forward\(|\.backward\(|[a-z]_\(|__main__")
 SPARE_WORK = 1_500
 
 
@@ -45,6 +47,8 @@ class Plan:
 def run_entries(project: Project, every_public: bool) -> Ledger:
     """With `every_public`, functions that hold a write also run on unknown arguments, for what they do to those."""
     ledger, outward, body = Ledger(), Outward(project), project.main.body
+    if not _may_use_torch(project):
+        return ledger
     trained = _is_program(project, outward) and entries.run_top_level(project, ledger)
     top = {binder.statement for found in project.main.outline().binders.values() for binder in found}
     definitions = _innermost_first([definition for definition in body.definitions if definition in top])
@@ -70,6 +74,12 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
     for definition in reversed(definitions):
         _run_left_over(plan, definition, every_public)
     return ledger
+
+
+def _may_use_torch(project: Project) -> bool:
+    """A long file that shows no sign of a tensor is left to its importers."""
+    text = project.main.document.text
+    return text.count("\n") <= SMALL_FILE or bool(_SIGNS.search(text))
 
 
 def _innermost_first(definitions: list[Definition]) -> list[Definition]:
@@ -136,7 +146,13 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
     if not inherits and not holds_write(cls):
         return
     own = candidates.methods(cls)
-    writers = {name for name, method in own.items() if holds_write(method) or _inherits_write(plan, method, used)}
+    if not plan.small and not inherits and _is_settled_alone(plan, cls):
+        return
+    writers = {
+        name
+        for name, method in own.items()
+        if holds_write(method) or (inherits and _inherits_write(plan, method, used))
+    }
     layered = inherits or candidates.holds_layer(cls)
     chosen = [
         name
@@ -148,18 +164,47 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
     ]
     constructor = own.get("__init__")
     if constructor is not None and constructor not in plan.judged:
-        if "forward" not in own and cls.bases and layered:
+        if (
+            "forward" not in own
+            and cls.bases
+            and layered
+            and (plan.small or candidates.holds_layer(cls) or cls.name in plan.mentioned)
+        ):
             chosen.append("forward")  # an inherited one, which this constructor configures
     elif not chosen:
         return
     trial = Ledger()
     if chosen or (constructor is not None and _leads_to(constructor, own, writers)):
-        trial = entries.try_class(plan.project, cls, dict.fromkeys(chosen, True), screened=not layered)
+        entries.run_class(plan.project, trial, cls, dict.fromkeys(chosen, True), again=False)
         plan.ledger.absorb(trial)
     if trial.hangs_on_caller or plan.small:
         plan.unsettled.add(cls.name)
     if plan.small:
         plan.unsettled.update(writers - {"__init__", *ALWAYS_ENTERED})
+
+
+def _is_settled_alone(plan: Plan, cls: ir.Class) -> bool:
+    """Run just the methods that hold a write, with no submodule built. That is enough if no write has to do with one."""
+    own = candidates.methods(cls)
+    writers = [name for name, method in own.items() if holds_write(method) and method not in plan.judged]
+    methods = dict.fromkeys([name for name in writers if name != "__init__"], True)
+    if candidates.is_trainer(cls):
+        return False
+    if candidates.holds_layer(cls):
+        methods["forward"] = True
+    trial = Ledger()
+    entries.run_class(plan.project, trial, cls, methods, again=False, built=False)
+    plan.ledger.work += trial.work
+    built = {run.write.constructor.node for runs in trial.writes.values() for run in runs if run.write.constructor}
+    layers = [write for write in candidates.all_writes(cls) if candidates.is_layer(write)]
+    if trial.suspects or trial.hangs_on_layers or not built.issuperset(layers):
+        return False
+    if trial.hangs_on_caller and any(name in plan.mentioned and name not in ALWAYS_ENTERED for name in methods):
+        return False
+    plan.ledger.absorb(trial)
+    if trial.hangs_on_caller:
+        plan.unsettled.add(cls.name)
+    return True
 
 
 def _leads_to(method: ir.Function, siblings: dict[str, ir.Function], writers: set[str]) -> bool:
@@ -193,7 +238,7 @@ def _run_left_over(plan: Plan, definition: Definition, every_public: bool) -> No
         called = {name for method in left for name in mentions(method).attributes}
         left.sort(key=lambda method: method.name in called)
         methods = {method.name: method not in entered for method in left if method.name != "__init__"}
-        plan.ledger.absorb(entries.try_class(plan.project, definition, methods, screened=True, again=every_public))
+        entries.run_class(plan.project, plan.ledger, definition, methods, again=every_public)
 
 
 def _is_program(project: Project, outward: Outward) -> bool:

@@ -31,10 +31,13 @@ from gradlint.interpret.values import (
 )
 from gradlint.logic import NEVER
 from gradlint.source import ir
+from gradlint.source.outline import root_name
 
 MORE_KEYWORDS = "**"
 """The keyword under which an unknown `**mapping` is passed."""
 MAX_RECURSION = 3
+MAX_CHORE_SIZE = 8
+"""A longer function from another file that is given no tensor, names no library and whose result is unused."""
 MAX_DECORATOR_SIZE = 14
 """Longer decorators do bookkeeping (docstrings, deprecations, registries), and are taken to return their function."""
 
@@ -95,7 +98,7 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
     for expression in reversed(decorators):
         head = expression.function if type(expression) is ir.Call else expression
         decorator = expressions.evaluate(run, head)
-        if not _is_followed(decorator):
+        if not _is_followed(run, decorator):
             continue
         if head is not expression:
             decorator = expressions.evaluate(run, expression)
@@ -106,14 +109,20 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
     return function
 
 
-def _is_followed(decorator: Value) -> bool:
+def _is_followed(run: Run, decorator: Value) -> bool:
     if type(decorator) is Bound:
-        return _is_followed(decorator.function)
+        return _is_followed(run, decorator.function)
     if type(decorator) is Function:
-        bodies = [decorator.definition.body]
-        for body in bodies:
-            bodies += [definition.body for definition in body.definitions]
-        return sum(body.size for body in bodies) <= MAX_DECORATOR_SIZE
+        code = decorator.definition.code
+        if code and code.lines > 2 * MAX_DECORATOR_SIZE:
+            return False
+        functions = [decorator.definition]
+        for function in functions:
+            functions += [inner for inner in function.body.definitions if isinstance(inner, ir.Function)]
+        parameters = {name for function in functions for name in function.parts()[0].names}
+        heads = {root_name(call) for function in functions for call in function.body.calls}
+        wraps = bool(heads & parameters) or run.library.is_named_in(decorator.definition)
+        return wraps and sum(function.body.size for function in functions) <= MAX_DECORATOR_SIZE
     return not isinstance(decorator, (Unknown, External, Choice))
 
 
@@ -207,12 +216,16 @@ def _deadline(run: Run, function: Function, first: Value | None) -> int | None:
 
 def _is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> bool:
     """Libraries check versions, parse settings and log at length, in ways that have no bearing on a tensor."""
-    main = run.project.main
-    if run.frame.unit is main or function.scope.unit is main:
+    main, definition = run.project.main, function.definition
+    if function.scope.unit is main or (run.frame.unit is main and run.frame.function is not None):
         run.busy_at = run.steps
-    if function.scope.unit is main or run.steps - run.busy_at + function.definition.body.size <= run.budget.idle:
+    if function.scope.unit is main or (definition.name == "__init__" and run.busy_at == run.steps):
         return False
-    if function.definition.name == "__init__" and run.busy_at == run.steps:
+    size = definition.code.lines if definition.code else definition.body.size
+    is_chore = run.site.node is run.discarded and size > MAX_CHORE_SIZE and definition.name != "__init__"
+    if run.steps - run.busy_at + size <= run.budget.idle and (
+        run.budget.thorough or not is_chore or run.library.is_named_in(definition)
+    ):
         return False
     return not run.library.holds_data([*arguments, *keywords.values()])
 

@@ -107,7 +107,7 @@ def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) 
     if run.library.is_model(cls):
         run.busy_at = run.steps
         if not run.budget.builds and cls.definition is not None:
-            unbuilt, run.left_unbuilt = run.unknown("it comes from a submodule that has no bearing on a write"), True
+            unbuilt = run.unknown("it comes from a submodule that has no bearing on a write")
             unbuilt.origin, unbuilt.facts["==", None] = FROM_UNBUILT, NEVER
             return unbuilt
     constructor = attributes.special(run, instance := new_instance(run, cls), "__init__")

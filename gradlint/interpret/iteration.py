@@ -25,6 +25,8 @@ from gradlint.logic import ALWAYS
 
 PASSES = 2
 """For a loop of unknown or great length: many bugs save in one pass and write in the next."""
+COSTLY_PASS = 60
+"""In library code, a loop whose first pass takes more work than this is cut short."""
 MAX_REPEATS = 200
 MAX_UNROLLED = 48
 
@@ -107,9 +109,13 @@ def loop(run: Run, iterable: Value, body: Callable[[Value], None], periodic: boo
         guarded += [(ALWAYS, _later(run, guarded[-1][1])) for _ in range(PASSES)]
     before = run.inexact_since, run.repeats
     run.repeats *= len(guarded) or 1
+    start, work = run.tick(), run.work()
     if is_open:
-        run.inexact_since = run.tick()
-    for guard, item in guarded:
+        run.inexact_since = start
+    for done, (guard, item) in enumerate(guarded):
+        if done == 1 and len(guarded) > PASSES and run.work() - work > COSTLY_PASS and not run.budget.thorough:
+            run.inexact_since = start
+            del guarded[PASSES:]
         if not run.guard:
             break
         if guard == ALWAYS:

@@ -11,8 +11,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-import libcst
-
 from gradlint.interpret.values import Arguments, Choice, Class, Function, Keywords, Options, Sequence, Unknown, Value
 from gradlint.logic import ALWAYS, NEVER, Guard, Logic
 from gradlint.source import ir
@@ -20,7 +18,6 @@ from gradlint.source.imports import Project, Unit
 from gradlint.source.outline import Outline
 
 OPERATIONS_PER_STEP = 12
-NOWHERE = libcst.Pass()
 
 
 @dataclass(frozen=True)
@@ -96,6 +93,8 @@ class Library(Protocol):
 
     def is_model(self, cls: Class) -> bool: ...
 
+    def is_named_in(self, definition: ir.Function) -> bool: ...
+
     def holds_data(self, values: list[Value]) -> bool: ...
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...
@@ -147,7 +146,7 @@ class Run:
         """Paths that raised since the innermost branch began."""
         self.modules: dict[str, Frame] = {}
         self.frame = self.module_frame(project.main)
-        self.site = Site(self.frame, ir.Node(NOWHERE))
+        self.site = Site(self.frame, ir.Node(0))
         self.stack: list[Frame] = []
         self.entered: set[ir.Function] = set()
         self.executed: set[ir.Node] = set()
@@ -158,7 +157,8 @@ class Run:
         """The step at which the run was last in the checked file or at work on tensors."""
         self.stored_into: set[str] = set()
         """The origins of unknown values that were assigned an item, and that may have been tensors."""
-        self.left_unbuilt = False
+        self.discarded: ir.Node | None = None
+        """The latest expression that is a statement of its own."""
         self.clock = 1
         self.truncated = False
         """Some call was not followed for lack of budget."""

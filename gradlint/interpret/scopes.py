@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from gradlint.interpret import builtins, conditions, expressions, statements, stdlib
 from gradlint.interpret.choices import narrow, overwrite
 from gradlint.interpret.run import Frame, Run
@@ -63,6 +61,7 @@ def member(run: Run, frame: Frame, name: str) -> Value | None:
 def _bind(run: Run, frame: Frame, binders: list[Binder]) -> None:
     before = run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats
     run.frame, run.inexact_since, run.repeats = frame, 0, 1
+    idle, run.busy_at = run.steps - run.busy_at, min(run.busy_at, run.steps - run.budget.idle * 3 // 4)
     with run.library.at_import():
         for statement, arms in binders:
             run.guard = ALWAYS
@@ -72,6 +71,7 @@ def _bind(run: Run, frame: Frame, binders: list[Binder]) -> None:
             if run.guard:
                 statements.execute(run, (statement,))
     run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats = before
+    run.busy_at = run.steps - idle
 
 
 def _first_arm(run: Run, branch: ir.If | ir.Try) -> Guard:
@@ -136,7 +136,6 @@ def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
     if frame.pending is None or frame.unit.path in seen or name.startswith("_"):
         return None
     seen.add(frame.unit.path)
-    word = re.compile(rf"\b{re.escape(name)}\b|import \*")
     for star in reversed(frame.pending.stars):
         if len(seen) > MAX_STARS:
             break
@@ -144,7 +143,7 @@ def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
         value: Value | None = None
         if location is None:
             value = stdlib.model(f"{star.module}.{name}") or run.library.external(f"{star.module}.{name}")
-        elif location.file and (document := run.project.document(location.file)) and word.search(document.text):
+        elif location.file:
             value = module_member(run, Module(location), name, seen)
         if value is not None:
             frame.variables[name] = value

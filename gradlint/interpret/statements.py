@@ -46,6 +46,7 @@ def _declare(run: Run, node: ir.Declare) -> None:
 
 
 def _evaluate(run: Run, node: ir.Evaluate) -> None:
+    run.discarded = node.value
     result = expressions.evaluate(run, node.value)
     if not isinstance(result, Foreign):
         return

@@ -14,8 +14,8 @@ from gradlint.source.document import Document, SourceError, read_document
 from gradlint.source.outline import Outline, outline
 from gradlint.source.pieces import Pieces
 
-MAX_KEPT_CHARACTERS = 6_000_000
-"""What is parsed takes about 100 bytes for each character of source, and most is never parsed."""
+MAX_KEPT_CHARACTERS = 24_000_000
+"""A unit takes about ten bytes for each character of source."""
 
 
 class Unit:
@@ -36,7 +36,7 @@ class Unit:
         return self._outlines[body]
 
     def span(self, node: ir.Node) -> Span:
-        return self._pieces.span(node.cst)
+        return self._pieces.span(node)
 
     def text(self, node: ir.Node) -> str:
         """The node's source, on one line."""
@@ -52,21 +52,23 @@ class Shelf:
 
     def __init__(self) -> None:
         self._units: OrderedDict[str, Unit] = OrderedDict()
+        self._size = 0
 
     def unit(self, document: Document) -> Unit:
         unit = self._units.get(document.path)
         if unit is None or unit.document.digest != document.digest:
+            replaced = len(unit.document.text) if unit else 0
             unit = self._units[document.path] = Unit(document)
+            self._size += len(document.text) - replaced
         self._units.move_to_end(document.path)
         return unit
 
     def trim(self) -> bool:
         """Returns whether any were dropped. Many go at once, since each time calls for a full garbage collection."""
-        size = sum(len(unit.document.text) for unit in self._units.values())
-        if size <= MAX_KEPT_CHARACTERS:
+        if self._size <= MAX_KEPT_CHARACTERS:
             return False
-        while size > MAX_KEPT_CHARACTERS // 3:
-            size -= len(self._units.popitem(last=False)[1].document.text)
+        while self._size > MAX_KEPT_CHARACTERS // 2:
+            self._size -= len(self._units.popitem(last=False)[1].document.text)
         return True
 
 

@@ -1,17 +1,16 @@
-"""The small tree that the interpreter runs. Each node keeps its LibCST node, from which a position can be had."""
+"""The small tree that the interpreter runs. It holds no LibCST nodes, which take twenty times the memory."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
-
-import libcst
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
-    cst: libcst.CSTNode
+    source: int
+    """The `id` of the LibCST node that it was lowered from, for as long as that lives."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -169,6 +168,8 @@ class Body:
     attributes: set[str] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
     stores: list[Assign | Augmented] = field(default_factory=list)
+    bindings: list[tuple[str, Expression | None]] = field(default_factory=list)
+    """What each name is assigned, as far as that is spelt out."""
     definitions: list[Function | Class] = field(default_factory=list)
     outer_names: dict[str, str] = field(default_factory=dict)
     yields: bool = False
@@ -188,7 +189,7 @@ class Signature:
 
 
 class Heading(NamedTuple):
-    cst: libcst.CSTNode
+    source: int
     decorators: tuple[Expression, ...]
     bases: tuple[Expression, ...] = ()
 
@@ -196,6 +197,9 @@ class Heading(NamedTuple):
 class Code(NamedTuple):
     """A definition's text, without its own name, its comments and the contents of its strings."""
 
+    start: int
+    lines: int
+    """Logical ones."""
     heading: str
     body: str
 
@@ -222,8 +226,8 @@ class Definition(Statement):
         return self._heading()
 
     @property
-    def cst(self) -> libcst.CSTNode:  # type: ignore[override]
-        return self._heading().cst
+    def source(self) -> int:  # type: ignore[override]
+        return self._heading().source
 
     @property
     def decorators(self) -> tuple[Expression, ...]:
@@ -386,3 +390,23 @@ class Import(Statement):
     module: str
     level: int
     member: str | None
+
+
+def walk(statements: tuple[Statement, ...]) -> list[Node]:
+    """Every node, in an order that is the same for the same source."""
+    found: list[Node] = []
+    pending: list[object] = [statements]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            found.append(item)
+        if isinstance(item, Function):
+            signature, body = item.parts()
+            pending += (item.decorators, signature.positional, signature.keyword_only, body.statements)
+        elif isinstance(item, Class):
+            pending += (item.decorators, item.bases, item.body.statements)
+        elif isinstance(item, Node):
+            pending += (getattr(item, each.name) for each in fields(item))
+        elif isinstance(item, tuple):
+            pending += item
+    return found

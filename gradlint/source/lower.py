@@ -13,10 +13,6 @@ from gradlint.source.lower_expressions import OPERATORS, lower_expression, lower
 Statements = tuple[ir.Statement, ...]
 
 
-def lower_module(module: cst.Module) -> ir.Body:
-    return _scope(module.body)
-
-
 def _scope(statements: Iterable[cst.CSTNode]) -> ir.Body:
     body = ir.Body()
     body.statements = lower_block(statements, body)
@@ -39,41 +35,49 @@ def _suite(owner: Any, body: ir.Body) -> Statements:
 
 
 def _function(node: cst.FunctionDef, body: ir.Body) -> Statements:
-    def lower() -> tuple[ir.Signature, ir.Body]:
-        inner = _scope(node.body.body)
-        return lower_signature(node.params, inner), inner
-
-    decorators = tuple(lower_expression(item.decorator, body) for item in node.decorators)
-    definition = ir.Function(node.name.value, lambda: ir.Heading(node, decorators), lower)
-    body.definitions.append(definition)
-    return (definition,)
+    heading = ir.Heading(id(node), tuple(lower_expression(item.decorator, body) for item in node.decorators))
+    inner = _scope(node.body.body)
+    parts = lower_signature(node.params, inner), inner
+    body.definitions.append(ir.Function(node.name.value, lambda: heading, lambda: parts))
+    return (body.definitions[-1],)
 
 
 def _class(node: cst.ClassDef, body: ir.Body) -> Statements:
     bases = tuple(lower_expression(base.value, body) for base in node.bases)
-    decorators = tuple(lower_expression(item.decorator, body) for item in node.decorators)
-    definition = ir.Class(node.name.value, lambda: ir.Heading(node, decorators, bases), lambda: _scope(node.body.body))
-    body.definitions.append(definition)
-    return (definition,)
+    heading = ir.Heading(id(node), tuple(lower_expression(item.decorator, body) for item in node.decorators), bases)
+    inner = _scope(node.body.body)
+    body.definitions.append(ir.Class(node.name.value, lambda: heading, lambda: inner))
+    return (body.definitions[-1],)
 
 
 def _assignment(node: cst.CSTNode, targets: Iterable[cst.CSTNode], value: cst.CSTNode, body: ir.Body) -> Statements:
-    lowered = ir.Assign(node, tuple(lower_expression(t, body) for t in targets), lower_expression(value, body))
+    lowered = ir.Assign(id(node), tuple(lower_expression(t, body) for t in targets), lower_expression(value, body))
     if any(type(target) is not ir.Name for target in lowered.targets):
         body.stores.append(lowered)
+    for target in lowered.targets:
+        _note_binding(target, lowered.value, body)
     return (lowered,)
+
+
+def _note_binding(target: ir.Expression, value: ir.Expression | None, body: ir.Body) -> None:
+    if type(target) is ir.Name:
+        body.bindings.append((target.name, value))
+    for item in target.items if type(target) is ir.Display else ():
+        _note_binding(item, None, body)
 
 
 def _annotated(node: cst.AnnAssign, body: ir.Body) -> Statements:
     if isinstance(node.target, cst.Name):
         annotation = lower_expression(node.annotation.annotation, ir.Body())
-        return (ir.Declare(node, node.target.value, annotation, lower_optional(node.value, body)),)
+        value = lower_optional(node.value, body)
+        body.bindings += [(node.target.value, value)] if value else []
+        return (ir.Declare(id(node), node.target.value, annotation, value),)
     return _assignment(node, (node.target,), node.value, body) if node.value else ()
 
 
 def _augmented(node: cst.AugAssign, body: ir.Body) -> Statements:
     operator = OPERATORS[type(node.operator).__name__.removesuffix("Assign")]
-    lowered = ir.Augmented(node, operator, lower_expression(node.target, body), lower_expression(node.value, body))
+    lowered = ir.Augmented(id(node), operator, lower_expression(node.target, body), lower_expression(node.value, body))
     body.stores.append(lowered)
     return (lowered,)
 
@@ -81,58 +85,59 @@ def _augmented(node: cst.AugAssign, body: ir.Body) -> Statements:
 def _expression(node: cst.Expr, body: ir.Body) -> Statements:
     if isinstance(node.value, (cst.SimpleString, cst.ConcatenatedString, cst.Ellipsis)):
         return ()
-    return (ir.Evaluate(node, lower_expression(node.value, body)),)
+    return (ir.Evaluate(id(node), lower_expression(node.value, body)),)
 
 
 def _if(node: cst.If, body: ir.Body) -> Statements:
     test, then = lower_expression(node.test, body), _suite(node, body)
     otherwise = _if(node.orelse, body) if isinstance(node.orelse, cst.If) else _suite(node.orelse, body)
-    return (ir.If(node, test, then, otherwise),)
+    return (ir.If(id(node), test, then, otherwise),)
 
 
 def _for(node: cst.For, body: ir.Body) -> Statements:
     target, iterable = lower_expression(node.target, body), lower_expression(node.iter, body)
+    _note_binding(target, None, body)
     remainders = body.remainders
     statements = _suite(node, body)
-    return (ir.For(node, target, iterable, statements, _suite(node.orelse, body), body.remainders > remainders),)
+    return (ir.For(id(node), target, iterable, statements, _suite(node.orelse, body), body.remainders > remainders),)
 
 
 def _with(node: cst.With, body: ir.Body) -> Statements:
     statements = _suite(node, body)
     for item in reversed(node.items):
         target = lower_expression(item.asname.name, body) if item.asname else None
-        statements = (ir.With(node, lower_expression(item.item, body), target, statements),)
+        statements = (ir.With(id(node), lower_expression(item.item, body), target, statements),)
     return statements
 
 
 def _try(node: cst.Try | cst.TryStar, body: ir.Body) -> Statements:
     attempt = _suite(node, body) + _suite(node.orelse, body)
     handlers = tuple(_suite(handler, body) for handler in node.handlers)
-    return (ir.Try(node, attempt, handlers, _suite(node.finalbody, body)),)
+    return (ir.Try(id(node), attempt, handlers, _suite(node.finalbody, body)),)
 
 
 def _match(node: cst.Match, body: ir.Body) -> Statements:
-    subject = ir.Name(node.subject, "<subject>")
+    subject = ir.Name(id(node.subject), "<subject>")
     chain: Statements = ()
     for case in reversed(node.cases):
         test = _pattern(case.pattern, subject, body)
         if case.guard:
-            test = ir.Logical(case, "and", test, lower_expression(case.guard, body))
-        chain = (ir.If(case, test, _suite(case, body), chain),)
-    return (ir.Assign(node, (subject,), lower_expression(node.subject, body)), *chain)
+            test = ir.Logical(id(case), "and", test, lower_expression(case.guard, body))
+        chain = (ir.If(id(case), test, _suite(case, body), chain),)
+    return (ir.Assign(id(node), (subject,), lower_expression(node.subject, body)), *chain)
 
 
 def _pattern(pattern: cst.MatchPattern, subject: ir.Name, body: ir.Body) -> ir.Expression:
     if isinstance(pattern, (cst.MatchValue, cst.MatchSingleton)):
-        return ir.Compare(pattern, "==", subject, lower_expression(pattern.value, body))
+        return ir.Compare(id(pattern), "==", subject, lower_expression(pattern.value, body))
     if isinstance(pattern, cst.MatchAs) and pattern.pattern is None:
-        return ir.Constant(pattern, True)
+        return ir.Constant(id(pattern), True)
     if isinstance(pattern, cst.MatchOr):
         test = _pattern(pattern.patterns[0].pattern, subject, body)
         for other in pattern.patterns[1:]:
-            test = ir.Logical(pattern, "or", test, _pattern(other.pattern, subject, body))
+            test = ir.Logical(id(pattern), "or", test, _pattern(other.pattern, subject, body))
         return test
-    return ir.Opaque(pattern)
+    return ir.Opaque(id(pattern))
 
 
 def _dotted(node: cst.CSTNode | None) -> str:
@@ -145,16 +150,18 @@ def _import(node: cst.Import, _: ir.Body) -> Statements:
     imports = []
     for alias in node.names:
         module = _dotted(alias.name) if alias.asname else _dotted(alias.name).partition(".")[0]
-        imports.append(ir.Import(node, _dotted(alias.asname.name) if alias.asname else module, module, 0, None))
+        imports.append(ir.Import(id(node), _dotted(alias.asname.name) if alias.asname else module, module, 0, None))
     return tuple(imports)
 
 
 def _import_from(node: cst.ImportFrom, _: ir.Body) -> Statements:
     module, level = _dotted(node.module), len(node.relative)
     if isinstance(node.names, cst.ImportStar):
-        return (ir.Import(node, "*", module, level, "*"),)
+        return (ir.Import(id(node), "*", module, level, "*"),)
     return tuple(
-        ir.Import(node, _dotted(alias.asname.name if alias.asname else alias.name), module, level, _dotted(alias.name))
+        ir.Import(
+            id(node), _dotted(alias.asname.name if alias.asname else alias.name), module, level, _dotted(alias.name)
+        )
         for alias in node.names
     )
 
@@ -167,13 +174,13 @@ def _outer(node: cst.Global | cst.Nonlocal, body: ir.Body) -> Statements:
 
 _STATEMENTS: dict[type, Callable[[Any, ir.Body], Statements]] = {
     cst.AnnAssign: _annotated,
-    cst.Assert: lambda node, body: (ir.Assert(node, lower_expression(node.test, body)),),
+    cst.Assert: lambda node, body: (ir.Assert(id(node), lower_expression(node.test, body)),),
     cst.Assign: lambda node, body: _assignment(node, (item.target for item in node.targets), node.value, body),
     cst.AugAssign: _augmented,
-    cst.Break: lambda node, _: (ir.Break(node),),
+    cst.Break: lambda node, _: (ir.Break(id(node)),),
     cst.ClassDef: _class,
-    cst.Continue: lambda node, _: (ir.Continue(node),),
-    cst.Del: lambda node, body: (ir.Delete(node, lower_expression(node.target, body)),),
+    cst.Continue: lambda node, _: (ir.Continue(id(node)),),
+    cst.Del: lambda node, body: (ir.Delete(id(node), lower_expression(node.target, body)),),
     cst.Expr: _expression,
     cst.For: _for,
     cst.FunctionDef: _function,
@@ -183,12 +190,12 @@ _STATEMENTS: dict[type, Callable[[Any, ir.Body], Statements]] = {
     cst.ImportFrom: _import_from,
     cst.Match: _match,
     cst.Nonlocal: _outer,
-    cst.Raise: lambda node, _: (ir.Raise(node),),
-    cst.Return: lambda node, body: (ir.Return(node, lower_optional(node.value, body)),),
+    cst.Raise: lambda node, _: (ir.Raise(id(node)),),
+    cst.Return: lambda node, body: (ir.Return(id(node), lower_optional(node.value, body)),),
     cst.Try: _try,
     cst.TryStar: _try,
     cst.While: lambda node, body: (
-        ir.While(node, lower_expression(node.test, body), _suite(node, body), _suite(node.orelse, body)),
+        ir.While(id(node), lower_expression(node.test, body), _suite(node, body), _suite(node.orelse, body)),
     ),
     cst.With: _with,
 }

@@ -24,7 +24,7 @@ COMPREHENSIONS = {cst.ListComp: "list", cst.SetComp: "set", cst.GeneratorExp: "i
 
 def lower_expression(node: cst.CSTNode, body: ir.Body) -> ir.Expression:
     lower = _EXPRESSIONS.get(type(node))
-    return lower(node, body) if lower else ir.Opaque(node)
+    return lower(node, body) if lower else ir.Opaque(id(node))
 
 
 def lower_optional(node: cst.CSTNode | None, body: ir.Body) -> ir.Expression | None:
@@ -34,50 +34,51 @@ def lower_optional(node: cst.CSTNode | None, body: ir.Body) -> ir.Expression | N
 def lower_signature(parameters: cst.Parameters, body: ir.Body) -> ir.Signature:
     def lower(node: cst.Param) -> ir.Parameter:
         annotation = lower_expression(node.annotation.annotation, ir.Body()) if node.annotation else None
-        return ir.Parameter(node, node.name.value, lower_optional(node.default, body), annotation)
+        return ir.Parameter(id(node), node.name.value, lower_optional(node.default, body), annotation)
 
     positional = tuple(map(lower, (*parameters.posonly_params, *parameters.params)))
     keyword_only = tuple(map(lower, parameters.kwonly_params))
     rest = parameters.star_arg.name.value if isinstance(parameters.star_arg, cst.Param) else None
     options = parameters.star_kwarg.name.value if parameters.star_kwarg else None
+    body.bindings += [(parameter.name, None) for parameter in positional + keyword_only]
     return ir.Signature(positional, keyword_only, rest, options, frozenset(p.name for p in positional + keyword_only))
 
 
 def _name(node: cst.Name, body: ir.Body) -> ir.Expression:
     if node.value in KEYWORD_CONSTANTS:
-        return ir.Constant(node, KEYWORD_CONSTANTS[node.value])
+        return ir.Constant(id(node), KEYWORD_CONSTANTS[node.value])
     body.names.add(node.value)
-    return ir.Name(node, node.value)
+    return ir.Name(id(node), node.value)
 
 
 def _attribute(node: cst.Attribute, body: ir.Body) -> ir.Expression:
     body.attributes.add(node.attr.value)
-    return ir.Attribute(node, lower_expression(node.value, body), node.attr.value)
+    return ir.Attribute(id(node), lower_expression(node.value, body), node.attr.value)
 
 
 def _literal(node: cst.SimpleString | cst.Integer | cst.Float, _: ir.Body) -> ir.Expression:
     text = node.value
     if text[0] in "'\"" and "\\" not in text and text[:3] not in ('"""', "'''"):
-        return ir.Constant(node, text[1:-1])
+        return ir.Constant(id(node), text[1:-1])
     try:
         if text.isdigit():
-            return ir.Constant(node, int(text))
+            return ir.Constant(id(node), int(text))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # an invalid escape in the checked code is not ours to report
-            return ir.Constant(node, ast.literal_eval(text))
+            return ir.Constant(id(node), ast.literal_eval(text))
     except (SyntaxError, ValueError):
-        return ir.Opaque(node)
+        return ir.Opaque(id(node))
 
 
 def _formatted(node: cst.FormattedString, body: ir.Body) -> ir.Expression:
     parts: list[ir.Expression] = []
     for part in node.parts:
         if isinstance(part, cst.FormattedStringText):
-            parts.append(ir.Constant(part, part.value))
+            parts.append(ir.Constant(id(part), part.value))
         elif isinstance(part, cst.FormattedStringExpression):
             plain = not (part.format_spec or part.conversion or part.equal)
-            parts.append(lower_expression(part.expression, body) if plain else ir.Opaque(part))
-    return ir.Formatted(node, tuple(parts))
+            parts.append(lower_expression(part.expression, body) if plain else ir.Opaque(id(part)))
+    return ir.Formatted(id(node), tuple(parts))
 
 
 def _call(node: cst.Call, body: ir.Body) -> ir.Expression:
@@ -89,8 +90,8 @@ def _call(node: cst.Call, body: ir.Body) -> ir.Expression:
         if argument.keyword or argument.star == "**":
             keywords.append((argument.keyword.value if argument.keyword else None, value))
         else:
-            arguments.append(ir.Starred(argument, value) if argument.star else value)
-    call = ir.Call(node, function, tuple(arguments), tuple(keywords))
+            arguments.append(ir.Starred(id(argument), value) if argument.star else value)
+    call = ir.Call(id(node), function, tuple(arguments), tuple(keywords))
     body.calls.append(call)
     return call
 
@@ -99,31 +100,31 @@ def _subscript(node: cst.Subscript, body: ir.Body) -> ir.Expression:
     value = lower_expression(node.value, body)
     items = tuple(lower_expression(element.slice, body) for element in node.slice)
     single = len(items) == 1 and not isinstance(node.slice[0].comma, cst.Comma) and type(items[0]) is not ir.Starred
-    return ir.Subscript(node, value, items[0] if single else ir.Display(node, "tuple", items))
+    return ir.Subscript(id(node), value, items[0] if single else ir.Display(id(node), "tuple", items))
 
 
 def _index(node: cst.Index, body: ir.Body) -> ir.Expression:
     value = lower_expression(node.value, body)
-    return ir.Starred(node, value) if node.star else value
+    return ir.Starred(id(node), value) if node.star else value
 
 
 def _slice(node: cst.Slice, body: ir.Body) -> ir.Expression:
     lower, upper, step = (lower_optional(bound, body) for bound in (node.lower, node.upper, node.step))
-    return ir.Slice(node, (lower, upper, step))
+    return ir.Slice(id(node), (lower, upper, step))
 
 
 def _binary(node: cst.BinaryOperation | cst.BooleanOperation, body: ir.Body) -> ir.Expression:
     operator = OPERATORS[type(node.operator).__name__]
     body.remainders += operator == "%"
     kind = ir.Binary if isinstance(node, cst.BinaryOperation) else ir.Logical
-    return kind(node, operator, lower_expression(node.left, body), lower_expression(node.right, body))
+    return kind(id(node), operator, lower_expression(node.left, body), lower_expression(node.right, body))
 
 
 def _unary(node: cst.UnaryOperation, body: ir.Body) -> ir.Expression:
     operator, operand = OPERATORS[type(node.operator).__name__], lower_expression(node.expression, body)
     if operator == "-" and isinstance(operand, ir.Constant) and isinstance(operand.value, (int, float)):
-        return ir.Constant(node, -operand.value)
-    return ir.Unary(node, operator, operand)
+        return ir.Constant(id(node), -operand.value)
+    return ir.Unary(id(node), operator, operand)
 
 
 def _comparison(node: cst.Comparison, body: ir.Body) -> ir.Expression:
@@ -131,11 +132,11 @@ def _comparison(node: cst.Comparison, body: ir.Body) -> ir.Expression:
     links: list[ir.Expression] = []
     for link in node.comparisons:
         right = lower_expression(link.comparator, body)
-        links.append(ir.Compare(node, OPERATORS[type(link.operator).__name__], left, right))
+        links.append(ir.Compare(id(node), OPERATORS[type(link.operator).__name__], left, right))
         left = right
     chain = links[0]
     for later in links[1:]:
-        chain = ir.Logical(node, "and", chain, later)
+        chain = ir.Logical(id(node), "and", chain, later)
     return chain
 
 
@@ -144,7 +145,7 @@ def _display(node: cst.Tuple | cst.List | cst.Set, body: ir.Body) -> ir.Expressi
         lower_expression(element.value if isinstance(element, cst.Element) else element, body)
         for element in node.elements
     )
-    return ir.Display(node, type(node).__name__.lower(), items)
+    return ir.Display(id(node), type(node).__name__.lower(), items)
 
 
 def _dict(node: cst.Dict, body: ir.Body) -> ir.Expression:
@@ -152,7 +153,7 @@ def _dict(node: cst.Dict, body: ir.Body) -> ir.Expression:
         (lower_optional(getattr(element, "key", None), body), lower_expression(element.value, body))
         for element in node.elements
     )
-    return ir.DictDisplay(node, pairs)
+    return ir.DictDisplay(id(node), pairs)
 
 
 def _clauses(clause: cst.CompFor | None, body: ir.Body) -> tuple[ir.Clause, ...]:
@@ -160,36 +161,34 @@ def _clauses(clause: cst.CompFor | None, body: ir.Body) -> tuple[ir.Clause, ...]
         return ()
     target, iterable = lower_expression(clause.target, body), lower_expression(clause.iter, body)
     tests = tuple(lower_expression(item.test, body) for item in clause.ifs)
-    return (ir.Clause(clause, target, iterable, tests), *_clauses(clause.inner_for_in, body))
+    return (ir.Clause(id(clause), target, iterable, tests), *_clauses(clause.inner_for_in, body))
 
 
 def _comprehension(node: cst.ListComp | cst.SetComp | cst.GeneratorExp, body: ir.Body) -> ir.Expression:
     return ir.Comprehension(
-        node, COMPREHENSIONS[type(node)], lower_expression(node.elt, body), _clauses(node.for_in, body)
+        id(node), COMPREHENSIONS[type(node)], lower_expression(node.elt, body), _clauses(node.for_in, body)
     )
 
 
 def _dict_comprehension(node: cst.DictComp, body: ir.Body) -> ir.Expression:
-    pair = ir.Display(node, "tuple", (lower_expression(node.key, body), lower_expression(node.value, body)))
-    return ir.Comprehension(node, "dict", pair, _clauses(node.for_in, body))
+    pair = ir.Display(id(node), "tuple", (lower_expression(node.key, body), lower_expression(node.value, body)))
+    return ir.Comprehension(id(node), "dict", pair, _clauses(node.for_in, body))
 
 
 def _lambda(node: cst.Lambda, body: ir.Body) -> ir.Expression:
-    def lower() -> tuple[ir.Signature, ir.Body]:
-        inner = ir.Body(size=1)
-        inner.statements = (ir.Return(node.body, lower_expression(node.body, inner)),)
-        return lower_signature(node.params, inner), inner
-
-    function = ir.Function("<lambda>", lambda: ir.Heading(node, ()), lower)
+    inner, heading = ir.Body(size=1), ir.Heading(id(node), ())
+    inner.statements = (ir.Return(id(node.body), lower_expression(node.body, inner)),)
+    parts = lower_signature(node.params, inner), inner
+    function = ir.Function("<lambda>", lambda: heading, lambda: parts)
     body.definitions.append(function)
-    return ir.Lambda(node, function)
+    return ir.Lambda(id(node), function)
 
 
 def _yield(node: cst.Yield, body: ir.Body) -> ir.Expression:
     body.yields = True
     if isinstance(node.value, cst.From):
-        return ir.Yield(node, lower_expression(node.value.item, body), True)
-    return ir.Yield(node, lower_optional(node.value, body), False)
+        return ir.Yield(id(node), lower_expression(node.value.item, body), True)
+    return ir.Yield(id(node), lower_optional(node.value, body), False)
 
 
 _EXPRESSIONS: dict[type, Callable[[Any, ir.Body], ir.Expression]] = {
@@ -200,16 +199,19 @@ _EXPRESSIONS: dict[type, Callable[[Any, ir.Body], ir.Expression]] = {
     cst.Call: _call,
     cst.Comparison: _comparison,
     cst.ConcatenatedString: lambda node, body: ir.Formatted(
-        node, (lower_expression(node.left, body), lower_expression(node.right, body))
+        id(node), (lower_expression(node.left, body), lower_expression(node.right, body))
     ),
     cst.Dict: _dict,
     cst.DictComp: _dict_comprehension,
-    cst.Ellipsis: lambda node, _: ir.Constant(node, ...),
+    cst.Ellipsis: lambda node, _: ir.Constant(id(node), ...),
     cst.Float: _literal,
     cst.FormattedString: _formatted,
     cst.GeneratorExp: _comprehension,
     cst.IfExp: lambda node, body: ir.Conditional(
-        node, lower_expression(node.test, body), lower_expression(node.body, body), lower_expression(node.orelse, body)
+        id(node),
+        lower_expression(node.test, body),
+        lower_expression(node.body, body),
+        lower_expression(node.orelse, body),
     ),
     cst.Index: _index,
     cst.Integer: _literal,
@@ -218,13 +220,13 @@ _EXPRESSIONS: dict[type, Callable[[Any, ir.Body], ir.Expression]] = {
     cst.ListComp: _comprehension,
     cst.Name: _name,
     cst.NamedExpr: lambda node, body: ir.Walrus(
-        node, lower_expression(node.target, body), lower_expression(node.value, body)
+        id(node), lower_expression(node.target, body), lower_expression(node.value, body)
     ),
     cst.Set: _display,
     cst.SetComp: _comprehension,
     cst.SimpleString: _literal,
     cst.Slice: _slice,
-    cst.StarredElement: lambda node, body: ir.Starred(node, lower_expression(node.value, body)),
+    cst.StarredElement: lambda node, body: ir.Starred(id(node), lower_expression(node.value, body)),
     cst.Subscript: _subscript,
     cst.Tuple: _display,
     cst.UnaryOperation: _unary,

@@ -19,7 +19,7 @@ from gradlint.source import ir
 from gradlint.source.document import Document, SourceError, document_from_text
 from gradlint.source.guards import check_nesting
 from gradlint.source.lexical import LogicalLine, logical_lines, without_text
-from gradlint.source.lower import lower_block, lower_module
+from gradlint.source.lower import lower_block
 from gradlint.source.parse import parse, room_for_trees
 from gradlint.source.positions import Positions
 
@@ -33,46 +33,58 @@ _DOCSTRING = re.compile(r"[rR]?\"\"\"(?:[^\"\\]|\\[\s\S]|\"(?!\"\"))*\"\"\"")
 
 
 class _Piece(NamedTuple):
-    positions: Positions
+    document: Document
+    indented: bool
     line_offset: int
+    statements: tuple[ir.Statement, ...]
 
 
 class Pieces:
     def __init__(self, document: Document) -> None:
         """Raises SourceError."""
         self._document, self._text = document, document.text
-        self._parsed: list[_Piece] = []
-        self._homes: dict[int, _Piece] = {}
+        self._unsearched: list[_Piece] = []
+        self._homes: dict[ir.Node, _Piece] = {}
+        self._twins: dict[ir.Node, tuple[Positions, int]] = {}
         check_nesting(document.text)
         if _can_be_cut(document.text):
             self.body = self._block(list(logical_lines(document.text)))
         else:
-            tree = parse(document)
-            self._parsed.append(_Piece(Positions(document, tree), 0))
-            self.body = lower_module(tree)
+            self.body = ir.Body()
+            self.body.statements = lower_block(parse(document).body, self.body)
+            self._unsearched.append(_Piece(document, False, 0, self.body.statements))
 
-    def span(self, node: cst.CSTNode) -> Span:
-        if id(node) not in self._homes:
-            home = next((piece for piece in reversed(self._parsed) if piece.positions.holds(node)), None)
-            if home is None:  # a stand-in
-                return Span(self._document.path, 1, 0, 1, 0)
-            self._homes[id(node)] = home
-        positions, offset = self._homes[id(node)]
-        span = positions.span(node)
+    def span(self, node: ir.Node) -> Span:
+        """Few nodes are ever asked for, so their piece is parsed again rather than kept."""
+        if isinstance(node, ir.Definition) and node.code is not None:
+            return Span(self._document.path, *[self._text.count("\n", 0, node.code.start) + 1, 0] * 2)
+        while node not in self._homes and self._unsearched:
+            piece = self._unsearched.pop()
+            self._homes.update(dict.fromkeys(ir.walk(piece.statements), piece))
+        if node not in self._homes:  # a stand-in
+            return Span(self._document.path, 1, 0, 1, 0)
+        piece = self._homes[node]
+        if node not in self._twins:
+            tree = parse(piece.document, checked=True)
+            positions, twins = Positions(piece.document, tree), ir.walk(_lowered(tree, piece.indented, ir.Body()))
+            for own, twin in zip(ir.walk(piece.statements), twins, strict=True):
+                self._twins[own] = positions, twin.source
+        positions, source = self._twins[node]
+        span, offset = positions.span_of_id(source), piece.line_offset
         return Span(span.path, span.line + offset, span.column, span.end_line + offset, span.end_column)
 
     def _lower(self, lines: list[LogicalLine], body: ir.Body, ending: str = "\n") -> tuple[ir.Statement, ...]:
         """Every line keeps its columns: an indented piece goes under a header of its own."""
-        header = "if 1:\n" if lines[0].code > lines[0].start else ""
-        offset = self._text.count("\n", 0, lines[0].start) - bool(header)
-        document = document_from_text(self._document.path, header + self._text[lines[0].start : lines[-1].end] + ending)
+        indented = lines[0].code > lines[0].start
+        offset = self._text.count("\n", 0, lines[0].start) - indented
+        text = "if 1:\n" * indented + self._text[lines[0].start : lines[-1].end] + ending
+        document = document_from_text(self._document.path, text)
         try:
-            tree = parse(document, checked=True)
+            statements = _lowered(parse(document, checked=True), indented, body)
         except SourceError as error:
             raise SourceError(f"{error.message} (line {error.line + offset} of {document.path})", 1, 0) from None
-        self._parsed.append(_Piece(Positions(document, tree), offset))
-        wrapper = tree.body[0]
-        return lower_block(wrapper.body.body if header and isinstance(wrapper, cst.If) else tree.body, body)
+        self._unsearched.append(_Piece(document, indented, offset, statements))
+        return statements
 
     def _block(self, lines: list[LogicalLine]) -> ir.Body:
         body = ir.Body()
@@ -97,6 +109,8 @@ class Pieces:
         if header is None or at + 1 == len(lines):
             return None
         code = ir.Code(
+            lines[at].start,
+            len(lines) - at - 1,
             without_text(text[lines[0].code : header.start()] + text[header.end() : lines[at].end]),
             without_text(text[lines[at + 1].start : lines[-1].end]),
         )
@@ -131,8 +145,12 @@ class Pieces:
             assert isinstance(found, ir.Assign)
             return found.value
 
-        stand_in = cst.Name(target[1])
-        return ir.Assign(stand_in, (ir.Name(stand_in, target[1]),), ir.Postponed(stand_in, value))
+        return ir.Assign(0, (ir.Name(0, target[1]),), ir.Postponed(0, value))
+
+
+def _lowered(tree: cst.Module, indented: bool, body: ir.Body) -> tuple[ir.Statement, ...]:
+    wrapper = tree.body[0] if indented else None
+    return lower_block(wrapper.body.body if isinstance(wrapper, cst.If) else tree.body, body)
 
 
 def _is_data(code: str) -> bool:

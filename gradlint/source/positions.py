@@ -48,14 +48,14 @@ class Positions:
 
     def span(self, node: cst.CSTNode) -> Span:
         """The node without its own brackets. Raises KeyError if it is not in the module."""
-        if id(node) not in self._offsets:
+        return self.span_of_id(id(node))
+
+    def span_of_id(self, node: int) -> Span:
+        if node not in self._offsets:
             with room_for_trees():
                 self._measure(self._holder(node))
-        start, end = self._offsets[id(node)]
+        start, end = self._offsets[node]
         return Span(self._path, *self._place(start), *self._place(end))
-
-    def holds(self, node: cst.CSTNode) -> bool:
-        return self._holder(node) is not None
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -65,10 +65,10 @@ class Positions:
         line = bisect_right(self._line_starts, offset)
         return line, offset - self._line_starts[line - 1]
 
-    def _holder(self, node: cst.CSTNode) -> _Unit | None:
-        while id(node) not in self._holders and (unit := next(self._unsearched, None)):
+    def _holder(self, node: int) -> _Unit | None:
+        while node not in self._holders and (unit := next(self._unsearched, None)):
             self._holders.update(dict.fromkeys(map(id, _nodes(unit.statement, self._holders)), unit))
-        return self._holders.get(id(node))
+        return self._holders.get(node)
 
     def _measure(self, unit: _Unit | None) -> None:
         """Record every node of the unit, or of the module."""

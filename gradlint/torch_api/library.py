@@ -23,12 +23,15 @@ from gradlint.interpret.values import (
 )
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.source import ir
+from gradlint.source.mentions import mentions
 from gradlint.torch_api import arithmetic, members, names, tensors, unknowns, writes
 from gradlint.torch_api.overlay import factories, indexing, modes, modules, views
 from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
 
 MODULE_METHODS = ("forward", "training_step")
+USUAL_NAMES = ("torch", "nn", "th", "setattr")
+MODULE_CHANGES = ("add_module", "register_buffer", "register_parameter", "requires_grad", "requires_grad_", "append")
 ROWS_NOTE = "this holds if `{}` is one tensor, whose rows share a version counter, and not a list of tensors"
 
 
@@ -49,6 +52,10 @@ class Torch(Session):
 
     def is_model(self, cls: Class) -> bool:
         return cls.inherits(modules.MODULE)
+
+    def is_named_in(self, definition: ir.Function) -> bool:
+        used = mentions(definition)
+        return not (used.names.isdisjoint(USUAL_NAMES) and used.attributes.isdisjoint(MODULE_CHANGES))
 
     def holds_data(self, values: list[Value]) -> bool:
         return bool(tensors.references(self.run, values, deep=False))
