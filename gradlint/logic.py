@@ -11,7 +11,7 @@ NEVER: Guard = 0
 ALWAYS: Guard = 1
 
 MAX_OPERATIONS = 400_000
-MAX_WEIGHT = 400
+MAX_WEIGHT = 160
 """The size of a guard written out as a tree. This bounds the cost of each operation."""
 MAX_TESTED_ATOMS = 6
 MAX_EXCLUDED = 200

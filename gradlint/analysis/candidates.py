@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from gradlint.source import ir
@@ -18,16 +19,14 @@ CONTAINER_METHODS = frozenset({"items", "keys", "get", "pop", "setdefault", "app
 COUNTS = frozenset({"len", "int", "float", "item", "numel", "size"})
 NEVER_TENSORS = (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)
 
-# Matches the text of whatever `writes` finds. Each branch starts on a rare character, for speed.
-_HINTS = re.compile(
-    r"""=(?:(?<=[-+*/%&|^]=)|(?<=<<=)|(?<=>>=)|(?<=\Wout=)|(?<=\Wout\ =))  # augmented assignment, `out=`
-      | \](?<!""\])[\])]*(?:\s*,[^=\n]*)?\s*=(?!=|\s*None\b)              # subscript assignment
-      | _(?<!__)\s*\(                                                     # method
-      | inplace\b(?!\s*=\s*False|:) | in_place | max_norm
-      | True(?<!=True)\s*,?\s*\)                                          # the flag by position
+# These match the text of whatever `writes` finds. Each branch starts on a rare character, for speed.
+_STORE_HINT = re.compile(
+    r"""=(?:(?<=[-+*/%&|^]=)|(?<=<<=)|(?<=>>=))(?!\s*(?:[\[{]|f?""))       # augmented assignment
+      | \](?<!""\])[\])]*(?:\s*,[^=\n]*)?\s*=(?!=|\s*(?:None\b|[\[{]|f?""))  # subscript assignment
     """,
     re.VERBOSE,
 )
+_KEYWORD_HINT = re.compile(r"=(?:(?<=inplace=)|(?<=\Wout=)|(?<=max_norm=)|(?<=inplace =))(?!\s*False)")
 
 
 def methods(cls: ir.Class) -> dict[str, ir.Function]:
@@ -89,18 +88,43 @@ def _is_plain(store: ir.Assign | ir.Augmented, kinds: dict[str, str]) -> bool:
     return kind == "container" or (kind == "number" and is_count)
 
 
+def _is_writing_name(name: str, owner: str) -> bool:
+    if not name.endswith("_") or name.endswith("__") or name in ("requires_grad_", "detach_"):
+        return False
+    if owner == "init":
+        return False  # initialisers write with grad mode off
+    return bool(table.operator(f"Tensor.{name}") or table.operator(f"F.{name}") or name.startswith("_foreach"))
+
+
+@functools.cache
+def _flag_position(name: str) -> int | None:
+    """Where a layer or a function takes `inplace`."""
+    layer, function = table.layer(name), table.operator(f"F.{name}") if name.islower() else None
+    names = layer.arguments if layer else function.parameters if function else ()
+    return names.index("inplace") if "inplace" in names else None
+
+
 def is_writing_call(call: ir.Call) -> bool:
     name = last_name(call.function)
-    if name.endswith("_") and not name.endswith("__") and name not in ("requires_grad_", "detach_"):
-        if type(call.function) is ir.Attribute and last_name(call.function.value) == "init":
-            return False  # initialisers write with grad mode off
-        return bool(table.operator(f"Tensor.{name}") or table.operator(f"F.{name}") or name.startswith("_foreach"))
+    if name.endswith("_") and not name.endswith("__"):
+        return _is_writing_name(name, last_name(call.function.value) if type(call.function) is ir.Attribute else "")
     if any(key in ("inplace", "out", "max_norm") and not _is_false(value) for key, value in call.keywords):
         return True
-    if call.arguments and not _is_false(last := call.arguments[-1]) and isinstance(last, (ir.Constant, ir.Name)):
-        layer, function = table.layer(name), table.operator(f"F.{name}") if name.islower() else None
-        names = layer.arguments if layer else function.parameters if function else ()
-        return "inplace" in names[: len(call.arguments)]
+    position = _flag_position(name) if call.arguments else None
+    return position is not None and position < len(call.arguments) and not _is_false(call.arguments[position])
+
+
+def _is_hinted(definition: Definition, text: str) -> bool:
+    if _STORE_HINT.search(text) or _KEYWORD_HINT.search(text):
+        return True
+    for *owner, name in mentions(definition).called:
+        if _is_writing_name(name, owner[-1] if owner else ""):
+            return True
+        position = _flag_position(name)
+        if position is not None and re.search(
+            rf"{name}\s*\((?:[^,\n]*,){{{position}}}\s*[\w.]+\s*[,)]|{name}\(\n", text
+        ):
+            return True
     return False
 
 
@@ -144,10 +168,12 @@ def is_trainer(definition: Definition) -> bool:
 
 def all_writes(definition: Definition) -> list[Candidate]:
     """The possible writes in a definition and those inside it. It is parsed only if its text could hold one."""
-    if definition.code is not None and not _HINTS.search(definition.code.body):
-        return []
-    inner = [write for member in definition.body.definitions for write in all_writes(member)]
-    return writes(definition.body) + inner
+    if definition.writes is None:
+        definition.writes = []
+        if definition.code is None or _is_hinted(definition, definition.code.body):
+            inner = [write for member in definition.body.definitions for write in all_writes(member)]
+            definition.writes = writes(definition.body) + inner
+    return definition.writes
 
 
 def holds_write(definition: Definition) -> bool:

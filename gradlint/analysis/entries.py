@@ -24,7 +24,7 @@ from gradlint.torch_api.session import Provenance, session
 PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, idle=1_000, detour=100_000, thorough=True)
 TRAINER = Budget(steps=10_000, idle=300, detour=3_000, thorough=True)
 LIBRARY = Budget()
-UNBUILT = Budget(idle=50, builds=False)
+UNBUILT = Budget(idle=25, builds=False)
 ALWAYS_ENTERED = ("forward", "__call__", "training_step")
 
 

@@ -18,6 +18,8 @@ from gradlint.source.outline import last_name, root_name
 
 NOT_IMPORTED = frozenset({"", "self", "cls", *dir(builtins), *keyword.kwlist})
 MAX_HOPS = 3
+MAX_HANDED_THROUGH = 16
+"""Lines. An argument is not followed through a longer function."""
 MAX_LISTED = 16
 MAX_SEARCHED = 64
 CALLED_IMPLICITLY = ("forward", "__call__")
@@ -86,6 +88,8 @@ class Outward:
 
     def _hands_on(self, unit: Unit, function: ir.Function, cls: ir.Class | None, hops: int) -> bool:
         """Whether it passes one of its arguments to something that writes it."""
+        if function.code is not None and function.code.lines > MAX_HANDED_THROUGH:
+            return False
         given, own = _given(function, cls), candidates.methods(cls) if cls else {}
         for call in function.body.calls:
             if not any(_is_given(argument, given, call) for argument in call.arguments):

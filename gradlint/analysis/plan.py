@@ -40,6 +40,8 @@ class Plan:
     """The work that is left for definitions which only call a write."""
     unsettled: set[str] = field(default_factory=set)
     """The definitions and methods whose writes hang on their callers."""
+    trials: dict[Definition, Ledger] = field(default_factory=dict)
+    """The own runs of helpers, which count if no caller leads to them."""
     alike: Counter[frozenset[str]] = field(default_factory=Counter)
     """Functions that hold no write, by what they call. Of a row of factories for one model, the first is enough."""
 
@@ -69,8 +71,8 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
             _visit_class(plan, definition)
         elif definition not in plan.judged:
             _visit_function(plan, definition)
-        if ledger.work > before and not holds_write(definition):
-            plan.spare -= ledger.work - before
+        if not holds_write(definition):
+            plan.spare -= ledger.work - before + (plan.trials[definition].work if definition in plan.trials else 0)
     for definition in reversed(definitions):
         _run_left_over(plan, definition, every_public)
     return ledger
@@ -136,7 +138,7 @@ def _visit_function(plan: Plan, function: ir.Function) -> None:
         if not trial.hangs_on_caller and not trial.suspects and _all_reached(function, trial):
             plan.ledger.absorb(trial)
             return
-        plan.ledger.work += trial.work
+        plan.trials[function] = trial
     plan.unsettled.add(function.name)
 
 
@@ -184,7 +186,7 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
 
 
 def _is_settled_alone(plan: Plan, cls: ir.Class) -> bool:
-    """Run just the methods that hold a write, with no submodule built. That is enough if no write has to do with one."""
+    """Run just the methods that hold a write, with no submodule built: enough if no write has to do with one."""
     own = candidates.methods(cls)
     writers = [name for name, method in own.items() if holds_write(method) and method not in plan.judged]
     methods = dict.fromkeys([name for name in writers if name != "__init__"], True)
@@ -232,7 +234,9 @@ def _run_left_over(plan: Plan, definition: Definition, every_public: bool) -> No
         return holds_write(function) or (is_only_caller and not is_probed)
 
     if isinstance(definition, ir.Function):
-        if is_wanted(definition):
+        if is_wanted(definition) and definition in plan.trials and definition not in entered:
+            plan.ledger.absorb(plan.trials[definition])
+        elif is_wanted(definition):
             entries.run_function(plan.project, plan.ledger, definition, judge=definition not in entered)
     elif holds_write(definition) and (left := list(filter(is_wanted, candidates.methods(definition).values()))):
         called = {name for method in left for name in mentions(method).attributes}

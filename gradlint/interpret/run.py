@@ -34,7 +34,7 @@ class Budget:
     """Alternatives for one value."""
     passes: int = 4
     """The longest range that is unrolled in full."""
-    idle: int = 100
+    idle: int = 70
     """Statements of other files in a row that touch no tensor and build no layer. Past this, calls are passed over."""
     builds: bool = True
     """Whether submodules from the project's classes are built. A run without them shows if they matter."""

@@ -53,6 +53,18 @@ class Shelf:
     def __init__(self) -> None:
         self._units: OrderedDict[str, Unit] = OrderedDict()
         self._size = 0
+        self._read: dict[str, tuple[tuple[int, int, int], Document]] = {}
+
+    def document(self, path: str) -> Document:
+        """Read again only if the file has changed."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return read_document(path)
+        stamp, known = (status.st_mtime_ns, status.st_ctime_ns, status.st_size), self._read.get(path)
+        if known is None or known[0] != stamp:
+            known = self._read[path] = stamp, read_document(path)
+        return known[1]
 
     def unit(self, document: Document) -> Unit:
         unit = self._units.get(document.path)
@@ -67,6 +79,7 @@ class Shelf:
         """Returns whether any were dropped. Many go at once, since each time calls for a full garbage collection."""
         if self._size <= MAX_KEPT_CHARACTERS:
             return False
+        self._read.clear()
         while self._size > MAX_KEPT_CHARACTERS // 2:
             self._size -= len(self._units.popitem(last=False)[1].document.text)
         return True
@@ -105,7 +118,7 @@ class Project:
     def document(self, path: str) -> Document | None:
         if path not in self._documents:
             try:
-                document = self._documents[path] = self._overrides.get(path) or read_document(path)
+                document = self._documents[path] = self._overrides.get(path) or self._shelf.document(path)
                 self.read[path] = document.digest
             except SourceError:
                 self._documents[path] = None

@@ -215,11 +215,12 @@ class Mentions(NamedTuple):
 class Definition(Statement):
     """All but its name is lowered when first needed, and parsed then too if it has `code`."""
 
-    __slots__ = ("_heading", "code", "mentions", "name")
+    __slots__ = ("_heading", "code", "mentions", "name", "writes")
 
     def __init__(self, name: str, heading: Callable[[], Heading], code: Code | None) -> None:
         self.name, self._heading, self.code = name, heading, code
         self.mentions: Mentions | None = None
+        self.writes: list[Assign | Augmented | Call] | None = None
 
     @property
     def heading(self) -> Heading:

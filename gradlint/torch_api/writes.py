@@ -36,11 +36,13 @@ def describe(run: Run, write: Write, values: Uses) -> None:
 
 
 def _holds(value: Value, target: Tensor, depth: int) -> bool:
-    if type(value) is Unknown and value.shadow is not None:
+    if type(value) is Unknown:
+        if value.shadow is None:
+            return False
         value = value.shadow
     if type(value) is TensorValue:
         return value.tensor.memory is target.memory and not tensors.are_siblings(value.tensor, target)
     if type(value) is Choice:
         return any(_holds(option, target, depth) for _, option in value.options)
     parts = value.items if type(value) is Sequence else value.entries.values() if type(value) is Mapping else ()
-    return depth > 0 and any(_holds(part, target, depth - 1) for part in parts)
+    return depth > 0 and bool(parts) and any(_holds(part, target, depth - 1) for part in parts)
