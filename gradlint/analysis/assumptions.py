@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gradlint.interpret import calls, containers
 from gradlint.interpret.run import Run, Site
-from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Function, Keywords, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Const, Function, Keywords, Unknown, Value
 from gradlint.logic import NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.outline import last_name
@@ -74,11 +74,18 @@ def argument(run: Run, function: Function, parameter: ir.Parameter, origin: Prov
     return value
 
 
-def arguments(run: Run, function: Function, skip: int, is_data: bool) -> tuple[Arguments, Keywords]:
+def arguments(
+    run: Run, function: Function, skip: int, is_data: bool, defaults: bool = True
+) -> tuple[Arguments, Keywords]:
     """For a call of the function that leaves out its first `skip` parameters. A constructor's are not data."""
     signature = function.definition.parts()[0]
 
     def make(parameter: ir.Parameter, main: bool) -> Value:
+        default = parameter.default
+        if not defaults and type(default) is ir.Constant and type(default.value) in (int, float, str):
+            value = Unknown(f"it is the argument `{parameter.name}`", Site(function.scope, parameter))
+            value.kind, value.hint = "text" if type(default.value) is str else "number", Const(default.value)
+            return value
         return argument(run, function, parameter, Provenance(parameter=parameter, main=main) if is_data else None)
 
     given = [make(parameter, at == 0) for at, parameter in enumerate(signature.positional[skip:])]

@@ -38,6 +38,8 @@ def verdicts(unit: Unit, ledger: Ledger) -> Iterator[Verdict]:
             if runs:
                 target = evidence.written(runs[0].write, ledger).name
                 verdict, reason, where = _breaks(broken[node]) if node in broken else _judged(runs, target)
+                if verdict == "safe" and node in ledger.doubts:
+                    verdict, reason, where = "undecided", ledger.doubts[node], None
                 yield Verdict(unit.span(node), target, verdict, reason, name, where)  # type: ignore[arg-type]
             elif node in possible and (reason := _unjudged(node, ledger)):
                 yield Verdict(unit.span(node), "", "undecided", reason, name)

@@ -132,12 +132,12 @@ def _definition_of(run: Run, cls: Class, name: str) -> tuple[Function, int] | No
     return None
 
 
-def _construct(run: Run, cls: Class) -> Instance:
+def _construct(run: Run, cls: Class, defaults: bool) -> Instance:
     instance = classes.new_instance(run, cls)
     found = _definition_of(run, cls, "__init__")
     constructor = attributes.special(run, instance, "__init__")
     if constructor is not None:
-        given = assumptions.arguments(run, found[0], 1, is_data=False) if found else ([], {})
+        given = assumptions.arguments(run, found[0], 1, is_data=False, defaults=defaults) if found else ([], {})
         calls.call(run, constructor, *given)
     return instance
 
@@ -167,7 +167,13 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
 
 
 def run_class(
-    project: Project, ledger: Ledger, definition: ir.Class, methods: dict[str, bool], again: bool, built: bool = True
+    project: Project,
+    ledger: Ledger,
+    definition: ir.Class,
+    methods: dict[str, bool],
+    again: bool,
+    built: bool = True,
+    defaults: bool = True,
 ) -> None:
     """Run each method, for its findings if it maps to True. With `again`, also one that another has called."""
     own = candidates.methods(definition)
@@ -184,7 +190,7 @@ def run_class(
                         collect(run, ledger, trained=False, public=None)
             return
         run.site = Site(run.frame, definition)
-        instance = _construct(run, cls)
+        instance = _construct(run, cls, defaults)
         collect(run, ledger, trained=False, public=None)
         state.training = run.logic.atom()
         earlier = NEVER

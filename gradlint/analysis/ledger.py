@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from gradlint.analysis import assumptions
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret.run import Run, Site
 from gradlint.interpret.values import FROM_CALLER, FROM_UNBUILT
+from gradlint.logic import NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api.session import session, trained_models
 
@@ -33,6 +35,8 @@ class Ledger:
     """By the node that a finding would point at."""
     entered: set[ir.Function] = field(default_factory=set)
     executed: set[ir.Node] = field(default_factory=set)
+    doubts: dict[ir.Node, str] = field(default_factory=dict)
+    """Why a write cannot be called safe, should it be no finding."""
     entries: int = 0
     exhausted: int = 0
     work: int = 0
@@ -43,10 +47,18 @@ class Ledger:
     hangs_on_layers: bool = False
     """Some write hits what went through a submodule that was left unbuilt."""
 
+    def about(self, nodes: Collection[ir.Node]) -> Ledger:
+        """Only what concerns these writes."""
+        hazards = [h for h in self.hazards if isinstance(h, (Stale, Forbidden)) and site_of(h.write).node in nodes]
+        writes = {node: runs for node, runs in self.writes.items() if node in nodes}
+        doubts = {node: reason for node, reason in self.doubts.items() if node in nodes}
+        return replace(self, hazards=hazards, writes=writes, doubts=doubts)
+
     def absorb(self, other: Ledger) -> None:
         self.hazards += other.hazards
         for node, occurrences in other.writes.items():
             self.writes.setdefault(node, []).extend(occurrences)
+        self.doubts |= other.doubts
         self.entered |= other.entered
         self.executed |= other.executed
         self.entries += other.entries
@@ -64,6 +76,27 @@ def _is_real(hazard: Hazard) -> bool:
     return hazard.write.tensor.memory.proven if isinstance(hazard, (Stale, Forbidden)) else True
 
 
+def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
+    stale = [hazard for hazard in hazards if type(hazard) is Stale]
+    spoiling = {hazard.write for hazard in stale}
+    refused: dict[ir.Node, Guard] = {}
+    for hazard in hazards:
+        if type(hazard) is Forbidden:
+            node = site_of(hazard.write).node
+            refused[node] = run.logic.either(refused.get(node, NEVER), hazard.guard)
+    # A write that is refused under some settings and spoils a save under the others is reported for the save.
+    for hazard in stale:
+        node = site_of(hazard.write).node
+        if node in refused and not hazard.silent and run.logic.feasible(run.logic.without(hazard.guard, refused[node])):
+            del refused[node]
+    return [
+        hazard
+        for hazard in hazards
+        if not (type(hazard) is Forbidden and site_of(hazard.write).node not in refused)
+        and not (type(hazard) is Stale and not spoiling.issuperset(hazard.write.rivals or ()))
+    ]
+
+
 def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None, judge: bool = True) -> None:
     """Move what has happened since the last call into the ledger. Without `judge`, only writes are of interest."""
     state = session(run)
@@ -71,12 +104,22 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     hazards, tape.hazards = tape.hazards, []
     writes, tape.writes = tape.writes, []
     known = [run.logic.negate(trained_models(run)), *literals[1:]]
-    ledger.suspects = ledger.suspects or any(run.logic.feasible(hazard.guard) for hazard in hazards)
-    for hazard in hazards if judge else ():
-        if run.logic.is_vague(hazard.guard):
-            run.truncated = True
-        elif _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals):
-            ledger.hazards.append(hazard)
+    hazards = [hazard for hazard in hazards if run.logic.feasible(hazard.guard)]
+    ledger.suspects |= bool(hazards)
+    holding = [
+        hazard
+        for hazard in hazards
+        if _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals)
+    ]
+    sure = [hazard for hazard in holding if not run.logic.is_vague(hazard.guard)]
+    run.truncated |= len(sure) < len(holding)
+    ledger.hazards += _likeliest(run, sure) if judge else ()
+    for hazard in holding:
+        if isinstance(hazard, (Stale, Forbidden)):
+            reason = "it breaks on a path that could not be shown to be possible"
+            ledger.doubts[site_of(hazard.write).node] = (
+                reason if judge else "it would break if it were called otherwise"
+            )
     for write in writes:
         memory = write.tensor.memory
         escape = state.unsure.get(memory)

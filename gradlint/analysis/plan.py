@@ -75,6 +75,9 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
             plan.spare -= ledger.work - before + (plan.trials[definition].work if definition in plan.trials else 0)
     for definition in reversed(definitions):
         _run_left_over(plan, definition, every_public)
+    for definition in definitions:
+        if isinstance(definition, ir.Class) and holds_write(definition):
+            _run_with_other_settings(plan, definition)
     return ledger
 
 
@@ -233,16 +236,35 @@ def _run_left_over(plan: Plan, definition: Definition, every_public: bool) -> No
         is_only_caller = function is definition and function.name in plan.unsettled and plan.small
         return holds_write(function) or (is_only_caller and not is_probed)
 
+    def is_judged(function: ir.Function) -> bool:
+        """A private helper that its callers passed by is only for other paths than those of training."""
+        is_private = function.name.startswith("_") and not function.name.endswith("__")
+        callers = (each for each in entered if function.name in _callees(each))
+        return function not in entered and not (is_private and not plan.ledger.exhausted and any(callers))
+
     if isinstance(definition, ir.Function):
-        if is_wanted(definition) and definition in plan.trials and definition not in entered:
+        if is_wanted(definition) and definition in plan.trials and is_judged(definition):
             plan.ledger.absorb(plan.trials[definition])
         elif is_wanted(definition):
-            entries.run_function(plan.project, plan.ledger, definition, judge=definition not in entered)
+            entries.run_function(plan.project, plan.ledger, definition, is_judged(definition))
     elif holds_write(definition) and (left := list(filter(is_wanted, candidates.methods(definition).values()))):
         called = {name for method in left for name in mentions(method).attributes}
         left.sort(key=lambda method: method.name in called)
-        methods = {method.name: method not in entered for method in left if method.name != "__init__"}
+        methods = {method.name: is_judged(method) for method in left if method.name != "__init__"}
         entries.run_class(plan.project, plan.ledger, definition, methods, again=every_public)
+
+
+def _run_with_other_settings(plan: Plan, cls: ir.Class) -> None:
+    """A write in `forward` that the constructor's defaults rule out is there for callers that pass something else."""
+    own, ledger = candidates.methods(cls), plan.ledger
+    if "forward" not in own or "__init__" not in own or own["forward"] in plan.judged:
+        return
+    possible = [write for write in candidates.all_writes(own["forward"]) if not candidates.is_layer(write)]
+    missed = {write for write in possible if write not in ledger.writes and write not in ledger.executed}
+    if missed and any(type(each.default) is ir.Constant for each in own["__init__"].parts()[0].positional):
+        trial = Ledger()
+        entries.run_class(plan.project, trial, cls, {"forward": True}, again=False, defaults=False)
+        ledger.absorb(trial.about(missed))
 
 
 def _is_program(project: Project, outward: Outward) -> bool:

@@ -153,6 +153,8 @@ class Write:
     seen: bool = False
     """Something read the new contents through an older reference."""
     aliases: tuple[str, ...] = ()
+    rivals: list[Write] | None = None
+    """The writes, this one among them, of which only one is sure to happen."""
 
 
 @dataclass(slots=True, eq=False)

@@ -97,8 +97,10 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
     """Apply the decorators that can be followed. Any other is taken to leave the function's behaviour alone."""
     for expression in reversed(decorators):
         head = expression.function if type(expression) is ir.Call else expression
-        decorator = expressions.evaluate(run, head)
+        decorator = named_decorator = expressions.evaluate(run, head)
         if not _is_followed(run, decorator):
+            if type(decorator) is Function:
+                function = run.library.decorated(function, decorator.definition)
             continue
         if head is not expression:
             decorator = expressions.evaluate(run, expression)
@@ -106,6 +108,8 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
         result = call(run, decorator, [function], {})
         if not isinstance(result, (Unknown, Choice, Const)):
             function = result
+        elif type(named_decorator) is Function:
+            function = run.library.decorated(function, named_decorator.definition)
     return function
 
 

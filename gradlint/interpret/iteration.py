@@ -11,6 +11,7 @@ from gradlint.interpret.values import (
     NONE,
     Choice,
     Const,
+    Foreign,
     Generator,
     Instance,
     Mapping,
@@ -140,6 +141,9 @@ def unpack(run: Run, value: Value, count: int) -> list[Value]:
         return value.items
     if type(value) is Choice:
         fitting = [option for option in options(run, value) if _can_unpack(run, option[1], count)]
+        # A function that returns a tuple or else one value is asked for the tuple by a caller that unpacks.
+        if any(type(option) is Sequence for _, option in fitting):
+            fitting = [option for option in fitting if not isinstance(option[1], Foreign)]
         if not fitting:
             return [run.unknown("the number of values does not fit") for _ in range(count)]
         value = Choice(fitting) if len(fitting) > 1 else fitting[0][1]

@@ -95,6 +95,9 @@ class Library(Protocol):
 
     def is_named_in(self, definition: ir.Function) -> bool: ...
 
+    def decorated(self, function: Value, decorator: ir.Function) -> Value:
+        """What a decorator that is too long to follow makes of a function."""
+
     def holds_data(self, values: list[Value]) -> bool: ...
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...

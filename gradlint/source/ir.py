@@ -347,6 +347,8 @@ class If(Statement):
     test: Expression
     then: tuple[Statement, ...]
     otherwise: tuple[Statement, ...]
+    closes_types: bool = False
+    """It ends a chain of `isinstance` tests of one name, whose author lists every type that it can have."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

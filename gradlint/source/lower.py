@@ -91,7 +91,16 @@ def _expression(node: cst.Expr, body: ir.Body) -> Statements:
 def _if(node: cst.If, body: ir.Body) -> Statements:
     test, then = lower_expression(node.test, body), _suite(node, body)
     otherwise = _if(node.orelse, body) if isinstance(node.orelse, cst.If) else _suite(node.orelse, body)
+    last = otherwise[0] if isinstance(node.orelse, cst.If) else None
+    if type(last) is ir.If and not last.otherwise and _tested_name(test):
+        last.closes_types = _tested_name(last.test) == _tested_name(test)
     return (ir.If(id(node), test, then, otherwise),)
+
+
+def _tested_name(test: ir.Expression) -> str | None:
+    is_test = type(test) is ir.Call and type(test.function) is ir.Name and test.function.name == "isinstance"
+    subject = test.arguments[0] if is_test and type(test) is ir.Call and test.arguments else None
+    return subject.name if type(subject) is ir.Name else None
 
 
 def _for(node: cst.For, body: ir.Body) -> Statements:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.autograd import forward, layout
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value
+from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value, integer
 from gradlint.torch_api import operations, tensors
 from gradlint.torch_api.operations import Call
 from gradlint.torch_api.overlay import settings
@@ -38,6 +38,8 @@ def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:
             return None
         if any(type(operand) is Const and not isinstance(operand.value, (int, float)) for operand in operands):
             return None
+        if symbol in ("==", "!=") and any(integer(operand) not in (None, 0, 1) for operand in operands):
+            operations.note_labels(run, [use for operand in operands for use in tensors.uses(run, operand)])
         ordered = operands if tensors.is_tensor(run, operands[0]) else operands[::-1]
         return _apply(run, COMPARISONS[symbol], ordered, Call(symbol, proves=False))
     if not any(tensors.carries_data(run, operand) for operand in operands):

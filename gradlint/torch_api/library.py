@@ -57,6 +57,12 @@ class Torch(Session):
         used = mentions(definition)
         return not (used.names.isdisjoint(USUAL_NAMES) and used.attributes.isdisjoint(MODULE_CHANGES))
 
+    def decorated(self, function: Value, decorator: ir.Function) -> Value:
+        used = mentions(decorator)
+        if (used.attributes | used.names).isdisjoint(("no_grad", "inference_mode")):
+            return function
+        return modes.Mode({"grad": NEVER}).call(self.run, [function], {})
+
     def holds_data(self, values: list[Value]) -> bool:
         return bool(tensors.references(self.run, values, deep=False))
 

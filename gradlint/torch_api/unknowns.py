@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from gradlint.autograd import backward, forward, layout
-from gradlint.autograd.state import Tensor
+from gradlint.autograd.state import Tensor, Write
 from gradlint.interpret import attributes, calls, containers
-from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_UNBUILT,
@@ -143,8 +142,13 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
 
 
 def _unknown_step(run: Run) -> None:
-    """An unknown optimizer that steps after a backward pass through just one model is that model's."""
-    tape = session(run).tape
+    """An unknown optimizer that steps after a backward pass owns one of the models that the pass went through."""
+    tape, entry = session(run).tape, run.guard
     reached = [node.accumulates for node, guard in tape.backwards[-1].reached.items() if guard and node.accumulates]
-    if len(reached) == 1 and is_stand_in(reached[0]):
-        on_paths(run, backward.step(tape, reached[0]), lambda: forward.overwrite(tape, reached[0], "step", "step"))
+    writes: list[Write] = []
+    for weight in reached if all(map(is_stand_in, reached)) else ():
+        run.guard = entry
+        run.guard = backward.step(tape, weight) or entry
+        writes.append(forward.overwrite(tape, weight, "step", "step"))
+        writes[-1].rivals = writes
+    run.guard = entry

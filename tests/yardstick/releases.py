@@ -7,6 +7,7 @@ import tempfile
 import tomllib
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import mutate
@@ -49,10 +50,10 @@ def shipped(options: Namespace) -> bool:
     return share(found.total(), total.total()) >= options.recall
 
 
-def mutants(options: Namespace) -> bool:
-    """Does the linter tell the edits that break a training step from those that do not?"""
-    rows = [line.split("\t") for line in options.data.read_text().splitlines()[1:]]
-    flagged, total = Counter[bool](), Counter[bool]()
+def mutated(data: Path, breaking_only: bool = False) -> Iterator[tuple[Path, dict[Path, tuple[str, int, str, str]]]]:
+    """For each release, a scratch copy of it, and the edited files that were put beside their originals."""
+    rows = [line.split("\t") for line in data.read_text().splitlines()[1:]]
+    rows = [row for row in rows if not (breaking_only and row[-1] == "safe")]
     for pin in sorted({row[0] for row in rows}):
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(shutil.copytree(release(*pin.split("==")), Path(scratch, "src"))).resolve()
@@ -61,7 +62,14 @@ def mutants(options: Namespace) -> bool:
                 copy = (root / file).with_name(f"{Path(file).stem}_{index}.py")
                 copy.write_text(mutate.apply((root / file).read_text(), int(line), edit))
                 copies[copy] = (file, int(line), edit, outcome)
-            findings = by_file(lint(options.linter, root, *(copy.relative_to(root) for copy in copies)))
+            yield root, copies
+
+
+def mutants(options: Namespace) -> bool:
+    """Does the linter tell the edits that break a training step from those that do not?"""
+    flagged, total = Counter[bool](), Counter[bool]()
+    for root, copies in mutated(options.data):
+        findings = by_file(lint(options.linter, root, *(copy.relative_to(root) for copy in copies)))
         for copy, (file, line, edit, outcome) in copies.items():
             codes, breaks = {f.code for f in findings.get(copy, ()) if f.line == line}, outcome != "safe"
             hit = bool(codes & CODES[outcome] if breaks else codes)

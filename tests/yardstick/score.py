@@ -9,6 +9,7 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import audits  # noqa: E402
 import cases  # noqa: E402
 import releases  # noqa: E402
 from common import FIXTURES  # noqa: E402
@@ -22,6 +23,7 @@ SUITES = {
     "shipped": (releases.shipped, "shipped.toml", 80, 0),
     "mutants": (releases.mutants, "mutants.tsv", 80, 3),
     "quiet": (releases.quiet, "libraries.txt", 0, 0),
+    "audit": (audits.audit, "libraries.txt", 80, 2),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
