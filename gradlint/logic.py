@@ -13,7 +13,7 @@ ALWAYS: Guard = 1
 MAX_OPERATIONS = 400_000
 MAX_WEIGHT = 160
 """The size of a guard written out as a tree. This bounds the cost of each operation."""
-MAX_TESTED_ATOMS = 6
+MAX_TESTED_ATOMS = 8
 MAX_EXCLUDED = 200
 MAX_EXCLUDED_ATOMS = 10
 
@@ -82,7 +82,7 @@ class Logic:
         result = self._conjunctions.get(a << 24 | b)
         if result is None:
             result = self._conjoin(a, b)
-        return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result, vague=True)
+        return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result)
 
     def _conjoin(self, a: Guard, b: Guard) -> Guard:
         if a > b:
@@ -134,15 +134,18 @@ class Logic:
 
     def simplified(self, guard: Guard) -> Guard:
         """For a test: one with many parts would multiply them into every guard of its branches."""
-        return guard if self.support[guard].bit_count() <= MAX_TESTED_ATOMS else self._stand_in(guard, vague=False)
+        return guard if self.support[guard].bit_count() <= MAX_TESTED_ATOMS else self._stand_in(guard)
 
-    def _stand_in(self, guard: Guard, vague: bool) -> Guard:
+    def _stand_in(self, guard: Guard) -> Guard:
         """An atom in the place of a formula. Two uses of the formula still agree, and so do it and its opposite."""
         if guard not in self._stand_ins:
             self._stand_ins[guard] = atom = self.atom()
             self._stand_ins[self.negate(guard)] = self.negate(atom)
-            self._vague |= self.support[atom] if vague else 0
+            self._vague |= self.support[atom]
         return self._stand_ins[guard]
+
+    def weight(self, guard: Guard) -> int:
+        return self._weights[guard]
 
     def is_vague(self, guard: Guard) -> bool:
         """Whether part of it was too large to keep, so that it may only seem to be possible."""

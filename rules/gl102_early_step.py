@@ -62,7 +62,7 @@ def check(event: Event, places: Places) -> Finding | None:
     step = "the fused optimizer step" if event.silent else "the optimizer step"
     silence = "; no error will appear, but the gradient is wrong" if event.silent else ""
     if event.carriers:
-        remedy = f"{carried(event.carriers)} carries the old graph: detach it"
+        remedy = f"{carried(event.carriers)} carries the old graph: detach it, or compute it after the step"
         advice = f"detach {carried(event.carriers)} before it is used again, or compute it afresh after the step"
         note = "`retain_graph=True` is no cure: it only turns GL103 into this error"
     else:

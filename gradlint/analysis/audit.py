@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis import candidates, evidence
 from gradlint.analysis.ledger import Ledger, Occurrence, site_of
-from gradlint.analysis.sites import span
+from gradlint.analysis.sites import calls_to, span
 from gradlint.autograd.state import Forbidden, Stale
 from gradlint.events import Verdict
 from gradlint.findings import Span
@@ -91,7 +91,8 @@ def _doubt(run: Occurrence) -> tuple[str, Span | None] | None:
 
 def _judged(runs: list[Occurrence], name: str) -> tuple[str, str, Span | None]:
     # Real callers beat assumptions: a run on an unknown argument counts only if there is no other.
-    runs = [run for run in runs if run.write.tensor.memory.assumption is None] or runs
+    called = [run for run in runs if next(calls_to(run.write.place), None)]
+    runs = [run for run in called if run.write.tensor.memory.assumption is None] or runs
     for run in runs:
         if doubt := _doubt(run):
             return "undecided", *doubt

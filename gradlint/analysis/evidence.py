@@ -196,7 +196,7 @@ def _freed(hazard: Freed) -> events.FreedGraph:
         save=saved(kept[0], {}) if kept else events.Save(span(hazard.node.place), hazard.node.operation, "operand"),
         name=text_of(site, root),
         carriers=carriers_of(run, earlier.time, hazard.node),
-        same_root=run.roots == earlier.roots,
+        same_root=[node for node, _ in run.starts] == [node for node, _ in earlier.starts],
         stepped=span(steps[0].place) if steps else None,
         callers=callers(site),
     )

@@ -49,7 +49,9 @@ class Ledger:
 
     def about(self, nodes: Collection[ir.Node]) -> Ledger:
         """Only what concerns these writes."""
-        hazards = [h for h in self.hazards if isinstance(h, (Stale, Forbidden)) and site_of(h.write).node in nodes]
+        hazards: list[Hazard] = [
+            h for h in self.hazards if isinstance(h, (Stale, Forbidden)) and site_of(h.write).node in nodes
+        ]
         writes = {node: runs for node, runs in self.writes.items() if node in nodes}
         doubts = {node: reason for node, reason in self.doubts.items() if node in nodes}
         return replace(self, hazards=hazards, writes=writes, doubts=doubts)
@@ -80,14 +82,17 @@ def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     stale = [hazard for hazard in hazards if type(hazard) is Stale]
     spoiling = {hazard.write for hazard in stale}
     refused: dict[ir.Node, Guard] = {}
+    near: set[ir.Node] = set()
     for hazard in hazards:
         if type(hazard) is Forbidden:
-            node = site_of(hazard.write).node
-            refused[node] = run.logic.either(refused.get(node, NEVER), hazard.guard)
-    # A write that is refused under some settings and spoils a save under the others is reported for the save.
+            site = site_of(hazard.write)
+            refused[site.node] = run.logic.either(refused.get(site.node, NEVER), hazard.guard)
+            if hazard.origin is None or hazard.origin.frame.unit is site.frame.unit:
+                near.add(site.node)
+    # If another file's setting gets a write refused, and it spoils a save without that, the save is the nearer story.
     for hazard in stale:
         node = site_of(hazard.write).node
-        if node in refused and not hazard.silent and run.logic.feasible(run.logic.without(hazard.guard, refused[node])):
+        if node in refused and node not in near and run.logic.feasible(run.logic.without(hazard.guard, refused[node])):
             del refused[node]
     return [
         hazard

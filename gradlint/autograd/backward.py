@@ -8,11 +8,10 @@ from gradlint.logic import ALWAYS, NEVER, Guard
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
-def _reach(tape: Tape, roots: Uses, since: int = 0) -> dict[Node, Guard]:
+def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict[Node, Guard]:
     """The nodes behind the roots, latest first, and when the gradient gets to each."""
     logic = tape.at.logic
-    starts = [(guard, tensor.base) for guard, tensor in roots]
-    pending = [base.node for _, base in starts if base.node is not None and base.node.time >= since]
+    pending = [node for node, _ in starts if node.time >= since]
     found = dict.fromkeys(pending, NEVER)
     while pending:
         for edge in pending.pop().edges:
@@ -20,15 +19,33 @@ def _reach(tape: Tape, roots: Uses, since: int = 0) -> dict[Node, Guard]:
                 found[edge.node] = NEVER
                 pending.append(edge.node)
     reached = dict.fromkeys(sorted(found, key=lambda node: -node.time), NEVER)
-    for guard, base in starts:
-        if base.node in reached and base.node is not None:
-            start = logic.both(logic.both(tape.at.guard, guard), base.needs)
-            reached[base.node] = logic.either(reached[base.node], start)
+    for node, guard in starts:
+        if node in reached:
+            reached[node] = logic.either(reached[node], guard)
     for node, guard in reached.items():
         for edge in node.edges if guard else ():
             if edge.node in reached:
                 reached[edge.node] = logic.either(reached[edge.node], logic.both(guard, edge.guard))
     return reached
+
+
+def _witness(tape: Tape, run: Backward, goal: Node, condition: Guard) -> Guard:
+    """One way for the gradient to get to a node where a condition holds, when all ways together are too many."""
+    logic = tape.at.logic
+    paths = {node: logic.both(condition, guard) for node, guard in run.starts}
+    for node in run.reached:
+        if node is goal:
+            return logic.both(paths.get(node, NEVER), node.guard)
+        for edge in node.edges if paths.get(node) else ():
+            path, known = logic.both(paths[node], edge.guard), paths.get(edge.node)
+            if path and not logic.is_vague(path) and (not known or logic.weight(path) < logic.weight(known)):
+                paths[edge.node] = path
+    return NEVER
+
+
+def _starts(tape: Tape, roots: Uses) -> list[tuple[Node, Guard]]:
+    both, paths = tape.at.logic.both, tape.at.guard
+    return [(node, both(both(paths, guard), root.base.needs)) for guard, root in roots if (node := root.base.node)]
 
 
 def _toward(reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[Node, Guard]:
@@ -43,10 +60,11 @@ def _toward(reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[
 
 def backward(tape: Tape, roots: Uses, retain: Guard, inputs: Uses | None, accumulate: bool) -> Backward:
     at, logic = tape.at, tape.at.logic
-    reached = _reach(tape, roots)
+    starts = _starts(tape, roots)
+    reached = _reach(tape, starts)
     if inputs is not None:
         reached = _toward(reached, inputs, accumulate)
-    run = Backward(at.site, at.tick(), [tensor.base.node for _, tensor in roots if tensor.base.node], reached)
+    run = Backward(at.site, at.tick(), starts, reached)
     tape.backwards.append(run)
     second_time = NEVER
     for node, guard in reached.items():
@@ -71,7 +89,8 @@ def assumed_backward(tape: Tape, roots: Uses) -> Backward:
     run = Backward(None, tape.at.tick(), [])
     if suspects or tape.has_custom_nodes:
         since = 0 if tape.has_custom_nodes else min(save.node.time for save in suspects)
-        run.reached = _reach(tape, [root for root in roots if root[1].base.node not in spent], since)
+        run.starts = [start for start in _starts(tape, roots) if start[0] not in spent]
+        run.reached = _reach(tape, run.starts, since)
     for node, guard in run.reached.items():
         if node not in spent:
             _execute(tape, node, tape.at.logic.both(guard, node.guard), run)
@@ -90,6 +109,9 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
                 continue
             noticed = write.bumps and write.tensor.counter is save.tensor.counter
             if (noticed or _changes(write, save)) and (path := logic.both(logic.both(write.guard, save.guard), guard)):
+                if logic.is_vague(path) and (write, run) not in tape.searched:
+                    tape.searched.add((write, run))
+                    path = _witness(tape, run, node, logic.both(write.guard, save.guard)) or path
                 silent = "" if noticed else write.tensor.hidden or save.tensor.hidden or "fused"
                 tape.hazards.append(Stale(path, write, save, run, silent))
     if node.on_backward is not None:

@@ -162,7 +162,7 @@ class Backward:
     place: Place
     """None if it is assumed."""
     time: int
-    roots: list[Node]
+    starts: list[tuple[Node, Guard]]
     reached: dict[Node, Guard] = field(default_factory=dict)
 
 
@@ -214,4 +214,5 @@ class Tape:
     saves: list[Save] = field(default_factory=list)
     hazards: list[Hazard] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
+    searched: set[tuple[Write, Backward]] = field(default_factory=set)
     has_custom_nodes: bool = False

@@ -67,6 +67,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords) -> V
         return own
     if type(callee) is Descriptor:
         return call(run, callee.function, arguments, keywords)
+    if type(callee) is Unknown and type(callee.hint) is Function:  # `registry.get(key, default)`
+        return call(run, callee.hint, arguments, keywords)
     if kind is Const:
         return run.unknown("it is the result of calling something that is not callable")
     reason = f"`{callee.name}` is not modelled" if type(callee) is External else "the called object is not known"
@@ -231,7 +233,10 @@ def _is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords
         run.budget.thorough or not is_chore or run.library.is_named_in(definition)
     ):
         return False
-    return not run.library.holds_data([*arguments, *keywords.values()])
+    given = [*arguments, *keywords.values()]
+    return not (
+        any(type(each) is Function and each.scope.unit is main for each in given) or run.library.holds_data(given)
+    )
 
 
 def _passed_over(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:

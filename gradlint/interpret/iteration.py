@@ -105,7 +105,7 @@ def loop(run: Run, iterable: Value, body: Callable[[Value], None], periodic: boo
     guarded: Options = containers.entries(run, found)
     is_open = found.open
     if len(guarded) > MAX_UNROLLED or (len(guarded) > PASSES and run.work() > run.budget.steps):
-        guarded, is_open = guarded[:PASSES], True
+        guarded, is_open = _unlike(guarded), True
     if is_open and periodic and run.budget.thorough and guarded:
         guarded += [(ALWAYS, _later(run, guarded[-1][1])) for _ in range(PASSES)]
     before = run.inexact_since, run.repeats
@@ -116,7 +116,7 @@ def loop(run: Run, iterable: Value, body: Callable[[Value], None], periodic: boo
     for done, (guard, item) in enumerate(guarded):
         if done == 1 and len(guarded) > PASSES and run.work() - work > COSTLY_PASS and not run.budget.thorough:
             run.inexact_since = start
-            del guarded[PASSES:]
+            guarded[:] = _unlike(guarded)
         if not run.guard:
             break
         if guard == ALWAYS:
@@ -124,6 +124,20 @@ def loop(run: Run, iterable: Value, body: Callable[[Value], None], periodic: boo
         else:
             on_paths(run, guard, lambda: body(item))  # noqa: B023
     run.inexact_since, run.repeats = before
+
+
+def _unlike(guarded: Options) -> Options:
+    """The first passes of each stretch over like items. Leaving out an unlike one would join what is not adjacent."""
+    kinds = [_classes(item) for _, item in guarded]
+    if kinds[-1]:
+        kinds[-1] = []  # the last layer makes the result
+    kept = (entry for at, entry in enumerate(guarded) if at < PASSES or kinds[at - PASSES : at] != [kinds[at]] * PASSES)
+    return list(kept)[:MAX_UNROLLED]
+
+
+def _classes(item: Value) -> list[object]:
+    parts = item.items if type(item) is Sequence else [v for _, v in item.options] if type(item) is Choice else [item]
+    return [part.cls for part in parts if type(part) is Instance]
 
 
 def _later(run: Run, item: Value) -> Value:

@@ -139,13 +139,13 @@ def note_integers(run: Run, found: Uses) -> None:
 def note_labels(run: Run, found: Uses) -> None:
     """What is tested for equality with a number such as -100 holds labels, and so does the argument it is a copy of."""
     for _, tensor in found:
-        atoms = run.logic.support[tensor.base.needs]
+        atoms = run.logic.support[tensor.base.needs] & session(run).assumed
         session(run).integers |= atoms if atoms.bit_count() == 1 else 0
 
 
 def note_activation(run: Run, value: Value | None) -> None:
     for _, tensor in tensors.uses(run, value):
-        atoms = run.logic.support[tensor.base.needs]
+        atoms = run.logic.support[tensor.base.needs] & session(run).assumed
         if atoms.bit_count() == 1:
             session(run).activations |= atoms
 

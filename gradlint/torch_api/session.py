@@ -43,8 +43,10 @@ class Session:
     """The mode of a module that was never told its own."""
     autocast: Guard = NEVER
     assumptions: list[tuple[Assumption, Memory]] = field(default_factory=list)
+    assumed: int = 0
+    """Their atoms, as a bit mask."""
     activations: int = 0
-    """The atoms of the assumptions that went into a layer, as a bit mask."""
+    """The atoms of those that went into a layer."""
     integers: int = 0
     """The atoms of those that were used as an index or a mask."""
     container_call: Site | None = None

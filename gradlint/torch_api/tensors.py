@@ -78,6 +78,7 @@ def shadow(run: Run, value: Unknown) -> TensorValue:
         if origin is not None and origin.parameter is not None:
             memory.assumption = Assumption(run.logic.atom(), origin, value.parent is None)
             session(run).assumptions.append((memory.assumption, memory))
+            session(run).assumed |= run.logic.support[memory.assumption.atom]
             tensor.needs = memory.assumption.atom
         elif origin is not None:
             tensor.node, tensor.needs = origin.node, origin.needs

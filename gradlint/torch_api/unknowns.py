@@ -82,7 +82,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     node = forward.record(state.tape, "the unknown call", [found, [(ALWAYS, weight)] if weight else []], keeps=False)
     if node is not None and weight is not None:
         node.operation = "the model"
-        forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter", "its weights")
+        forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter")
     _forget(run, [*given, *([callee.receiver] if type(callee) is Bound else [])])
     result = run.unknown(reason)
     if type(callee) is Unknown and callee.origin == FROM_UNBUILT:
