@@ -15,6 +15,7 @@ from gradlint.interpret.values import Bound, Class, Const, Descriptor, Function,
 from gradlint.logic import ALWAYS, NEVER, OutOfBudgetError
 from gradlint.source import ir
 from gradlint.source.imports import Project
+from gradlint.source.mentions import mentions
 from gradlint.source.outline import last_name
 from gradlint.torch_api import tensors
 from gradlint.torch_api.library import Torch
@@ -142,6 +143,20 @@ def _construct(run: Run, cls: Class, defaults: bool) -> Instance:
     return instance
 
 
+def _inherited_steps(cls: Class, own: dict[str, ir.Function]) -> dict[str, bool]:
+    """A base class often holds the training step, and leaves the forward and backward passes to its subclasses."""
+    if cls.definition is None or not candidates.is_trainer(cls.definition):
+        return {}
+    bases = [candidates.methods(base.definition) for base in cls.ancestors if base.definition]
+    inherited = {name: method for found in reversed(bases) for name, method in found.items() if name not in own}
+    called = {name for method in (*own.values(), *inherited.values()) for name in mentions(method).attributes}
+    return {
+        name: True
+        for name, method in inherited.items()
+        if name not in called - {"step"} and is_public(name) and candidates.is_trainer(method)
+    }
+
+
 def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: bool) -> None:
     found = _definition_of(run, instance.cls, name)
     run.renew_budget()
@@ -194,7 +209,9 @@ def run_class(
         collect(run, ledger, trained=False, public=None)
         state.training = run.logic.atom()
         earlier = NEVER
-        for name, judge in methods.items():
+        for name, judge in (
+            methods | _inherited_steps(cls, own) if built and defaults and not again else methods
+        ).items():
             is_called = own.get(name) in run.entered and name not in ALWAYS_ENTERED
             if is_called and not again:
                 continue

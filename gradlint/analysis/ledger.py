@@ -78,6 +78,11 @@ def _is_real(hazard: Hazard) -> bool:
     return hazard.write.tensor.memory.proven if isinstance(hazard, (Stale, Forbidden)) else True
 
 
+def _needs_proof(hazard: Hazard) -> bool:
+    """An unknown callable may be frozen, and then its result can be used again. Not so a loss that was differentiated."""
+    return type(hazard) is Freed and not any(node in hazard.backward.reached for node, _ in hazard.earlier.starts)
+
+
 def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     stale = [hazard for hazard in hazards if type(hazard) is Stale]
     spoiling = {hazard.write for hazard in stale}
@@ -114,7 +119,7 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     holding = [
         hazard
         for hazard in hazards
-        if _is_real(hazard) and assumptions.holds(run, hazard.guard, known if type(hazard) is Freed else literals)
+        if _is_real(hazard) and assumptions.holds(run, hazard.guard, known if _needs_proof(hazard) else literals)
     ]
     sure = [hazard for hazard in holding if not run.logic.is_vague(hazard.guard)]
     run.truncated |= len(sure) < len(holding)

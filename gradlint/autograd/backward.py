@@ -24,7 +24,7 @@ def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict
             reached[node] = logic.either(reached[node], guard)
     for node, guard in reached.items():
         for edge in node.edges if guard else ():
-            if edge.node in reached:
+            if edge.node in reached and not (node.may_detach and edge.node.spent and not node.spent):
                 reached[edge.node] = logic.either(reached[edge.node], logic.both(guard, edge.guard))
     return reached
 
@@ -65,6 +65,7 @@ def backward(tape: Tape, roots: Uses, retain: Guard, inputs: Uses | None, accumu
     if inputs is not None:
         reached = _toward(reached, inputs, accumulate)
     run = Backward(at.site, at.tick(), starts, reached)
+    run.goals = None if inputs is None else {tensor.base.node for _, tensor in inputs}
     tape.backwards.append(run)
     second_time = NEVER
     for node, guard in reached.items():
@@ -75,6 +76,7 @@ def backward(tape: Tape, roots: Uses, retain: Guard, inputs: Uses | None, accumu
     for node, guard in reached.items():
         guard = logic.both(guard, node.guard)
         _execute(tape, node, logic.without(guard, second_time), run)
+        node.spent |= bool(guard) and node.accumulates is None
         if node.keeps and (freed := logic.without(guard, retain)):
             node.freed = [*(node.freed or ())[-2:], (freed, run)]
         if accumulate and (leaf := node.accumulates) is not None:
@@ -108,7 +110,12 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
             if save.until is not None and write.time > save.until:
                 continue
             noticed = write.bumps and write.tensor.counter is save.tensor.counter
-            if (noticed or _changes(write, save)) and (path := logic.both(logic.both(write.guard, save.guard), guard)):
+            is_used = _is_wanted(save, run)
+            if noticed and save.is_apart and not is_used:
+                continue
+            if (noticed or (is_used and save.is_read and _changes(write, save))) and (
+                path := logic.both(logic.both(write.guard, save.guard), guard)
+            ):
                 if logic.is_vague(path) and (write, run) not in tape.searched:
                     tape.searched.add((write, run))
                     path = _witness(tape, run, node, logic.both(write.guard, save.guard)) or path
@@ -116,6 +123,12 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
                 tape.hazards.append(Stale(path, write, save, run, silent))
     if node.on_backward is not None:
         node.on_backward(guard)
+
+
+def _is_wanted(save: Save, run: Backward) -> bool:
+    if run.goals is None or save.serves is None:
+        return True
+    return any(node in run.goals or node in run.reached for node in save.serves if node is not None)
 
 
 def _changes(write: Write, save: Save) -> bool:

@@ -108,8 +108,8 @@ def _check_use(tape: Tape, tensor: Tensor, option: Guard) -> None:
                 tape.hazards.append(Forbidden(guard, write, limit.kind, limit.place, limit.operation, at.site, tensor))
 
 
-def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str = "") -> None:
-    logic = tape.at.logic
+def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str = "") -> list[Save]:
+    logic, first = tape.at.logic, len(node.saves)
     for option, tensor in uses:
         guard = logic.both(logic.both(node.guard, when), option)
         if not guard:
@@ -121,6 +121,7 @@ def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str =
         tape.saves.append(saved)
         if illegal := logic.both(guard, tensor.inference):
             tape.hazards.append(SavedInference(illegal, saved))
+    return node.saves[first:]
 
 
 def overwrite(tape: Tape, target: Tensor, form: WriteForm, operation: str, bumps: bool = True) -> Write:
@@ -149,8 +150,15 @@ def write(
         tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
     if guard := logic.both(tracked, base.leaf):
         tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
-    if not may_overlap and layouts.is_expanded(target.layout):
-        tape.hazards.append(Forbidden(paths, done, "expanded", target.place, target.operation, view=target))
+    if layouts.is_expanded(target.layout):
+
+        def refuse(guard: Guard) -> None:
+            tape.hazards.append(Forbidden(guard, done, "expanded", target.place, target.operation, view=target))
+
+        if not may_overlap:
+            refuse(paths)
+        elif node is not None and recorded and target is not base:  # its backward pass copies into the same view
+            node.on_backward, tape.has_custom_nodes = refuse, True
     if not target.hidden and (guard := logic.without(logic.both(paths, target.inference), tape.inference)):
         tape.hazards.append(Forbidden(guard, done, "inference", base.place, base.operation))
 

@@ -112,6 +112,10 @@ class Node:
     freed: list[tuple[Guard, Backward]] | None = None
     accumulates: Tensor | None = None
     in_place: Tensor | None = None
+    may_detach: bool = False
+    """It stands for a function that is not known, which could be the one that cuts the state off its old graph."""
+    spent: bool = False
+    """A backward pass has been through it."""
     on_backward: Callable[[Guard], None] | None = None
 
 
@@ -128,6 +132,12 @@ class Save:
     until: int | None = None
     """When a checkpoint dropped it."""
     source: Node | None = None
+    is_read: bool = True
+    """False if it is kept only for its shape."""
+    serves: list[Node | None] | None = None
+    """The operands whose gradients it is for; None for all."""
+    is_apart: bool = False
+    """Its operation is several nodes in torch, so it is not even checked unless one of those gradients is wanted."""
 
 
 @dataclass(slots=True, eq=False)
@@ -164,6 +174,8 @@ class Backward:
     time: int
     starts: list[tuple[Node, Guard]]
     reached: dict[Node, Guard] = field(default_factory=dict)
+    goals: set[Node | None] | None = None
+    """If only some gradients are asked for: their nodes."""
 
 
 @dataclass(slots=True, eq=False)

@@ -51,6 +51,8 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return scopes.module_member(run, owner, name)
     if type(owner) is Class:
         found = classes.lookup(run, owner, name)
+        if found is None and owner.definition is None:
+            found = run.library.foreign_attribute(owner, name)
         return Const(owner.name) if name == "__name__" else _bind(run, found, None, owner) if found else None
     if type(owner) is Super:
         return _of_super(run, owner, name)

@@ -146,7 +146,10 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
         return items.items[-1]  # objects built by a loop that was cut short are alike
     key = ("[]", key_of(index))
     members = rest(run, items).members
-    if key not in members:
+    free = [item for item in reversed(items.items) if item not in members.values()]
+    if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
+        members[key] = free[0]
+    elif key not in members:
         members[key] = run.library.blur([items], "it is an item whose position is not known")
     return members[key]
 

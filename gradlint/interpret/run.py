@@ -98,6 +98,9 @@ class Library(Protocol):
     def decorated(self, function: Value, decorator: ir.Function) -> Value:
         """What a decorator that is too long to follow makes of a function."""
 
+    def are_alike(self, values: list[Value]) -> bool:
+        """Whether any of these can stand for an item whose position is not known."""
+
     def holds_data(self, values: list[Value]) -> bool: ...
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...

@@ -63,6 +63,11 @@ class Torch(Session):
             return function
         return modes.Mode({"grad": NEVER}).call(self.run, [function], {})
 
+    def are_alike(self, values: list[Value]) -> bool:
+        found = [value.tensor for value in values if type(value) is TensorValue and value.tensor.base is value.tensor]
+        lives = {(each.place.node, len(each.memory.saves), len(each.memory.writes)) for each in found if each.place}
+        return len({each.memory for each in found}) == len(values) > 1 and len(lives) == 1
+
     def holds_data(self, values: list[Value]) -> bool:
         return bool(tensors.references(self.run, values, deep=False))
 

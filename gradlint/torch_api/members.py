@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 from gradlint.autograd import backward, forward, layout
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import conditions, containers
+from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Native, Unknown, Value, integer
+from gradlint.interpret.values import NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
 from gradlint.logic import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import functions, tensors
@@ -142,7 +144,13 @@ def is_method(name: str) -> bool:
     return name in SPECIAL_METHODS or functions.find(f"Tensor.{name}") is not None
 
 
+def _unbound(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    return calls.call_method(run, arguments[0] if arguments else NONE, name, arguments[1:], keywords)
+
+
 def attribute(run: Run, owner: Value, name: str) -> Value | None:
+    if type(owner) is Class:
+        return Native(name, functools.partial(_unbound, name)) if owner is tensors.TENSOR and is_method(name) else None
     if type(owner) is Unknown and (not tensors.could_be_tensor(run, owner) or name in owner.members):
         return None
     if type(owner) is TensorValue and owner.tensor.hidden == "numpy":

@@ -171,7 +171,13 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
         if call.castable and state.autocast and any(tensor.dtype != "bfloat16" for _, tensor in found):
             guard = logic.without(guard, state.autocast)
         own = operand.startswith("self.")
-        forward.save(tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else "")
+        for save in forward.save(
+            tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
+        ):
+            save.is_read = operand not in form.unread
+            if when != form.grad_from:
+                save.serves = [tensor.base.node for name in when for _, tensor in operands.get(name, ())]
+                save.is_apart = sum(name.startswith("self.") for name in form.grad_from) > 2
     return node
 
 

@@ -76,6 +76,7 @@ def _form(row: dict[str, Any]) -> Form:
             for key, certain in (("saves", True), ("may_save", False))
             for operand, when in row.get(key, {}).items()
         ),
+        unread=frozenset(row.get("unread", ())),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),

@@ -80,6 +80,10 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     weight = weights(run, model).tensor if model and found and (model is receiver or not is_method) else None
     node = forward.record(state.tape, "the unknown call", [found, [(ALWAYS, weight)] if weight else []], keeps=False)
+    if node is not None and weight is None:
+        node.may_detach = (
+            not is_method and len([value for value in given if tensors.references(run, [value], False)]) == 1
+        )
     if node is not None and weight is not None:
         node.operation = "the model"
         forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter")

@@ -27,6 +27,7 @@ def merge(tensors: frozenset[str], seen: Sequence[Observation], shapes: Sequence
         with_dim=None,
         grad_from=frozenset(name for each in seen for name, _ in _flowing(each)),
         saves=tuple(_saves(seen)),
+        unread=_unread(seen),
         keeps=_always([any(run.keeps for _, run in _flowing(each)) for each in seen if _flowing(each)]),
         writes=frozenset.intersection(*(each.plain.written for each in seen)),
         returns=returns,
@@ -63,6 +64,11 @@ def _saves(seen: Sequence[Observation]) -> Iterator[Saved]:
         ever = frozenset(tracked for tracked, saved in by_tracked.items() if any(saved))
         if ever:
             yield Saved(name, always or ever, certain=bool(always))
+
+
+def _unread(seen: Sequence[Observation]) -> frozenset[str]:
+    runs = [run for each in seen for _, run in _flowing(each)]
+    return frozenset({name for run in runs for name, _ in run.saved} - {name for run in runs for name, _ in run.read})
 
 
 def _result(member: slice, seen: Sequence[Observation], shapes: Sequence[Observation]) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ class Output(NamedTuple):
 
 class Run(NamedTuple):
     saved: frozenset[Place]
+    read: frozenset[Place]
+    """Those of them on whose values the gradient depends. The others are kept for their shape."""
     written: frozenset[str]
     keeps: bool
     is_sequence: bool
@@ -124,6 +127,11 @@ def attempt(
     ]
     return Run(
         saved=frozenset(saved),
+        read=frozenset(
+            place
+            for place in saved
+            if written or not tracked or _is_read(places[place], places[tracked], returned, list(alive))
+        ),
         written=frozenset(name for name, _ in written),
         keeps=bool(alive) or _refuses_second_backward(tensors_in(returned)),
         is_sequence=is_sequence,
@@ -131,6 +139,32 @@ def attempt(
         outputs=outputs if any(outputs) else [],
         first_dtype=first_dtype,
     )
+
+
+def _is_read(operand: torch.Tensor, tracked: torch.Tensor, returned: Any, kept: list[_Packed]) -> bool:
+    """Whether the gradient changes if the graph is handed other values for a saved operand."""
+    roots = [result for result in tensors_in(returned) if result.requires_grad]
+    if not (roots and operand.is_floating_point()):
+        return True
+    own = [(packed, packed.tensor) for packed in kept if _moves(operand, [packed.tensor])]
+
+    def gradient() -> torch.Tensor:
+        seeds = [torch.arange(1, root.numel() + 1).reshape(root.shape).to(root.dtype).sqrt() for root in roots]
+        return torch.autograd.grad(roots, tracked, seeds, retain_graph=True)[0]
+
+    try:
+        before = gradient()
+        for fill in (math.nan, -7.5, 7.5):
+            for packed, tensor in own:
+                packed.tensor = torch.full_like(tensor, fill)
+            if not torch.equal(before, gradient()):
+                return True
+    except Exception:
+        return True
+    finally:
+        for packed, tensor in own:
+            packed.tensor = tensor
+    return False
 
 
 def _state(function: Callable[..., Any]) -> dict[str, list[torch.Tensor]]:
