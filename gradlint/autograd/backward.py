@@ -5,6 +5,7 @@ from __future__ import annotations
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses, Write
 from gradlint.logic import ALWAYS, NEVER, Guard
 
+READ_SIGNS = frozenset({"relu", "leakyrelu", "abs"})
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
@@ -113,7 +114,7 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
             is_used = _is_wanted(save, run)
             if noticed and save.is_apart and not is_used:
                 continue
-            if (noticed or (is_used and save.is_read and _changes(write, save))) and (
+            if (noticed or (is_used and _changes(write, save) and node in run.live())) and (
                 path := logic.both(logic.both(write.guard, save.guard), guard)
             ):
                 if logic.is_vague(path) and (write, run) not in tape.searched:
@@ -126,13 +127,16 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
 
 
 def _is_wanted(save: Save, run: Backward) -> bool:
-    if run.goals is None or save.serves is None:
+    if save.serves is None:
         return True
-    return any(node in run.goals or node in run.reached for node in save.serves if node is not None)
+    wanted = [node for node in save.serves if node is not None]
+    return any(run.goals is None or node in run.goals or node in run.reached for node in wanted)
 
 
 def _changes(write: Write, save: Save) -> bool:
     """Whether a write that the version check misses alters the saved values."""
+    if write.scales and save.node.operation.replace("_", "").lower() in READ_SIGNS:
+        return False
     regions = write.tensor.region, save.tensor.region
     if None not in regions and regions[0] != regions[1]:
         return False

@@ -150,7 +150,7 @@ def write(
         tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
     if guard := logic.both(tracked, base.leaf):
         tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
-    if layouts.is_expanded(target.layout):
+    if layouts.is_expanded(target.layout) and target.hidden != "numpy":
 
         def refuse(guard: Guard) -> None:
             tape.hazards.append(Forbidden(guard, done, "expanded", target.place, target.operation, view=target))
@@ -165,6 +165,12 @@ def write(
     if node is not None and recorded:
         _rebase(tape, target, node)
     return done
+
+
+def replace_all(node: Node | None, target: Tensor) -> None:
+    """After a write that leaves none of the old values, only zeros flow back to where they came from."""
+    if node is not None and target.base is target:
+        node.edges = [edge._replace(is_zero=edge.tensor.memory is target.memory) for edge in node.edges]
 
 
 def _rebase(tape: Tape, target: Tensor, node: Node) -> None:

@@ -96,6 +96,8 @@ class Edge(NamedTuple):
     guard: Guard
     node: Node
     tensor: Tensor
+    is_zero: bool = False
+    """Backward runs along it, but with a gradient of zeros."""
 
 
 @dataclass(slots=True, eq=False)
@@ -112,6 +114,8 @@ class Node:
     freed: list[tuple[Guard, Backward]] | None = None
     accumulates: Tensor | None = None
     in_place: Tensor | None = None
+    cancels: bool = False
+    """It hands on zeros, as the distance of a tensor from itself does."""
     may_detach: bool = False
     """It stands for a function that is not known, which could be the one that cuts the state off its old graph."""
     spent: bool = False
@@ -132,10 +136,8 @@ class Save:
     until: int | None = None
     """When a checkpoint dropped it."""
     source: Node | None = None
-    is_read: bool = True
-    """False if it is kept only for its shape."""
     serves: list[Node | None] | None = None
-    """The operands whose gradients it is for; None for all."""
+    """The operands whose gradients depend on its values; None for all."""
     is_apart: bool = False
     """Its operation is several nodes in torch, so it is not even checked unless one of those gradients is wanted."""
 
@@ -152,6 +154,8 @@ class Write:
     constructor: Place = None
     at_constructor: bool = False
     """The layer was called by a container, so no line of the program names it but its constructor."""
+    scales: bool = False
+    """It keeps every sign, as far as is known."""
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""
     in_graph: Guard = NEVER
@@ -174,8 +178,20 @@ class Backward:
     time: int
     starts: list[tuple[Node, Guard]]
     reached: dict[Node, Guard] = field(default_factory=dict)
+    _live: set[Node] | None = None
     goals: set[Node | None] | None = None
     """If only some gradients are asked for: their nodes."""
+
+    def live(self) -> set[Node]:
+        """The nodes whose work shows in a gradient."""
+        if self._live is None:
+            live = {node for node, _ in self.starts}
+            for node in self.reached:
+                if node.cancels:
+                    live.discard(node)
+                live.update(edge.node for edge in node.edges if node in live and not edge.is_zero)
+            self._live = live
+        return self._live
 
 
 @dataclass(slots=True, eq=False)

@@ -269,3 +269,7 @@ def integer(value: Value | None) -> int | None:
 
 def string(value: Value | None) -> str | None:
     return value.value if type(value) is Const and type(value.value) is str else None
+
+
+def number(value: Value | None) -> float | None:
+    return value.value if type(value) is Const and type(value.value) in (int, float) else None

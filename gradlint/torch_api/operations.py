@@ -11,7 +11,7 @@ from gradlint.autograd.state import Forbidden, Node, Tensor, Uses
 from gradlint.events import WriteForm
 from gradlint.interpret import containers, iteration
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Unknown, Value
+from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Unknown, Value, number
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors, writes
@@ -24,6 +24,9 @@ MAY_OVERLAP = frozenset({
     "fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "triu_", "tril_", "fill_diagonal_",
     "unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_",
 })  # fmt: skip
+
+SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
+REPLACING = frozenset({"copy_", "zero_", "fill_"})
 
 
 class Call(NamedTuple):
@@ -39,6 +42,8 @@ class Call(NamedTuple):
     """Whether what only some samples saved is saved here. None if there is no telling."""
     layout: Layout | None = None
     dtype: str | None = None
+    cancels: bool = False
+    """Its gradient is zero whatever the values."""
     castable: bool = False
     """Autocast makes it work on low-precision copies."""
 
@@ -174,10 +179,13 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
         for save in forward.save(
             tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
         ):
-            save.is_read = operand not in form.unread
-            if when != form.grad_from:
-                save.serves = [tensor.base.node for name in when for _, tensor in operands.get(name, ())]
-                save.is_apart = sum(name.startswith("self.") for name in form.grad_from) > 2
+            readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
+            if readers != form.grad_from:
+                save.serves = [tensor.base.node for name in readers for _, tensor in operands.get(name, ())]
+                save.is_apart = readers == when and sum(name.startswith("self.") for name in form.grad_from) > 2
+    if form.saves and not (node.saves or call.unsaved or call.sure) and form.results[0].saved == "never":
+        node.keeps &= not all(saved.certain for saved in form.saves)  # as `addmm` when only its bias needs grad
+    node.cancels = call.cancels
     return node
 
 
@@ -193,6 +201,9 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     tape = session(run).tape
     node = _record(run, form, operands, call)
     write = forward.write(tape, target, call.form, call.name, node, call.name in MAY_OVERLAP)
+    if call.name in REPLACING:
+        forward.replace_all(node, target)
+    write.scales = call.name in SCALINGS and not any((number(value) or 1) < 0 for value in run.site.arguments)
     writes.describe(run, write, [use for name, found in operands.items() if name not in form.writes for use in found])
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")

@@ -48,8 +48,8 @@ class Form(NamedTuple):
     grad_from: frozenset[str]
     """The operands that the gradient flows back to."""
     saves: tuple[Saved, ...]
-    unread: frozenset[str]
-    """Saved operands whose values the gradient does not depend on. Their version is checked all the same."""
+    unread: tuple[tuple[str, frozenset[str]], ...]
+    """A saved operand, and those whose gradients do not depend on its values. Its version is checked all the same."""
     keeps: bool
     """Its node holds some tensor, also one that callers cannot reach, so a second backward through it raises."""
     writes: frozenset[str]

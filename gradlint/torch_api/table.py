@@ -76,7 +76,7 @@ def _form(row: dict[str, Any]) -> Form:
             for key, certain in (("saves", True), ("may_save", False))
             for operand, when in row.get(key, {}).items()
         ),
-        unread=frozenset(row.get("unread", ())),
+        unread=tuple((operand, frozenset(names)) for operand, names in row.get("unread", {}).items()),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),

@@ -42,7 +42,7 @@ def _form(form: Form) -> dict[str, Any]:
             "grad_from": sorted(form.grad_from),
             "saves": saves(certain=True),
             "may_save": saves(certain=False),
-            "unread": sorted(form.unread),
+            "unread": {operand: sorted(names) for operand, names in form.unread},
             "keeps": form.keeps,
             "writes": sorted(form.writes),
             "returns": form.returns,

@@ -66,9 +66,12 @@ def _saves(seen: Sequence[Observation]) -> Iterator[Saved]:
             yield Saved(name, always or ever, certain=bool(always))
 
 
-def _unread(seen: Sequence[Observation]) -> frozenset[str]:
-    runs = [run for each in seen for _, run in _flowing(each)]
-    return frozenset({name for run in runs for name, _ in run.saved} - {name for run in runs for name, _ in run.read})
+def _unread(seen: Sequence[Observation]) -> tuple[tuple[str, frozenset[str]], ...]:
+    runs = [pair for each in seen for pair in _flowing(each)]
+    idle = {(name, tracked) for tracked, run in runs for name, _ in run.saved}
+    idle -= {(name, tracked) for tracked, run in runs for name, _ in run.read}
+    operands = sorted({name for name, _ in idle})
+    return tuple((operand, frozenset(tracked for name, tracked in idle if name == operand)) for operand in operands)
 
 
 def _result(member: slice, seen: Sequence[Observation], shapes: Sequence[Observation]) -> Result:

@@ -120,6 +120,12 @@ def get(run: Run, source: Tensor, key: Value) -> Value:
     return tensors.wrap(run, tensor)
 
 
+def _is_everything(part: Value) -> bool:
+    if type(part) is Slice:
+        return part.start is NONE and part.stop is NONE and part.step is NONE
+    return type(part) is Const and part.value is ...
+
+
 def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
     tape, statement = session(run).tape, run.site.node
     if type(statement) is ir.Augmented:
@@ -142,5 +148,7 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         write.indexed = True
     else:
         write = forward.write(tape, written, "subscript", "[]=", node, index.advanced)
+        if all(map(_is_everything, index.parts)) and not index.advanced:
+            forward.replace_all(node, target)
     writes.describe(run, write, values)
     return tensors.wrap(run, target)

@@ -20,6 +20,7 @@ from gradlint.torch_api.rows import Operator
 from gradlint.torch_api.session import session
 
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
+DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
 Refiner = Callable[[Run, Keywords, Call], Call]
 
 
@@ -143,7 +144,9 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
 def loss(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     reduction = string(bound["reduction"]) if "reduction" in bound else "mean"
-    return call._replace(layout=layout.UNKNOWN if reduction in (None, "none") else layout.SCALAR)
+    is_distance = call.name.replace("_", "").lower() in DISTANCES
+    cancels = is_distance and tensors.peek(run, bound.get("input")) is tensors.peek(run, bound.get("target"))
+    return call._replace(layout=layout.UNKNOWN if reduction in (None, "none") else layout.SCALAR, cancels=cancels)
 
 
 def _embedding(run: Run, bound: Keywords, call: Call) -> Call:
