@@ -177,7 +177,15 @@ def all_writes(definition: Definition) -> list[Candidate]:
 
 
 def holds_write(definition: Definition) -> bool:
-    return bool(all_writes(definition) or is_trainer(definition) or UNSEEN_WRITES & mentions(definition).attributes)
+    if all_writes(definition) or is_trainer(definition) or UNSEEN_WRITES & mentions(definition).attributes:
+        return True
+    # An initialiser can only spoil a save if it runs during a forward pass.
+    step = (
+        methods(definition).get("forward")
+        if isinstance(definition, ir.Class) and "init" in mentions(definition).attributes
+        else definition
+    )
+    return step is not None and step.name == "forward" and "init" in mentions(step).attributes
 
 
 def holds_layer(definition: Definition) -> bool:

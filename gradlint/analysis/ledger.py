@@ -79,7 +79,7 @@ def _is_real(hazard: Hazard) -> bool:
 
 
 def _needs_proof(hazard: Hazard) -> bool:
-    """An unknown callable may be frozen, and then its result can be used again. Not so a loss that was differentiated."""
+    """An unknown callable may be frozen, so that its result can be used again. Not so a differentiated loss."""
     return type(hazard) is Freed and not any(node in hazard.backward.reached for node, _ in hazard.earlier.starts)
 
 

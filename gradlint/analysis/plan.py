@@ -271,7 +271,7 @@ def _is_program(project: Project, outward: Outward) -> bool:
     body = project.main.body
     if any(isinstance(s, ir.If) and is_main_test(s.test) for s in body.statements):
         return True
-    if candidates.trains(body) or candidates.writes(body):
+    if candidates.trains(body) or candidates.writes(body) or candidates.UNSEEN_WRITES & body.attributes:
         return True
     acts = any(isinstance(s, (ir.Evaluate, ir.For, ir.While, ir.With)) for s in body.statements)
     return acts and outward.leads_to_write(body)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses, Write
 from gradlint.logic import ALWAYS, NEVER, Guard
 
-READ_SIGNS = frozenset({"relu", "leakyrelu", "abs"})
+READ_SIDES = frozenset({"leakyrelu", "relu6", "hardtanh", "abs", "clamp", "clampmin", "clampmax", "clip", "l1loss"})
+"""They only ask on which side of a bound each value is. Whether a changed one has crossed it depends on the data."""
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
@@ -112,9 +113,9 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
                 continue
             noticed = write.bumps and write.tensor.counter is save.tensor.counter
             is_used = _is_wanted(save, run)
-            if noticed and save.is_apart and not is_used:
+            if noticed and save.is_apart and run.goals and not is_used and not _is_on_the_way(save.source, run):
                 continue
-            if (noticed or (is_used and _changes(write, save) and node in run.live())) and (
+            if (noticed or (is_used and _changes(write, save) and _shows(save, run))) and (
                 path := logic.both(logic.both(write.guard, save.guard), guard)
             ):
                 if logic.is_vague(path) and (write, run) not in tape.searched:
@@ -129,13 +130,22 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
 def _is_wanted(save: Save, run: Backward) -> bool:
     if save.serves is None:
         return True
-    wanted = [node for node in save.serves if node is not None]
-    return any(run.goals is None or node in run.goals or node in run.reached for node in wanted)
+    return any(_is_on_the_way(node, run) for node in save.serves)
+
+
+def _is_on_the_way(node: Node | None, run: Backward) -> bool:
+    return node is not None and (run.goals is None or node in run.goals or node in run.reached)
+
+
+def _shows(save: Save, run: Backward) -> bool:
+    served = [node for node in save.serves or () if node in run.reached]
+    return save.node in run.live() and (not served or not run.live().isdisjoint(served))
 
 
 def _changes(write: Write, save: Save) -> bool:
     """Whether a write that the version check misses alters the saved values."""
-    if write.scales and save.node.operation.replace("_", "").lower() in READ_SIGNS:
+    operation = save.node.operation.replace("_", "").lower()
+    if (write.effect == "scales" and operation == "relu") or (write.effect != "replaces" and operation in READ_SIDES):
         return False
     regions = write.tensor.region, save.tensor.region
     if None not in regions and regions[0] != regions[1]:

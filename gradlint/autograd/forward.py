@@ -167,9 +167,12 @@ def write(
     return done
 
 
-def replace_all(node: Node | None, target: Tensor) -> None:
+def replace_all(done: Write, node: Node | None) -> None:
     """After a write that leaves none of the old values, only zeros flow back to where they came from."""
-    if node is not None and target.base is target:
+    done.effect, target = "replaces", done.tensor
+    if node is not None and (
+        target.base is target or (target.base.region is None and target.layout == target.base.layout)
+    ):
         node.edges = [edge._replace(is_zero=edge.tensor.memory is target.memory) for edge in node.edges]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from gradlint.autograd.layout import Layout
 from gradlint.events import Restriction, WriteForm
@@ -154,8 +154,8 @@ class Write:
     constructor: Place = None
     at_constructor: bool = False
     """The layer was called by a container, so no line of the program names it but its constructor."""
-    scales: bool = False
-    """It keeps every sign, as far as is known."""
+    effect: Literal["", "scales", "replaces"] = ""
+    """It keeps every sign, as far as is known; or it keeps nothing of the old values."""
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""
     in_graph: Guard = NEVER
@@ -190,6 +190,11 @@ class Backward:
                 if node.cancels:
                     live.discard(node)
                 live.update(edge.node for edge in node.edges if node in live and not edge.is_zero)
+            for node in reversed(self.reached):
+                if node.edges and not any(
+                    e.node in live or e.node not in self.reached for e in node.edges if not e.is_zero
+                ):
+                    live.discard(node)
             self._live = live
         return self._live
 

@@ -15,12 +15,13 @@ from gradlint.logic import NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import operations, table, tensors, writes
 from gradlint.torch_api.operations import Call
-from gradlint.torch_api.overlay import casts, factories, settings, views
+from gradlint.torch_api.overlay import casts, factories, modes, settings, views
 from gradlint.torch_api.rows import Operator
 from gradlint.torch_api.session import session
 
 Function = Callable[[Run, Arguments, Keywords, bool], Value]
 """The last argument says whether the call proves its first operand a tensor."""
+FILLS = ("zeros_", "ones_", "constant_")
 ON_EACH_TENSOR = {**views.MODELS, **casts.MODELS}
 
 
@@ -85,8 +86,9 @@ def initialize(name: str, run: Run, arguments: Arguments, keywords: Keywords) ->
     """`nn.init`'s functions, which write with grad mode off."""
 
     def fill(target: Tensor) -> Value:
-        write = forward.overwrite(session(run).tape, target, "function", name)
-        write.unrecorded = target.base.needs
+        with modes.scoped(run, grad=NEVER):
+            write = forward.write(session(run).tape, target, "function", name, None, name in FILLS)
+        forward.replace_all(write, None)
         return tensors.wrap(run, target)
 
     return writes.each_target(run, arguments[0] if arguments else keywords.get("tensor"), fill, True)

@@ -202,8 +202,9 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     node = _record(run, form, operands, call)
     write = forward.write(tape, target, call.form, call.name, node, call.name in MAY_OVERLAP)
     if call.name in REPLACING:
-        forward.replace_all(node, target)
-    write.scales = call.name in SCALINGS and not any((number(value) or 1) < 0 for value in run.site.arguments)
+        forward.replace_all(write, node)
+    if call.name in SCALINGS and not any((number(value) or 1) < 0 for value in run.site.arguments):
+        write.effect = "scales"
     writes.describe(run, write, [use for name, found in operands.items() if name not in form.writes for use in found])
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")

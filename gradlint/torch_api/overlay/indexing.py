@@ -149,6 +149,6 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
     else:
         write = forward.write(tape, written, "subscript", "[]=", node, index.advanced)
         if all(map(_is_everything, index.parts)) and not index.advanced:
-            forward.replace_all(node, target)
+            forward.replace_all(write, node)
     writes.describe(run, write, values)
     return tensors.wrap(run, target)
