@@ -20,6 +20,7 @@ from gradlint.autograd.state import (
 from gradlint.events import WriteForm
 from gradlint.logic import ALWAYS, NEVER, Guard
 
+RESHAPES = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_"})
 NOT_DIFFERENTIABLE = ("bool", "int")
 
 
@@ -157,7 +158,8 @@ def write(
 
         if not may_overlap:
             refuse(paths)
-        elif node is not None and recorded and target is not base:  # its backward pass copies into the same view
+        elif node is not None and recorded and target is not base and operation not in RESHAPES:
+            # Its backward pass copies into the same view.
             node.on_backward, tape.has_custom_nodes = refuse, True
     if not target.hidden and (guard := logic.without(logic.both(paths, target.inference), tape.inference)):
         tape.hazards.append(Forbidden(guard, done, "inference", base.place, base.operation))

@@ -71,18 +71,18 @@ class Pieces:
                 self._twins[own] = positions, twin.source
         positions, source = self._twins[node]
         span, offset = positions.span_of_id(source), piece.line_offset
-        return Span(span.path, span.line + offset, span.column, span.end_line + offset, span.end_column)
+        return Span(self._document.path, span.line + offset, span.column, span.end_line + offset, span.end_column)
 
     def _lower(self, lines: list[LogicalLine], body: ir.Body, ending: str = "\n") -> tuple[ir.Statement, ...]:
         """Every line keeps its columns: an indented piece goes under a header of its own."""
         indented = lines[0].code > lines[0].start
         offset = self._text.count("\n", 0, lines[0].start) - indented
         text = "if 1:\n" * indented + self._text[lines[0].start : lines[-1].end] + ending
-        document = document_from_text(self._document.path, text)
+        document = document_from_text("piece.py", text)
         try:
             statements = _lowered(parse(document, checked=True), indented, body)
         except SourceError as error:
-            raise SourceError(f"{error.message} (line {error.line + offset} of {document.path})", 1, 0) from None
+            raise SourceError(f"{error.message} (line {error.line + offset} of {self._document.path})", 1, 0) from None
         self._unsearched.append(_Piece(document, indented, offset, statements))
         return statements
 

@@ -22,7 +22,7 @@ ONLY_IF_SURE = ("dim", "exponent")
 """Parameters that are nearly always numbers, and change what is saved when they are tensors."""
 MAY_OVERLAP = frozenset({
     "fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "triu_", "tril_", "fill_diagonal_",
-    "unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_",
+    *forward.RESHAPES,
 })  # fmt: skip
 
 SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
