@@ -1,7 +1,7 @@
 """Path conditions as reduced binary decision diagrams.
 
-A guard is an integer, and equal formulas are equal integers. New atoms go on top of the order, so that adding a
-branch to a long path costs one node.
+A guard is an integer. Equal formulas are equal integers, and opposite ones differ in the last bit.
+New atoms go on top of the order, so that adding a branch to a long path costs one node.
 """
 
 from __future__ import annotations
@@ -24,18 +24,9 @@ class OutOfBudgetError(Exception):
 
 class Logic:
     __slots__ = (
-        "_conjunctions",
-        "_feasible",
-        "_negations",
-        "_nodes",
-        "_stand_ins",
-        "_unique",
-        "_vague",
-        "_weights",
-        "atoms",
-        "excluded",
-        "support",
-    )
+        "_conjunctions", "_feasible", "_high", "_low", "_stand_ins", "_top", "_unique", "_vague", "_weights", "atoms",
+        "excluded", "support",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.atoms = 0
@@ -43,13 +34,12 @@ class Logic:
         """For each guard, a bit mask of the atoms in it."""
         self.excluded: tuple[Guard, ...] = ()
         """Paths that end in an exception."""
-        self._nodes = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
-        self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
+        # Lists of numbers rather than node objects, which the garbage collector would have to visit.
+        self._top, self._low, self._high, self._weights = [-1, -1], [NEVER, ALWAYS], [NEVER, ALWAYS], [0, 0]
+        self._unique: dict[int, Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
-        self._negations = {NEVER: ALWAYS, ALWAYS: NEVER}
         self._stand_ins: dict[Guard, Guard] = {}
         self._vague = 0
-        self._weights = [0, 0]
         self._feasible: dict[Guard, bool] = {}
 
     @property
@@ -61,16 +51,22 @@ class Logic:
         return self._node(self.atoms, NEVER, ALWAYS)
 
     def _node(self, atom: int, low: Guard, high: Guard) -> Guard:
-        if low == high:
-            return low
-        key = (atom, low, high)
+        flipped = low & 1
+        low, high = low ^ flipped, high ^ flipped
+        key = (atom << 24 | low) << 24 | high
         guard = self._unique.get(key)
         if guard is None:
-            guard = self._unique[key] = len(self._nodes)
-            self._nodes.append(key)
-            self._weights.append(self._weights[low] + self._weights[high] + 1)
-            self.support.append(self.support[low] | self.support[high] | 1 << atom)
-        return guard
+            guard = self._unique[key] = len(self._top)
+            support, weight = (
+                self.support[low] | self.support[high] | 1 << atom,
+                self._weights[low] + self._weights[high] + 1,
+            )
+            self._top += (atom, atom)
+            self._low += (low, low ^ 1)
+            self._high += (high, high ^ 1)
+            self.support += (support, support)
+            self._weights += (weight, weight)
+        return guard ^ flipped
 
     def both(self, a: Guard, b: Guard) -> Guard:
         if a > b:
@@ -81,6 +77,8 @@ class Logic:
             return a
         result = self._conjunctions.get(a << 24 | b)
         if result is None:
+            if len(self._conjunctions) > MAX_OPERATIONS:
+                raise OutOfBudgetError
             result = self._conjoin(a, b)
         return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result)
 
@@ -89,40 +87,30 @@ class Logic:
             a, b = b, a
         if a <= ALWAYS:
             return b if a else NEVER
-        if a == b:
-            return a
+        if a ^ b <= 1:
+            return a if a == b else NEVER
         key = a << 24 | b
         result = self._conjunctions.get(key)
         if result is None:
-            if len(self._conjunctions) > MAX_OPERATIONS:
-                raise OutOfBudgetError
-            top_a, low_a, high_a = self._nodes[a]
-            top_b, low_b, high_b = self._nodes[b]
-            if top_a > top_b:
-                low_b = high_b = b
-            elif top_b > top_a:
-                top_a, low_a, high_a = top_b, a, a
-            low, high = self._conjoin(low_a, low_b), self._conjoin(high_a, high_b)
-            result = self._conjunctions[key] = self._node(top_a, low, high)
+            top, other = self._top[a], self._top[b]
+            if top > other:
+                low, high = self._conjoin(self._low[a], b), self._conjoin(self._high[a], b)
+            elif top < other:
+                top, low, high = other, self._conjoin(a, self._low[b]), self._conjoin(a, self._high[b])
+            else:
+                low, high = self._conjoin(self._low[a], self._low[b]), self._conjoin(self._high[a], self._high[b])
+            result = self._conjunctions[key] = low if low == high else self._node(top, low, high)
         return result
 
-    def negate(self, a: Guard) -> Guard:
-        result = self._negations.get(a)
-        if result is None:
-            atom, low, high = self._nodes[a]
-            result = self._negations[a] = self._node(atom, self.negate(low), self.negate(high))
-            self._negations[result] = a
-        return result
+    @staticmethod
+    def negate(a: Guard) -> Guard:
+        return a ^ 1
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        if a > b:
-            a, b = b, a
-        if a <= ALWAYS:
-            return ALWAYS if a else b
-        return a if a == b else self.negate(self.both(self.negate(a), self.negate(b)))
+        return self.both(a ^ 1, b ^ 1) ^ 1
 
     def without(self, a: Guard, b: Guard) -> Guard:
-        return self.both(a, self.negate(b))
+        return self.both(a, b ^ 1)
 
     def choose(self, condition: Guard, then: Guard, otherwise: Guard) -> Guard:
         if condition == ALWAYS or then == otherwise:
@@ -170,6 +158,6 @@ class Logic:
             support, foreign, left = self.support, ~self.support[guard], guard
             for excluded in self.excluded:
                 if not support[excluded] & foreign:
-                    left = self._conjoin(left, self.negate(excluded))
+                    left = self._conjoin(left, excluded ^ 1)
             known = self._feasible[guard] = left != NEVER
         return known

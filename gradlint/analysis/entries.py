@@ -25,6 +25,7 @@ from gradlint.torch_api.session import Provenance, session
 PROGRAM = Budget(steps=100_000, hard_steps=200_000, passes=8, idle=1_000, detour=100_000, thorough=True)
 TRAINER = Budget(steps=10_000, idle=300, detour=3_000, thorough=True)
 LIBRARY = Budget()
+CALLER = Budget(steps=1_000)
 UNBUILT = Budget(idle=25, builds=False)
 ALWAYS_ENTERED = ("forward", "__call__", "training_step")
 
@@ -187,12 +188,12 @@ def run_class(
     definition: ir.Class,
     methods: dict[str, bool],
     again: bool,
-    built: bool = True,
+    budget: Budget | None = None,
     defaults: bool = True,
 ) -> None:
     """Run each method, for its findings if it maps to True. With `again`, also one that another has called."""
     own = candidates.methods(definition)
-    with _entry(project, _budget(definition) if built else UNBUILT, ledger) as run:
+    with _entry(project, budget or _budget(definition), ledger) as run:
         cls = _defined(run, definition)
         if type(cls) is not Class:
             return
@@ -210,7 +211,7 @@ def run_class(
         state.training = run.logic.atom()
         earlier = NEVER
         for name, judge in (
-            methods | _inherited_steps(cls, own) if built and defaults and not again else methods
+            methods | _inherited_steps(cls, own) if not budget and defaults and not again else methods
         ).items():
             is_called = own.get(name) in run.entered and name not in ALWAYS_ENTERED
             if is_called and not again:

@@ -24,7 +24,7 @@ SMALL_FILE = 250
 """Lines. In such a file every caller of a write is run, since that costs little."""
 
 _SIGNS = re.compile(r"import (?:torch|\*)|from torch|def forward\(|\.backward\(|[a-z]_\(|__main__")
-SPARE_WORK = 1_500
+SPARE_WORK = 500
 
 
 @dataclass
@@ -48,9 +48,9 @@ class Plan:
 
 def run_entries(project: Project, every_public: bool) -> Ledger:
     """With `every_public`, functions that hold a write also run on unknown arguments, for what they do to those."""
-    ledger, outward, body = Ledger(), Outward(project), project.main.body
     if not _may_use_torch(project):
-        return ledger
+        return Ledger()
+    ledger, outward, body = Ledger(), Outward(project), project.main.body
     trained = _is_program(project, outward) and entries.run_top_level(project, ledger)
     top = {binder.statement for found in project.main.outline().binders.values() for binder in found}
     definitions = _innermost_first([definition for definition in body.definitions if definition in top])
@@ -180,7 +180,8 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
         return
     trial = Ledger()
     if chosen or (constructor is not None and _leads_to(constructor, own, writers)):
-        entries.run_class(plan.project, trial, cls, dict.fromkeys(chosen, True), again=False)
+        budget = None if plan.small or holds_write(cls) else entries.CALLER
+        entries.run_class(plan.project, trial, cls, dict.fromkeys(chosen, True), again=False, budget=budget)
         plan.ledger.absorb(trial)
     if trial.hangs_on_caller or plan.small:
         plan.unsettled.add(cls.name)
@@ -198,7 +199,7 @@ def _is_settled_alone(plan: Plan, cls: ir.Class) -> bool:
     if candidates.holds_layer(cls):
         methods["forward"] = True
     trial = Ledger()
-    entries.run_class(plan.project, trial, cls, methods, again=False, built=False)
+    entries.run_class(plan.project, trial, cls, methods, again=False, budget=entries.UNBUILT)
     plan.ledger.work += trial.work
     built = {run.write.constructor.node for runs in trial.writes.values() for run in runs if run.write.constructor}
     layers = [write for write in candidates.all_writes(cls) if candidates.is_layer(write)]

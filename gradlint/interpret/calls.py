@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gradlint.interpret import attributes, classes, containers, expressions, statements
+from gradlint.interpret import attributes, classes, containers, expressions, limits, statements
 from gradlint.interpret.choices import each, merge, or_else
-from gradlint.interpret.run import Frame, Run, Site
+from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
     MISSING,
     NONE,
@@ -23,7 +23,6 @@ from gradlint.interpret.values import (
     Generator,
     Instance,
     Keywords,
-    Mapping,
     Native,
     Sequence,
     Unknown,
@@ -31,15 +30,9 @@ from gradlint.interpret.values import (
 )
 from gradlint.logic import NEVER
 from gradlint.source import ir
-from gradlint.source.outline import root_name
 
 MORE_KEYWORDS = "**"
 """The keyword under which an unknown `**mapping` is passed."""
-MAX_RECURSION = 3
-MAX_CHORE_SIZE = 8
-"""A longer function from another file that is given no tensor, names no library and whose result is unused."""
-MAX_DECORATOR_SIZE = 14
-"""Longer decorators do bookkeeping (docstrings, deprecations, registries), and are taken to return their function."""
 
 
 @dataclass(slots=True, eq=False)
@@ -93,43 +86,6 @@ def define(run: Run, definition: ir.Function) -> Function:
             if parameter.default is not None:
                 default(run, function, parameter)
     return function
-
-
-def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) -> Value:
-    """Apply the decorators that can be followed. Any other is taken to leave the function's behaviour alone."""
-    for expression in reversed(decorators):
-        head = expression.function if type(expression) is ir.Call else expression
-        decorator = named_decorator = expressions.evaluate(run, head)
-        if not _is_followed(run, decorator):
-            if type(decorator) is Function:
-                function = run.library.decorated(function, decorator.definition)
-            continue
-        if head is not expression:
-            decorator = expressions.evaluate(run, expression)
-        run.site = Site(run.frame, expression)
-        result = call(run, decorator, [function], {})
-        if not isinstance(result, (Unknown, Choice, Const)):
-            function = result
-        elif type(named_decorator) is Function:
-            function = run.library.decorated(function, named_decorator.definition)
-    return function
-
-
-def _is_followed(run: Run, decorator: Value) -> bool:
-    if type(decorator) is Bound:
-        return _is_followed(run, decorator.function)
-    if type(decorator) is Function:
-        code = decorator.definition.code
-        if code and code.lines > 2 * MAX_DECORATOR_SIZE:
-            return False
-        functions = [decorator.definition]
-        for function in functions:
-            functions += [inner for inner in function.body.definitions if isinstance(inner, ir.Function)]
-        parameters = {name for function in functions for name in function.parts()[0].names}
-        heads = {root_name(call) for function in functions for call in function.body.calls}
-        wraps = bool(heads & parameters) or run.library.is_named_in(decorator.definition)
-        return wraps and sum(function.body.size for function in functions) <= MAX_DECORATOR_SIZE
-    return not isinstance(decorator, (Unknown, External, Choice))
 
 
 def default(run: Run, function: Function, parameter: ir.Parameter) -> Value:
@@ -200,64 +156,19 @@ def gathered(run: Run, arguments: Arguments) -> Sequence:
     return result
 
 
-def _refusal(run: Run, function: Function, first: Value | None) -> str | None:
-    """Why a call is not followed, if it is not."""
-    if run.stack and run.is_spent():
-        run.truncated = True
-        return "the analysis ran out of budget"
-    active = [frame.receiver for frame in run.stack if frame.function is function]
-    if not active:
-        return None
-    if type(first) is Instance:
-        return "the call is recursive" if first in active else None
-    return "the call is recursive" if len(active) >= MAX_RECURSION or isinstance(first, (Unknown, Choice)) else None
-
-
-def _deadline(run: Run, function: Function, first: Value | None) -> int | None:
-    if function.scope.unit is run.project.main or (type(first) is Instance and run.library.is_model(first.cls)):
-        return None
-    running = run.stack[-1].deadline if run.stack else None
-    return run.work() + run.budget.detour if running is None else running
-
-
-def _is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> bool:
-    """Libraries check versions, parse settings and log at length, in ways that have no bearing on a tensor."""
-    main, definition = run.project.main, function.definition
-    if function.scope.unit is main or (run.frame.unit is main and run.frame.function is not None):
-        run.busy_at = run.steps
-    if function.scope.unit is main or (definition.name == "__init__" and run.busy_at == run.steps):
-        return False
-    size = definition.code.lines if definition.code else definition.body.size
-    is_chore = run.site.node is run.discarded and size > MAX_CHORE_SIZE and definition.name != "__init__"
-    if run.steps - run.busy_at + size <= run.budget.idle and (
-        run.budget.thorough or not is_chore or run.library.is_named_in(definition)
-    ):
-        return False
-    given = [*arguments, *keywords.values()]
-    return not (
-        any(type(each) is Function and each.scope.unit is main for each in given) or run.library.holds_data(given)
-    )
-
-
-def _passed_over(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
-    given = [*arguments, *keywords.values()]
-    for value in given:
-        if isinstance(value, (Sequence, Mapping)) and getattr(value, "kind", "") != "tuple":
-            value.open = True
-    key = (function, *map(containers.key_of, given))
-    return run.memo.setdefault(key, run.unknown(f"`{function.definition.name}` was passed over: it is given no tensor"))
-
-
 def _inline(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:
     first = arguments[0] if arguments else None
-    if reason := _refusal(run, function, first):
+    if reason := limits.refusal(run, function, first):
         return run.library.unknown_call(function, arguments, keywords, reason)
-    deadline = _deadline(run, function, first)
+    key = limits.repeat_key(run, function, arguments, keywords)
+    if key in run.repeatable and run.logic.implies(run.guard, run.repeatable[key][0]):
+        return run.repeatable[key][1]
+    deadline = limits.deadline(run, function, first)
     if deadline is not None and run.work() > deadline:
         run.truncated |= run.budget.thorough
         return run.library.unknown_call(function, arguments, keywords, "it lies too deep in another file's functions")
-    if _is_bookkeeping(run, function, arguments, keywords):
-        return _passed_over(run, function, arguments, keywords)
+    if limits.is_bookkeeping(run, function, arguments, keywords):
+        return limits.passed_over(run, function, arguments, keywords)
     body, scope, site, entry = function.definition.body, function.scope, run.site, run.guard
     variables = _bind(run, function, arguments, keywords)
     frame = Frame(scope.unit, scope, entry, variables, function, site, run.tick(), first, body.outer_names)
@@ -273,7 +184,10 @@ def _inline(run: Run, function: Function, arguments: Arguments, keywords: Keywor
         # An abstract method, or arguments that are only our assumption: go on rather than lose the caller.
         run.logic.reset_excluded(excluded)
         return run.library.blur([*arguments, *keywords.values()], f"`{function.definition.name}` always raises here")
-    return merge(run, frame.returns)
+    result = merge(run, frame.returns)
+    if key is not None and limits.is_fixed(result):
+        run.repeatable[key] = entry, result
+    return result
 
 
 def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
@@ -290,7 +204,7 @@ def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
 def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> None:
     """Run a generator to its end, handing each item to the consumer in the consumer's own frame."""
     frame, consumer, raised = generator.frame, run.frame, run.raised
-    if frame.function is None or frame.on_yield is not None or _refusal(run, frame.function, frame.receiver):
+    if frame.function is None or frame.on_yield is not None or limits.refusal(run, frame.function, frame.receiver):
         return
 
     def on_yield(item: Value) -> None:

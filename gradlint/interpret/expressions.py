@@ -27,6 +27,9 @@ from gradlint.interpret.values import (
 from gradlint.logic import ALWAYS, Guard
 from gradlint.source import ir
 
+LONG_TABLE = 64
+KEPT_OF_TABLE = 4
+
 
 def evaluate(run: Run, node: ir.Expression) -> Value:
     return _EVALUATORS[type(node)](run, node)
@@ -168,8 +171,9 @@ def _conditional(run: Run, node: ir.Conditional) -> Value:
 
 
 def _display(run: Run, node: ir.Display) -> Value:
-    result = containers.sequence(run, node.kind, [])
-    for item in node.items:
+    is_cut = len(node.items) > LONG_TABLE
+    result = containers.sequence(run, node.kind, [], is_cut)
+    for item in node.items[:KEPT_OF_TABLE] if is_cut else node.items:
         if type(item) is ir.Starred:
             value = evaluate(run, item.value)
             run.site = Site(run.frame, item, value)
@@ -182,8 +186,9 @@ def _display(run: Run, node: ir.Display) -> Value:
 
 
 def _dict(run: Run, node: ir.DictDisplay) -> Value:
-    table = containers.mapping(run, {})
-    for key, value in node.pairs:
+    is_cut = len(node.pairs) > LONG_TABLE
+    table = containers.mapping(run, {}, is_cut)
+    for key, value in node.pairs[:KEPT_OF_TABLE] if is_cut else node.pairs:
         if key is None:
             containers.update(run, table, as_mapping(run, evaluate(run, value)))
         else:

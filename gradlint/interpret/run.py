@@ -24,7 +24,7 @@ OPERATIONS_PER_STEP = 12
 class Budget:
     """Limits for one entry point. They count work, never time, so that results repeat."""
 
-    steps: int = 3_000
+    steps: int = 2_500
     """Statements, and their like in work on guards. Past this, only the entry point's own calls are followed."""
     hard_steps: int = 40_000
     detour: int = 150
@@ -173,6 +173,8 @@ class Run:
         self.repeats = 1
         """The product of the lengths of the enclosing loops."""
         self.memo: dict[Hashable, Value] = {}
+        self.repeatable: dict[Hashable, tuple[Guard, Value]] = {}
+        """Results of calls, and the paths on which they were worked out."""
         self.conditions: dict[Hashable, Guard] = {}
 
     def module_frame(self, unit: Unit) -> Frame:

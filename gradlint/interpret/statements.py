@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gradlint.interpret import assignment, attributes, calls, classes, expressions, iteration, scopes
+from gradlint.interpret import assignment, attributes, calls, classes, decorators, expressions, iteration, scopes
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run, Site
 from gradlint.interpret.values import NONE, Foreign, Generator, Instance, Value
@@ -228,7 +228,7 @@ def _try(run: Run, node: ir.Try) -> None:
 
 def _function(run: Run, node: ir.Function) -> None:
     if not any(last_name(decorator) == "overload" for decorator in node.decorators):
-        scopes.write(run, node.name, calls.decorated(run, calls.define(run, node), node.decorators))
+        scopes.write(run, node.name, decorators.decorated(run, calls.define(run, node), node.decorators))
 
 
 def _import(run: Run, node: ir.Import) -> None:

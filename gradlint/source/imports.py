@@ -25,8 +25,11 @@ class Unit:
         self._pieces = Pieces(document)
         self.document = document
         self.path = document.path
-        self.body = self._pieces.body
         self._outlines: dict[ir.Body, Outline] = {}
+
+    @property
+    def body(self) -> ir.Body:
+        return self._pieces.body
 
     def outline(self, body: ir.Body | None = None) -> Outline:
         """Of the module, or of one of its class bodies."""

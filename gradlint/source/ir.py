@@ -232,7 +232,7 @@ class Definition(Statement):
 
     @property
     def decorators(self) -> tuple[Expression, ...]:
-        return self._heading().decorators
+        return () if self.code and not self.code.heading.startswith("@") else self._heading().decorators
 
 
 class Function(Definition):

@@ -47,12 +47,17 @@ class Pieces:
         self._homes: dict[ir.Node, _Piece] = {}
         self._twins: dict[ir.Node, tuple[Positions, int]] = {}
         check_nesting(document.text)
-        if _can_be_cut(document.text):
-            self.body = self._block(list(logical_lines(document.text)))
-        else:
-            self.body = ir.Body()
-            self.body.statements = lower_block(parse(document).body, self.body)
-            self._unsearched.append(_Piece(document, False, 0, self.body.statements))
+        self._body: ir.Body | None = None
+        if not _can_be_cut(document.text):
+            self._body = ir.Body()
+            self._body.statements = lower_block(parse(document).body, self._body)
+            self._unsearched.append(_Piece(document, False, 0, self._body.statements))
+
+    @property
+    def body(self) -> ir.Body:
+        if self._body is None:
+            self._body = self._block(list(logical_lines(self._text)))
+        return self._body
 
     def span(self, node: ir.Node) -> Span:
         """Few nodes are ever asked for, so their piece is parsed again rather than kept."""
