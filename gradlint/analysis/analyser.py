@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from gradlint.analysis import audit as auditing
 from gradlint.analysis import evidence, plan
@@ -15,8 +15,8 @@ from gradlint.source.parse import room_for_trees
 from gradlint.torch_api.names import PACKAGES
 
 
-def _on_one_stack_chunk(work: Callable[[], Ledger]) -> Ledger:
-    return work()
+def _on_one_stack_chunk(project: Project, opt_in: bool) -> Ledger:
+    return plan.run_entries(project, every_public=opt_in)
 
 
 # CPython maps and unmaps a 16 KB chunk whenever recursion crosses its edge, which costs a tenth of the whole run.
@@ -35,7 +35,7 @@ class Analyser:
     def analyse(self, document: Document, *, opt_in: bool = False, audit: bool = False) -> Analysis:
         with room_for_trees():
             project = Project(document, self._shelf, self._source_roots, self.overrides, PACKAGES)
-            ledger = _on_one_stack_chunk(lambda: plan.run_entries(project, every_public=opt_in))
+            ledger = _on_one_stack_chunk(project, opt_in)
             analysis = Analysis(
                 events=tuple(evidence.events_of(ledger, opt_in)),
                 verdicts=tuple(auditing.verdicts(project.main, ledger)) if audit else (),

@@ -207,7 +207,8 @@ def run_class(
             return
         run.site = Site(run.frame, definition)
         instance = _construct(run, cls, defaults)
-        collect(run, ledger, trained=False, public=None)
+        collect(run, own_run := Ledger(), trained=False, public=None)
+        ledger.absorb(own_run, "__init__")
         state.training = run.logic.atom()
         earlier = NEVER
         for name, judge in (
@@ -220,5 +221,7 @@ def run_class(
             run.guard = run.logic.without(run.logic.atom(), earlier)
             earlier = run.logic.either(earlier, run.guard)
             state.tape.backwards, state.tape.has_custom_nodes = [], False
-            _run_method(run, ledger, instance, name, judge and not is_called)
+            own_run = Ledger()
+            _run_method(run, own_run, instance, name, judge and not is_called)
+            ledger.absorb(own_run, name)
             run.guard, run.raised = ALWAYS, NEVER

@@ -47,6 +47,9 @@ class Ledger:
     hangs_on_layers: bool = False
     """Some write hits what went through a submodule that was left unbuilt."""
 
+    methods: dict[str, Ledger] = field(default_factory=dict)
+    """The share of each method in the run of a class."""
+
     def about(self, nodes: Collection[ir.Node]) -> Ledger:
         """Only what concerns these writes."""
         hazards: list[Hazard] = [
@@ -56,7 +59,12 @@ class Ledger:
         doubts = {node: reason for node, reason in self.doubts.items() if node in nodes}
         return replace(self, hazards=hazards, writes=writes, doubts=doubts)
 
-    def absorb(self, other: Ledger) -> None:
+    def absorb(self, other: Ledger, method: str = "") -> None:
+        self.suspects |= other.suspects
+        self.hangs_on_caller |= other.hangs_on_caller
+        self.hangs_on_layers |= other.hangs_on_layers
+        if method:
+            self.methods[method] = other
         self.hazards += other.hazards
         for node, occurrences in other.writes.items():
             self.writes.setdefault(node, []).extend(occurrences)
@@ -149,6 +157,7 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
             ledger.writes.setdefault(site_of(write).node, []).append(occurrence)
     ledger.hangs_on_caller |= FROM_CALLER in run.stored_into
     ledger.hangs_on_layers |= FROM_UNBUILT in run.stored_into
+    run.stored_into.clear()
     if judge:
         ledger.entered |= run.entered
     ledger.executed |= run.executed

@@ -15,6 +15,8 @@ from gradlint.source import ir
 from gradlint.source.imports import Location, Project, Unit
 from gradlint.source.mentions import Path, mentions, path_of
 from gradlint.source.outline import last_name, root_name
+from gradlint.torch_api import table
+from gradlint.torch_api.overlay.casts import MODELS as CASTS
 
 NOT_IMPORTED = frozenset({"", "self", "cls", *dir(builtins), *keyword.kwlist})
 MAX_HOPS = 3
@@ -161,11 +163,22 @@ def _given(function: ir.Function, cls: ir.Class | None) -> dict[str, ir.Assign |
         elif type(statement) is ir.Assign:
             value = statement.value
             for name in _bound(statement.targets[0]):
-                if root_name(value) in given and not isinstance(value, ir.Binary) and last_name(value) != "clone":
+                if _aliased(value) in given:
                     given.setdefault(name, None)
                 elif name in given and given[name] is None and isinstance(value, (ir.Call, ir.Binary)):
                     given[name] = statement
     return given
+
+
+def _aliased(expression: ir.Expression) -> str | None:
+    """The name at the start of a chain that may all be one memory, as in `x[0].view(-1)`."""
+    while isinstance(expression, (ir.Attribute, ir.Subscript, ir.Call)):
+        row = table.operator(f"Tensor.{last_name(expression)}") if type(expression) is ir.Call else None
+        is_fresh = row is not None and all(result.alias == "none" for form in row.forms for result in form.results)
+        if is_fresh and last_name(expression) not in CASTS:
+            return None
+        expression = expression.function if isinstance(expression, ir.Call) else expression.value
+    return expression.name if type(expression) is ir.Name else None
 
 
 def _bound(target: ir.Expression) -> list[str]:
@@ -173,7 +186,7 @@ def _bound(target: ir.Expression) -> list[str]:
 
 
 def _is_given(expression: ir.Expression | None, given: dict[str, ir.Assign | None], at: ir.Node) -> bool:
-    name = root_name(expression) if expression else None
+    name = _aliased(expression) if expression else None
     if name is None or name not in given:
         return False
     ended = given[name]

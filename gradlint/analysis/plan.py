@@ -63,7 +63,7 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
         set(ledger.entered) if trained else set(),
         mentioned,
         lines <= SMALL_FILE,
-        SPARE_WORK + lines,
+        SPARE_WORK * (4 if lines <= SMALL_FILE else 1),
     )
     for definition in definitions:
         before = ledger.work
@@ -151,14 +151,14 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
     if not inherits and not holds_write(cls):
         return
     own = candidates.methods(cls)
-    if not plan.small and not inherits and _is_settled_alone(plan, cls):
-        return
+    is_screened = not plan.small and holds_write(cls) and not candidates.is_trainer(cls)
+    settled = _settled_alone(plan, cls) if is_screened else set()
     writers = {
         name
         for name, method in own.items()
-        if holds_write(method) or (inherits and _inherits_write(plan, method, used))
+        if (holds_write(method) and name not in settled) or (inherits and _inherits_write(plan, method, used))
     }
-    layered = inherits or candidates.holds_layer(cls)
+    layered = inherits or (candidates.holds_layer(cls) and "forward" not in settled)
     chosen = [
         name
         for name, method in own.items()
@@ -189,28 +189,28 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
         plan.unsettled.update(writers - {"__init__", *ALWAYS_ENTERED})
 
 
-def _is_settled_alone(plan: Plan, cls: ir.Class) -> bool:
-    """Run just the methods that hold a write, with no submodule built: enough if no write has to do with one."""
+def _settled_alone(plan: Plan, cls: ir.Class) -> set[str]:
+    """Run just the methods that hold a write, with no submodule built. Returns those for which that is enough."""
     own = candidates.methods(cls)
     writers = [name for name, method in own.items() if holds_write(method) and method not in plan.judged]
     methods = dict.fromkeys([name for name in writers if name != "__init__"], True)
-    if candidates.is_trainer(cls):
-        return False
     if candidates.holds_layer(cls):
         methods["forward"] = True
     trial = Ledger()
-    entries.run_class(plan.project, trial, cls, methods, again=False, budget=entries.UNBUILT)
+    entries.run_class(plan.project, trial, cls, methods, again=True, budget=entries.UNBUILT)
     plan.ledger.work += trial.work
     built = {run.write.constructor.node for runs in trial.writes.values() for run in runs if run.write.constructor}
-    layers = [write for write in candidates.all_writes(cls) if candidates.is_layer(write)]
-    if trial.suspects or trial.hangs_on_layers or not built.issuperset(layers):
-        return False
-    if trial.hangs_on_caller and any(name in plan.mentioned and name not in ALWAYS_ENTERED for name in methods):
-        return False
-    plan.ledger.absorb(trial)
-    if trial.hangs_on_caller:
-        plan.unsettled.add(cls.name)
-    return True
+    layers_ran = built.issuperset(filter(candidates.is_layer, candidates.all_writes(cls)))
+    settled = set()
+    for name, share in trial.methods.items():
+        is_helper = name in plan.mentioned and name not in (*ALWAYS_ENTERED, "__init__")
+        if share.suspects or share.hangs_on_layers or (share.hangs_on_caller and is_helper):
+            continue
+        if layers_ran or name not in ("forward", "__init__"):
+            settled.add(name)
+            plan.ledger.absorb(share)
+            plan.unsettled.update([cls.name] * share.hangs_on_caller)
+    return settled
 
 
 def _leads_to(method: ir.Function, siblings: dict[str, ir.Function], writers: set[str]) -> bool:

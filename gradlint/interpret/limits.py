@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from gradlint.interpret import containers
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FROM_UNBUILT,
     Arguments,
     Choice,
     Class,
@@ -52,6 +53,8 @@ def is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords:
     main, definition = run.project.main, function.definition
     if function.scope.unit is main or (run.frame.unit is main and run.frame.function is not None):
         run.busy_at = run.steps
+    if function.scope.unit is not main and definition.name == "__init__" and not run.budget.builds:
+        return bool(arguments) and type(arguments[0]) is Instance and run.library.is_model(arguments[0].cls)
     if function.scope.unit is main or (definition.name == "__init__" and run.busy_at == run.steps):
         return False
     size = definition.code.lines if definition.code else definition.body.size
@@ -71,6 +74,9 @@ def passed_over(run: Run, function: Function, arguments: Arguments, keywords: Ke
     for value in given:
         if isinstance(value, (Sequence, Mapping)) and getattr(value, "kind", "") != "tuple":
             value.open = True
+    if function.definition.name == "__init__" and given and type(instance := given[0]) is Instance:
+        instance.open, instance.rest = True, run.unknown("a constructor in another file was passed over")
+        instance.rest.hint, instance.rest.origin = instance, FROM_UNBUILT
     key = (function, *map(containers.key_of, given))
     return run.memo.setdefault(key, run.unknown(f"`{function.definition.name}` was passed over: it is given no tensor"))
 

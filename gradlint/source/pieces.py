@@ -28,6 +28,8 @@ LONG_TABLE = 600
 
 _HEADER = re.compile(r"(?:async +)?(def|class) +(\w+)")
 _CONTINUATION = re.compile(r"(?:elif|else|except|finally)\b")
+_BREAK = re.compile(r"\n\s*")
+_KEEPS_BREAKS = re.compile(r"#|\\\n|\"\"\"|'''")
 _TABLE = re.compile(r"(\w+) = ")
 _DOCSTRING = re.compile(r"[rR]?\"\"\"(?:[^\"\\]|\\[\s\S]|\"(?!\"\"))*\"\"\"")
 
@@ -82,12 +84,14 @@ class Pieces:
         """Every line keeps its columns: an indented piece goes under a header of its own."""
         indented = lines[0].code > lines[0].start
         offset = self._text.count("\n", 0, lines[0].start) - indented
-        text = "if 1:\n" * indented + self._text[lines[0].start : lines[-1].end] + ending
+        header, joined = "if 1:\n" * indented, "\n".join(_joined(self._text[line.start : line.end]) for line in lines)
+        text = header + self._text[lines[0].start : lines[-1].end] + ending
         document = document_from_text("piece.py", text)
         try:
-            statements = _lowered(parse(document, checked=True), indented, body)
+            compact = document_from_text("piece.py", header + joined + ending)
+            statements = _lowered(parse(compact, checked=True), indented, body)
         except SourceError as error:
-            raise SourceError(f"{error.message} (line {error.line + offset} of {self._document.path})", 1, 0) from None
+            raise SourceError(f"{error.message} (after line {offset} of {self._document.path})", 1, 0) from None
         self._unsearched.append(_Piece(document, indented, offset, statements))
         return statements
 
@@ -151,6 +155,11 @@ class Pieces:
             return found.value
 
         return ir.Assign(0, (ir.Name(0, target[1]),), ir.Postponed(0, value))
+
+
+def _joined(line: str) -> str:
+    """Line breaks and comments are a fifth of the parser's work, and only positions depend on them."""
+    return line if "\n" not in line or _KEEPS_BREAKS.search(line) else _BREAK.sub(" ", line)
 
 
 def _lowered(tree: cst.Module, indented: bool, body: ir.Body) -> tuple[ir.Statement, ...]:
