@@ -211,10 +211,13 @@ def run_class(
         ledger.absorb(own_run, "__init__")
         state.training = run.logic.atom()
         earlier = NEVER
+        entered: set[ir.Function] = set()
         for name, judge in (
             methods | _inherited_steps(cls, own) if not budget and defaults and not again else methods
         ).items():
-            is_called = own.get(name) in run.entered and name not in ALWAYS_ENTERED
+            entered |= run.entered
+            run.entered = set()
+            is_called = own.get(name) in entered and name not in ALWAYS_ENTERED
             if is_called and not again:
                 continue
             # Each method gets paths of its own, and so its own copy of the state after `__init__`.

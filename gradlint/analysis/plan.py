@@ -193,24 +193,28 @@ def _settled_alone(plan: Plan, cls: ir.Class) -> set[str]:
     """Run just the methods that hold a write, with no submodule built. Returns those for which that is enough."""
     own = candidates.methods(cls)
     writers = [name for name, method in own.items() if holds_write(method) and method not in plan.judged]
+    writers.sort(key=lambda name: name in plan.mentioned and name not in ALWAYS_ENTERED)
     methods = dict.fromkeys([name for name in writers if name != "__init__"], True)
     if candidates.holds_layer(cls):
         methods["forward"] = True
     trial = Ledger()
-    entries.run_class(plan.project, trial, cls, methods, again=True, budget=entries.UNBUILT)
+    entries.run_class(plan.project, trial, cls, methods, again=False, budget=entries.UNBUILT)
     plan.ledger.work += trial.work
     built = {run.write.constructor.node for runs in trial.writes.values() for run in runs if run.write.constructor}
-    layers_ran = built.issuperset(filter(candidates.is_layer, candidates.all_writes(cls)))
-    settled = set()
+    layers_ran = all(write in built for write in candidates.all_writes(cls) if candidates.is_layer(write))
+    settled: set[str] = set()
+    open_: set[str] = set()
     for name, share in trial.methods.items():
         is_helper = name in plan.mentioned and name not in (*ALWAYS_ENTERED, "__init__")
-        if share.suspects or share.hangs_on_layers or (share.hangs_on_caller and is_helper):
-            continue
-        if layers_ran or name not in ("forward", "__init__"):
-            settled.add(name)
+        hangs = share.suspects or share.hangs_on_layers or (share.hangs_on_caller and is_helper)
+        involved = {name, *(each.name for each in share.entered if own.get(each.name) is each)}
+        if hangs or (not layers_ran and name in ("forward", "__init__")):
+            open_ |= involved
+        else:
+            settled |= involved
             plan.ledger.absorb(share)
             plan.unsettled.update([cls.name] * share.hangs_on_caller)
-    return settled
+    return settled - open_
 
 
 def _leads_to(method: ir.Function, siblings: dict[str, ir.Function], writers: set[str]) -> bool:

@@ -14,6 +14,7 @@ from gradlint.interpret.values import (
     NONE,
     TRUE,
     Choice,
+    Class,
     Const,
     External,
     Foreign,
@@ -172,7 +173,7 @@ def _contains(run: Run, container: Value, item: Value) -> Guard:
         return truth(run, calls.call(run, method, [item], {}))
     if type(container) is Mapping:
         return containers.has_key(run, container, item)
-    if type(container) is Sequence and (len(container.items) <= MAX_COMPARED_ITEMS or type(item) is Const):
+    if type(container) is Sequence and (len(container.items) <= MAX_COMPARED_ITEMS or type(item) in (Const, Class)):
         found = run.condition((container, containers.key_of(item))) if container.open else NEVER
         for present, member in containers.entries(run, container):
             found = logic.either(found, logic.both(present, compare(run, "==", item, member)))
