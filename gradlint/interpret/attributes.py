@@ -58,6 +58,8 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return _of_super(run, owner, name)
     if type(owner) is Function:
         return Const(owner.definition.name) if name == "__name__" else owner.attributes.get(name)
+    if type(owner) is Native and owner.attributes:
+        return owner.attributes.get(name)
     if type(owner) is Descriptor and name == "setter":
         return Native(name, lambda _, given, __: Descriptor(owner.kind, owner.function, given[0] if given else None))
     if type(owner) is Slice and name in ("start", "stop", "step"):

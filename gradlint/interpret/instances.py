@@ -10,6 +10,7 @@ from gradlint.interpret.values import (
     Const,
     External,
     Foreign,
+    Function,
     Instance,
     Mapping,
     Native,
@@ -47,7 +48,9 @@ def _builtin_type(value: Value) -> str | None:
         return type(value.value).__name__
     if type(value) is Sequence:
         return value.kind
-    return {Mapping: "dict", Slice: "slice", Class: "type"}.get(type(value))
+    if type(value) is Native and value.attributes:
+        return value.name
+    return {Function: "FunctionType", Mapping: "dict", Slice: "slice", Class: "type"}.get(type(value))
 
 
 def type_of(run: Run, value: Value) -> Value:

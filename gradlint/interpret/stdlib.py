@@ -41,9 +41,16 @@ def transparent_decorator(_: Run, arguments: Arguments, __: Keywords) -> Value:
     return given if isinstance(given, (Function, Native, Class, Instance)) else Native("decorator", identity)
 
 
-def _partial(_: Run, arguments: Arguments, keywords: Keywords) -> Value:
+def _partial(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     function = builtins.first(arguments)
-    return Native("partial", lambda run, more, named: calls.call(run, function, arguments[1:] + more, keywords | named))
+
+    def model(run: Run, more: Arguments, named: Keywords) -> Value:
+        return calls.call(run, function, arguments[1:] + more, keywords | named)
+
+    given = methods.update_from(run, containers.mapping(run, {}), **keywords)
+    return Native(
+        "partial", model, attributes={"func": function, "args": calls.gathered(run, arguments[1:]), "keywords": given}
+    )
 
 
 def _cached(run: Run, arguments: Arguments, _: Keywords) -> Value:

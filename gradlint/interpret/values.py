@@ -155,6 +155,7 @@ class Native(Value):
     model: Model
     binds: bool = False
     """Found on a class, it takes the instance as its first argument."""
+    attributes: dict[str, Value] | None = None
 
 
 @dataclass(slots=True, eq=False)
