@@ -184,6 +184,9 @@ class Torch(Session):
             return guard
         if not tensors.could_be_tensor(self.run, value):
             return NEVER
+        is_computed = value.shadow is not None and value.shadow.tensor.memory.doubt is None
+        if kind is tensors.PARAMETER and is_computed:
+            return NEVER
         guard = logic.without(guard, facts.get("not a tensor", NEVER))
         if kind is tensors.TENSOR:
             facts["not a tensor"] = logic.negate(guard)

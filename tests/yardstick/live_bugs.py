@@ -13,7 +13,10 @@ import torch
 
 from tests.fixes.fix_libraries import import_timm
 
-STATE_SPACES = ("bamba", "falcon_h1", "falcon_mamba", "granitemoehybrid", "jamba", "mamba", "mamba2", "nemotron_h", "zamba", "zamba2")  # fmt: skip
+STATE_SPACES = (
+    "bamba", "falcon_h1", "falcon_mamba", "granitemoehybrid", "jamba", "mamba",
+    "mamba2", "nemotron_h", "zamba", "zamba2",
+)  # fmt: skip
 SEGMENTERS = ("edgetam", "edgetam_video", "sam", "sam2", "sam2_video", "sam3_tracker", "sam3_tracker_video", "sam_hq")
 
 
@@ -74,9 +77,8 @@ def main():
         **{model: partial(target_embedding, model) for model in SEGMENTERS},
         **{f"{kind}_doge": partial(doge, f"{kind}_doge") for kind in ("modeling", "modular")},
         **{f"{kind}_esmfold2": partial(esmfold2, f"{kind}_esmfold2") for kind in ("modeling", "modular")},
-        "esmfold": partial(esmfold, _inplace_chunk_size=None),
+        "esmfold": esmfold,
         "esmfold, adding": partial(esmfold, _add_with_inplace=True),
-        "esmfold, in chunks": esmfold,
         "rwkv": rwkv,
         "fasternet": lambda: models.fasternet.Partial_conv3(8, 2, "slicing")(tracked(1, 8, 4, 4)),
         "nfnet": lambda: models.nfnet.GammaAct("relu", 1.7)(tracked(3)),
