@@ -10,7 +10,6 @@ Guard = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
-MAX_OPERATIONS = 400_000
 MAX_WEIGHT = 160
 """The size of a guard written out as a tree. This bounds the cost of each operation."""
 MAX_TESTED_ATOMS = 8
@@ -24,11 +23,13 @@ class OutOfBudgetError(Exception):
 
 class Logic:
     __slots__ = (
-        "_conjunctions", "_feasible", "_high", "_low", "_stand_ins", "_top", "_unique", "_vague", "_weights", "atoms",
+        "_conjunctions", "_feasible", "_high", "_low", "_most_operations",
+        "_stand_ins", "_top", "_unique", "_vague", "_weights", "atoms",
         "excluded", "support",
     )  # fmt: skip
 
-    def __init__(self) -> None:
+    def __init__(self, most_operations: int) -> None:
+        self._most_operations = most_operations
         self.atoms = 0
         self.support = [0, 0]
         """For each guard, a bit mask of the atoms in it."""
@@ -77,7 +78,7 @@ class Logic:
             return a
         result = self._conjunctions.get(a << 24 | b)
         if result is None:
-            if len(self._conjunctions) > MAX_OPERATIONS:
+            if len(self._conjunctions) > self._most_operations:
                 raise OutOfBudgetError
             result = self._conjoin(a, b)
         return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result)

@@ -243,7 +243,7 @@ def _run_left_over(plan: Plan, definition: Definition, every_public: bool) -> No
 
     def is_judged(function: ir.Function) -> bool:
         """A private helper that its callers passed by is only for other paths than those of training."""
-        is_private = function.name.startswith("_") and not function.name.endswith("__")
+        is_private = definition.name.startswith("_") or (function.name[0] == "_" and not function.name.endswith("__"))
         callers = (each for each in entered if function.name in _callees(each))
         return function not in entered and not (is_private and not plan.ledger.exhausted and any(callers))
 

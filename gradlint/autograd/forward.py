@@ -149,7 +149,7 @@ def write(
     limit = target.limit
     if limit and (guard := logic.both(logic.either(recorded, tracked), limit.guard)):
         tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
-    if guard := logic.both(tracked, base.leaf):
+    if operation != "set_" and (guard := logic.both(tracked, base.leaf)):
         tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
     if layouts.is_expanded(target.layout) and target.hidden != "numpy":
 

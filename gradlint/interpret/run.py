@@ -27,6 +27,8 @@ class Budget:
     steps: int = 2_500
     """Statements, and their like in work on guards. Past this, only the entry point's own calls are followed."""
     hard_steps: int = 40_000
+    operations: int = 120_000
+    """On guards. Past this or `hard_steps`, the entry point is given up."""
     detour: int = 150
     """What a call of another file's function may take, should it call on and on."""
     depth: int = 40
@@ -146,7 +148,7 @@ class Run:
     def __init__(self, project: Project, budget: Budget) -> None:
         self.project = project
         self.budget = budget
-        self.logic = Logic()
+        self.logic = Logic(budget.operations)
         self.guard = ALWAYS
         self.raised = NEVER
         """Paths that raised since the innermost branch began."""

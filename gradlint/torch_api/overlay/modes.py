@@ -123,6 +123,7 @@ _autocast = _mode(lambda run, _, keywords: {"autocast": read.flag(run, keywords.
 _unchecked = _mode(lambda *_: {"checked": NEVER})
 MODELS: dict[str, Model] = {
     "no_grad": _mode(lambda *_: {"grad": NEVER}),
+    **dict.fromkeys(("custom_op", "triton_op"), lambda *_: Mode({"grad": NEVER})),  # their bodies run below autograd
     "enable_grad": _mode(lambda *_: {"grad": ALWAYS}),
     "inference_mode": _mode(_inference),
     "set_grad_enabled": _set_grad_enabled,
