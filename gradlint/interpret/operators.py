@@ -47,7 +47,7 @@ def memoized(run: Run, operation: str, operands: list[Value], kind: str) -> Valu
     if result is None:
         source = next((operand for operand in operands if type(operand) is Unknown), None)
         result = Unknown(source.reason, source.site, kind) if source else run.unknown("it is not a constant", kind)
-        run.memo[key] = result
+        run.memo[key], result.is_computed = result, operation in BINARY
     return result
 
 

@@ -46,6 +46,7 @@ class Unknown(Value):
     __slots__ = (
         "facts",
         "hint",
+        "is_computed",
         "key",
         "kind",
         "members",
@@ -64,6 +65,8 @@ class Unknown(Value):
         """"" if it can be anything, else number, flag, text, spread (any number of items), sequence or mapping."""
         self.origin = ""
         """Set if a run from further out, or one that builds every layer, would know it."""
+        self.is_computed = False
+        """It is the result of an operator."""
         self.facts: dict[Hashable, Guard] = {}
         self.members: dict[Hashable, Value] = {}
         """Its attributes and items, and the results of arithmetic on it, once asked for."""

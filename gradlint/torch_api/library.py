@@ -184,7 +184,7 @@ class Torch(Session):
             return guard
         if not tensors.could_be_tensor(self.run, value):
             return NEVER
-        is_computed = value.shadow is not None and value.shadow.tensor.memory.doubt is None
+        is_computed = value.is_computed or (value.shadow is not None and value.shadow.tensor.memory.doubt is None)
         if kind is tensors.PARAMETER and is_computed:
             return NEVER
         guard = logic.without(guard, facts.get("not a tensor", NEVER))

@@ -23,6 +23,7 @@ _RESTRICTIONS: tuple[tuple[str, Restriction], ...] = (
     ("view was created inside a custom Function", "function"),
     ("view was created in no_grad mode", "no_grad"),
     ("view was created in inference mode", "no_grad"),
+    ("view of a view which was created in", "no_grad"),
     (_OVERLAP, "expanded"),
     ("functions with out=... arguments", "out"),
     ("Inplace update to inference tensor", "inference"),
