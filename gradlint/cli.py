@@ -23,10 +23,12 @@ _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
+_NAMES = ("check", "audit", "explain", "run")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    command = words.pop(0) if words and words[0] in ("check", "audit", "explain", "run") else "check"
+    command = words.pop(0) if words and words[0] in _NAMES else "check"
     if command == "run":
         from gradlint.trace.command import main as run
 
@@ -74,6 +76,10 @@ def _dispatch(command: str, words: list[str]) -> int:
     # Paths and options may be mixed, but argparse then mistakes what follows `--`.
     options = parser().parse_args(words) if "--" in words else parser().parse_intermixed_args(words)
     try:
+        if misplaced := [
+            word for word in getattr(options, "paths", ()) if word in _NAMES and not os.path.lexists(word)
+        ]:
+            raise UsageError(f"no such file or folder: {misplaced[0]}; as a command, it goes before every option")
         return run(options)
     except UsageError as error:
         complain(str(error))
@@ -94,7 +100,9 @@ def _check_parser() -> argparse.ArgumentParser:
         ("--extend-select", "check these too, such as the opt-in GL901 and GL902"),
         ("--ignore", "do not check these"),
     ):
-        group.add_argument(flag, metavar="CODES", type=_codes, action="extend", help=text)
+        group.add_argument(
+            flag, metavar="CODES", type=_some_codes if flag == "--select" else _codes, action="extend", help=text
+        )
     group.add_argument("--ignore-noqa", action="store_true", help="disregard suppression comments")
 
     group = parser.add_argument_group("fixes")
@@ -156,6 +164,12 @@ def _file_parser(name: str, description: str, formats: Sequence[str]) -> argpars
 
 def _codes(text: str) -> list[str]:
     return text.replace(",", " ").split()
+
+
+def _some_codes(text: str) -> list[str]:
+    if not _codes(text):  # an unset variable in CI must not pass as clean
+        raise argparse.ArgumentTypeError("expected at least one code")
+    return _codes(text)
 
 
 def _patterns(text: str) -> list[str]:

@@ -31,7 +31,7 @@ _COLOUR = {"auto": None, "always": True, "never": False}
 
 def check(options: Namespace) -> int:
     if options.statistics and options.output_format not in (*TEXT_FORMATS, "json"):
-        raise UsageError(f"--statistics has no {options.output_format} form; use text or json")
+        raise UsageError(f"--statistics has no {options.output_format} form; use full, concise or json")
     piped = _piped(options)
     project, outcomes = _checked(options, piped)
     if options.diff:

@@ -21,12 +21,13 @@ NEVER_TENSORS = (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)
 
 # These match the text of whatever `writes` finds. Each branch starts on a rare character, for speed.
 _STORE_HINT = re.compile(
-    r"""=(?:(?<=[-+*/%&|^]=)|(?<=<<=)|(?<=>>=))(?!\s*(?:[\[{]|f?""))       # augmented assignment
-      | \](?<!""\])[\])]*(?:\s*,[^=\n]*)?\s*=(?!=|\s*(?:None\b|[\[{]|f?""))  # subscript assignment
+    r"""=(?:(?<=[-+*/%&|^]=)|(?<=<<=)|(?<=>>=))(?!\s*f?"")                     # augmented assignment
+      | \](?<!""\])(?:[\])]|\s*,\s*[\w.]*)*\s*\)?[\s\\]*=(?!=|\s*(?:None\b|f?""|\[\]|\{\}))  # subscript assignment
     """,
     re.VERBOSE,
 )
-_KEYWORD_HINT = re.compile(r"=(?:(?<=inplace=)|(?<=\Wout=)|(?<=max_norm=)|(?<=inplace =))(?!\s*False)")
+_KEYWORD_HINT = re.compile(r"\b(?:inplace|out|max_norm)\s*=(?!=|\s*False)")
+_PUNCTUATION = re.compile(r"[(\[{)\]},]|[^\s(\[{)\]},]+")
 
 
 def methods(cls: ir.Class) -> dict[str, ir.Function]:
@@ -114,18 +115,34 @@ def is_writing_call(call: ir.Call) -> bool:
     return position is not None and position < len(call.arguments) and not _is_false(call.arguments[position])
 
 
-def _is_hinted(definition: Definition, text: str) -> bool:
-    if _STORE_HINT.search(text) or _KEYWORD_HINT.search(text):
+def _is_hinted(definition: Definition, code: ir.Code) -> bool:
+    if _STORE_HINT.search(code.body):
         return True
     for *owner, name in mentions(definition).called:
         if _is_writing_name(name, owner[-1] if owner else ""):
             return True
         position = _flag_position(name)
-        if position is not None and re.search(
-            rf"{name}\s*\((?:[^,\n]*,){{{position}}}\s*[\w.]+\s*[,)]|{name}\(\n", text
-        ):
+        calls = re.finditer(rf"\b{name}\s*\(", code.body) if position is not None else ()
+        if any(_positional_count(code.body, call.end()) > (position or 0) for call in calls):
             return True
-    return False
+    texts = (code.heading, code.body)
+    return any(_is_keyword(text, found.start()) for text in texts for found in _KEYWORD_HINT.finditer(text))
+
+
+def _is_keyword(text: str, start: int) -> bool:
+    return text[max(start - 200, 0) : start].rstrip().endswith(("(", ","))
+
+
+def _positional_count(text: str, start: int) -> int:
+    """Of the call whose arguments begin there."""
+    count, depth, is_new = 0, 0, True
+    for token in (found[0] for found in _PUNCTUATION.finditer(text, start)):
+        if not depth and (token == ")" or (is_new and re.match(r"\w+=(?!=)|\*\*", token))):
+            break
+        count += is_new
+        is_new = not depth and token == ","
+        depth += (token in "([{") - (token in ")]}")
+    return count
 
 
 def is_layer(write: Candidate) -> bool:
@@ -170,7 +187,7 @@ def all_writes(definition: Definition) -> list[Candidate]:
     """The possible writes in a definition and those inside it. It is parsed only if its text could hold one."""
     if definition.writes is None:
         definition.writes = []
-        if definition.code is None or _is_hinted(definition, definition.code.body):
+        if definition.code is None or definition.code.is_cheap or _is_hinted(definition, definition.code):
             inner = [write for member in definition.body.definitions for write in all_writes(member)]
             definition.writes = writes(definition.body) + inner
     return definition.writes

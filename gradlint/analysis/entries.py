@@ -11,7 +11,7 @@ from gradlint.autograd import backward
 from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
 from gradlint.interpret.choices import options
 from gradlint.interpret.run import Budget, Run, Site
-from gradlint.interpret.values import Bound, Class, Const, Descriptor, Function, Generator, Instance, Value
+from gradlint.interpret.values import FROM_CALLER, Bound, Class, Const, Descriptor, Function, Generator, Instance, Value
 from gradlint.logic import ALWAYS, NEVER, OutOfBudgetError
 from gradlint.source import ir
 from gradlint.source.imports import Project
@@ -73,6 +73,8 @@ def _budget(definition: ir.Function | ir.Class) -> Budget:
 
 def _defined(run: Run, definition: ir.Function | ir.Class) -> Value | None:
     """The value of this very definition, should its name have several."""
+    if definition not in run.project.main.body.definitions and isinstance(definition, ir.Class):
+        return classes.define(run, definition)  # a nested one, for which the enclosing function's names are unknown
     value = scopes.member(run, run.frame, definition.name)
     if len(run.project.main.outline().binders.get(definition.name, ())) > 1:
         statements.execute(run, (definition,))
@@ -167,7 +169,7 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
         if name == "forward" and classes.lookup(run, instance.cls, name):
             parameter = ir.Parameter(0, "input", None, None)
             value = run.unknown("it is the argument `input`")
-            value.provenance = Provenance(parameter=parameter, main=True)
+            value.provenance, value.origin = Provenance(parameter=parameter, main=True), FROM_CALLER
             run.site = instance.site or run.site
             result = calls.call_method(run, instance, name, [value], {})
             _finish(run, ledger, result, instance, None, judge)

@@ -114,7 +114,7 @@ class Outward:
         if (unit, name) in seen or len(seen) > MAX_SEARCHED:
             return
         seen.add((unit, name))
-        for statement, _ in outline.binders.get(name, ()):
+        for statement, *_ in outline.binders.get(name, ()):
             if isinstance(statement, (ir.Function, ir.Class)):
                 yield unit, statement
             elif isinstance(statement, ir.Import):

@@ -53,7 +53,7 @@ def test(run: Run, node: ir.Expression) -> Guard:
 
 def _name(run: Run, node: ir.Name) -> Value:
     value = run.frame.variables.get(node.name)
-    return scopes.read(run, node.name) if value is None or type(value) is Choice else value
+    return scopes.read(run, node.name) if value is None or type(value) is Choice or run.frame.binding else value
 
 
 def _attribute(run: Run, node: ir.Attribute) -> Value:

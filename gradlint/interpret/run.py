@@ -65,6 +65,8 @@ class Frame:
     pending: Outline | None = None
     """For a module or a class body: names get their values when they are first used."""
     resolved: set[str] | None = None
+    binding: tuple[str, int] | None = None
+    """The name that is getting its value, and the position of the statement."""
     deadline: int | None = None
     """The step at which the detour into another file's functions ends."""
     broke: Guard = NEVER

@@ -20,6 +20,8 @@ def read(run: Run, name: str) -> Value:
     while frame is not None:
         # A class body is no enclosing scope for its methods.
         if frame.cls is None or frame is run.frame:
+            if frame.binding and _is_bound_later(frame, name):
+                return run.unknown(f"`{name}` is assigned again further down")
             value = frame.variables.get(name)
             if value is None and frame.pending is not None:
                 value = member(run, frame, name)
@@ -32,6 +34,13 @@ def read(run: Run, name: str) -> Value:
     if value is None:
         value = module.variables[name] = run.unknown(f"`{name}` is not defined here")
     return value
+
+
+def _is_bound_later(frame: Frame, name: str) -> bool:
+    """A name that gets its value on demand has only its last one, which an earlier statement did not see."""
+    assert frame.binding and frame.pending
+    binders, (bound, position) = frame.pending.binders.get(name, ()), frame.binding
+    return name != bound and len(binders) > 1 and binders[0].position < position < binders[-1].position
 
 
 def write(run: Run, name: str, value: Value) -> None:
@@ -53,17 +62,19 @@ def member(run: Run, frame: Frame, name: str) -> Value | None:
     if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
         frame.resolved.add(name)
         if binders := frame.pending.binders.get(name):
-            _bind(run, frame, binders)
+            _bind(run, frame, name, binders)
             _settle(run, frame.variables.get(name))
     return frame.variables.get(name)
 
 
-def _bind(run: Run, frame: Frame, binders: list[Binder]) -> None:
+def _bind(run: Run, frame: Frame, name: str, binders: list[Binder]) -> None:
     before = run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats
     run.frame, run.inexact_since, run.repeats = frame, 0, 1
     idle, run.busy_at = run.steps - run.busy_at, min(run.busy_at, run.steps - run.budget.idle * 3 // 4)
+    outer = frame.binding
     with run.library.at_import():
-        for statement, arms in binders:
+        for statement, arms, position in binders:
+            frame.binding = name, position
             run.guard = ALWAYS
             for branch, first in arms if len(binders) > 1 else ():
                 taken = _first_arm(run, branch)
@@ -71,7 +82,7 @@ def _bind(run: Run, frame: Frame, binders: list[Binder]) -> None:
             if run.guard:
                 statements.execute(run, (statement,))
     run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats = before
-    run.busy_at = run.steps - idle
+    run.busy_at, frame.binding = run.steps - idle, outer
 
 
 def _first_arm(run: Run, branch: ir.If | ir.Try) -> Guard:

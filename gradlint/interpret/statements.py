@@ -63,7 +63,7 @@ def _evaluate(run: Run, node: ir.Evaluate) -> None:
 def _return(run: Run, node: ir.Return) -> None:
     value = expressions.evaluate(run, node.value) if node.value else NONE
     frame = run.frame
-    if run.guard:
+    if run.guard and frame.function is not None:
         frame.returns.append((run.guard, value))
         frame.live = run.logic.without(frame.live, run.guard)
         run.guard = NEVER

@@ -23,7 +23,7 @@ class Unit:
 
     def __init__(self, document: Document) -> None:
         self._pieces = Pieces(document)
-        self.document = document
+        self.document, self.is_small = document, self._pieces.is_small
         self.path = document.path
         self._outlines: dict[ir.Body, Outline] = {}
 

@@ -41,9 +41,9 @@ def _of_text(definition: ir.Function | ir.Class, code: ir.Code) -> ir.Mentions:
             found.attributes.update(path[1:])
         if following not in ("", "="):
             found.called.add(path)
-    for dotted, _ in _DOTTED.findall(code.heading):
+    for dotted, following in _DOTTED.findall(code.heading):
         found.names.add(dotted.partition(".")[0])
-        if isinstance(definition, ir.Class):
+        if isinstance(definition, ir.Class) or (following == "(" and not code.heading.startswith("@")):
             found.called.add(tuple(dotted.split(".")))
     return found
 
@@ -56,3 +56,7 @@ def _of_tree(definition: ir.Function | ir.Class) -> ir.Mentions:
         {name for body in scopes for name in body.attributes},
         {path_of(call.function) for body in scopes for call in body.calls} | bases,
     )
+
+
+def callees(definition: ir.Function | ir.Class) -> set[str]:
+    return {path[-1] for path in mentions(definition).called}

@@ -13,11 +13,13 @@ class Binder(NamedTuple):
     statement: ir.Statement
     arms: tuple[tuple[ir.If | ir.Try, bool], ...]
     """The branches around it, and whether it is in the first arm of each."""
+    position: int
 
 
 @dataclass(slots=True)
 class Outline:
     binders: dict[str, list[Binder]] = field(default_factory=dict)
+    size: int = 0
     stars: list[ir.Import] = field(default_factory=list)
 
 
@@ -63,11 +65,12 @@ def _collect(
         elif isinstance(statement, ir.Import) and statement.member == "*":
             into.stars.append(statement)
         else:
+            into.size += 1
             for name in _bound(statement):
-                into.binders.setdefault(name, []).append(Binder(statement, arms))
+                into.binders.setdefault(name, []).append(Binder(statement, arms, into.size))
             for name in filter(None, _changed(statement)):
                 if name in into.binders and isinstance(into.binders[name][0].statement, (ir.Assign, ir.Declare)):
-                    into.binders[name].append(Binder(statement, arms))
+                    into.binders[name].append(Binder(statement, arms, into.size))
 
 
 def _bound(statement: ir.Statement) -> Iterator[str]:

@@ -23,10 +23,12 @@ from gradlint.source.lower import lower_block
 from gradlint.source.parse import parse, room_for_trees
 from gradlint.source.positions import Positions
 
+SMALL_FILE = 250
+"""Lines."""
 LONG_TABLE = 600
 """Characters. A longer assignment at the top level is parsed when its name is used."""
 
-_HEADER = re.compile(r"(?:async +)?(def|class) +(\w+)")
+_HEADER = re.compile(r"(?:async +)?(def|class) +([^\s(\[:\\]+)")
 _CONTINUATION = re.compile(r"(?:elif|else|except|finally)\b")
 _BREAK = re.compile(r"\n\s*")
 _KEEPS_BREAKS = re.compile(r"#|\\\n|\"\"\"|'''")
@@ -45,6 +47,7 @@ class Pieces:
     def __init__(self, document: Document) -> None:
         """Raises SourceError."""
         self._document, self._text = document, document.text
+        self.is_small, self._names_torch = document.text.count("\n") <= SMALL_FILE, "torch" in document.text
         self._unsearched: list[_Piece] = []
         self._homes: dict[ir.Node, _Piece] = {}
         self._twins: dict[ir.Node, tuple[Positions, int]] = {}
@@ -122,6 +125,7 @@ class Pieces:
             len(lines) - at - 1,
             without_text(text[lines[0].code : header.start()] + text[header.end() : lines[at].end]),
             without_text(text[lines[at + 1].start : lines[-1].end]),
+            self.is_small and self._names_torch,
         )
 
         @cache
