@@ -47,8 +47,12 @@ class Write:
     """In every run of this write, only its result (or its target's variable) saw it: no alias, container or caller."""
     aliases: tuple[str, ...] = ()
     """The function's other variables that held the same memory at the write."""
+    is_item: bool = False
+    """The target is taken out of a list or a dict, which has no `clone()`."""
     keeps_dtype: bool = True
     """False if something shows that the out-of-place form could give another dtype."""
+    in_own_terms: bool = False
+    """What is written flows from the target alone, as a weight decay does."""
     differentiable_value: bool = False
     """What is written needs grad, so `no_grad` around the write would lose a gradient."""
 

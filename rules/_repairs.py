@@ -22,7 +22,7 @@ def out_of_place(write: Write) -> tuple[Repair, ...]:
 
 def write_to_copy(write: Write) -> tuple[Repair, ...]:
     """Keep the write, but on a clone. Safe on the same terms, and it keeps the dtype."""
-    if not (write.private and _spells_out_its_target(write)) or write.span == write.constructor:
+    if not (write.private and _spells_out_its_target(write)) or write.span == write.constructor or write.is_item:
         return ()
     return (Repair((Change("write-to-copy", write.span, write.aliases),), safe=True),)
 
@@ -43,7 +43,7 @@ def spare_the_tensor_regardless(write: Write) -> tuple[Repair, ...]:
     if not _spells_out_its_target(write) or write.span == write.constructor:
         return ()
     changes = [Change("out-of-place-regardless", write.span)] if write.keeps_dtype else []
-    changes.append(Change("write-to-copy-regardless", write.span))
+    changes += [] if write.is_item else [Change("write-to-copy-regardless", write.span)]
     return tuple(Repair((change,), safe=False) for change in changes)
 
 

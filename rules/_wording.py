@@ -79,8 +79,8 @@ def save_label(save: Save) -> Label:
 
 
 def carried(carriers: Iterable[Carrier]) -> str:
-    """The carriers' names, as the subject of a sentence."""
-    return " and ".join(dict.fromkeys(quoted(carrier.name, "a tensor") for carrier in carriers))
+    """The first carrier's name. The labels show them all."""
+    return quoted(next((carrier.name for carrier in carriers if carrier.name), ""), "a tensor")
 
 
 def carrier_labels(carriers: Iterable[Carrier]) -> list[Label]:

@@ -76,7 +76,8 @@ def check(event: Event, places: Places) -> Finding | None:
 def _remedy(event: FreedGraph) -> tuple[str, tuple[Repair, ...]]:
     shared_forward = not event.stepped and event.earlier != event.backward
     if event.carriers and not shared_forward:
-        remedy = f"{carried(event.carriers)} carries the old graph: detach it, or compute it afresh for each pass"
+        choices = "detach it if it needs no gradient, or compute it afresh for each pass"
+        remedy = f"{carried(event.carriers)} carries the old graph: {choices}"
         return remedy, detach(event.carriers)
     if not shared_forward:
         return "run the forward pass again for each backward pass", ()

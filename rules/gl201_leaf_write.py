@@ -58,7 +58,7 @@ def check(event: Event, places: Places) -> Finding | None:
 
 
 def _repairs(write: Write) -> tuple[Repair, ...]:
-    if write.private and write.differentiable_value:
+    if write.differentiable_value and (write.private or not write.in_own_terms):
         # This is a step of the computation, and `no_grad` would cut the value's gradient off.
         return spare_the_tensor(write) + spare_the_tensor_regardless(write)
     return result_only(write) + unsafe("no-grad", write.span)

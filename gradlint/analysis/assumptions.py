@@ -93,7 +93,11 @@ def arguments(
     if signature.rest and not given:
         rest = containers.sequence(run, "tuple", [], is_open=True)
         stand_in = ir.Parameter(0, signature.rest, None, None)
-        containers.rest(run, rest).provenance = Provenance(parameter=stand_in) if is_data else None
+        if is_data:
+            rest.items = [containers.get_item(run, rest, Const(at)) for at in range(2)]
+            for at, item in enumerate(rest.items):
+                assert type(item) is Unknown
+                item.provenance, item.origin = Provenance(parameter=stand_in, main=not at), FROM_CALLER
         given.append(calls.Spread(rest))
     if signature.options:
         keywords[calls.MORE_KEYWORDS] = run.unknown(f"it is among `**{signature.options}`")

@@ -57,6 +57,12 @@ def _is_private(occurrence: Occurrence) -> bool:
     return local and (sole or not write.seen) and not (cuts or occurrence.unrecorded or occurrence.escaped)
 
 
+def _is_item(target: ir.Expression | None, ledger: Ledger) -> bool:
+    while type(target) is ir.Subscript and target not in ledger.executed:
+        target = target.value
+    return type(target) is ir.Subscript
+
+
 def written(write: Write, ledger: Ledger) -> events.Write:
     site, place = site_of(write), write.place
     runs = ledger.writes.get(site.node, [])
@@ -81,6 +87,8 @@ def written(write: Write, ledger: Ledger) -> events.Write:
         callers=callers(place) + ((span(place),) if site is not place else ()),
         private=bool(runs) and all(map(_is_private, runs)),
         aliases=tuple(sorted(aliases - {own})) if site is place else (),
+        is_item=_is_item(target, ledger),
+        in_own_terms=all(run.write.in_own_terms for run in runs),
         keeps_dtype=all(run.write.keeps_dtype for run in runs),
         differentiable_value=any(run.differentiable_value for run in runs),
     )
@@ -210,7 +218,8 @@ def _lifts(hazard: Forbidden) -> bool:
     if hazard.kind == "expanded":
         return hazard.operation in EXPANDERS and all(is_expanded(write.tensor.layout) for write in memory.writes)
     unseen = memory.doubt is None and not any(write.seen for write in memory.writes if write.time >= hazard.write.time)
-    return hazard.kind in ("function", "hook") and hazard.use is None and unseen
+    is_alone = hazard.view is not None and hazard.view.limit is not None and hazard.view.limit.piece is None
+    return is_alone and hazard.kind in ("function", "hook") and hazard.use is None and unseen
 
 
 def _forbidden(hazard: Forbidden, ledger: Ledger) -> events.ForbiddenWrite:

@@ -91,6 +91,11 @@ def _needs_proof(hazard: Hazard) -> bool:
     return type(hazard) is Freed and not any(node in hazard.backward.reached for node, _ in hazard.earlier.starts)
 
 
+def _rests_on_two_periods(run: Run, guard: Guard) -> bool:
+    """Tests such as `t % k == 0` and `(t + 1) % k == 0` go together, in a way that their atoms do not show."""
+    return len({atoms for atoms in run.periodic.values() if atoms & run.logic.support[guard]}) > 1
+
+
 def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     stale = [hazard for hazard in hazards if type(hazard) is Stale]
     spoiling = {hazard.write for hazard in stale}
@@ -131,6 +136,7 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     ]
     sure = [hazard for hazard in holding if not run.logic.is_vague(hazard.guard)]
     run.truncated |= len(sure) < len(holding)
+    sure = [hazard for hazard in sure if not _rests_on_two_periods(run, hazard.guard)]
     ledger.hazards += _likeliest(run, sure) if judge else ()
     for hazard in holding:
         if isinstance(hazard, (Stale, Forbidden)):

@@ -137,14 +137,9 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
         and ((name in ALWAYS_ENTERED and (layered or plan.small)) or _leads_to(method, own, writers))
     ]
     constructor = own.get("__init__")
-    if constructor is not None and constructor not in plan.judged:
-        if (
-            "forward" not in own
-            and cls.bases
-            and layered
-            and (plan.small or candidates.holds_layer(cls) or cls.name in plan.mentioned)
-        ):
-            chosen.append("forward")  # an inherited one, which this constructor configures
+    is_configured = constructor is not None and constructor not in plan.judged and "forward" not in own and cls.bases
+    if is_configured and layered and (plan.small or candidates.holds_layer(cls) or cls.name in plan.mentioned):
+        chosen.append("forward")  # an inherited one
     trial = Ledger()
     if chosen or (constructor is not None and _leads_to(constructor, own, writers)):
         budget = None if plan.small or holds_write(cls) else entries.CALLER

@@ -7,6 +7,7 @@ from gradlint.logic import ALWAYS, NEVER, Guard
 
 READ_SIDES = frozenset({"leakyrelu", "relu6", "hardtanh", "abs", "clamp", "clampmin", "clampmax", "clip", "l1loss"})
 """They only ask on which side of a bound each value is. Whether a changed one has crossed it depends on the data."""
+ON_INTEGERS = ("&=", "|=", "^=", "//=", "<<=", ">>=", "bitwise_", "logical_")
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
@@ -109,6 +110,8 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
         for write in reversed(save.memory.writes):
             if write.time < save.time:
                 break
+            if save.memory.was_cast and write.operation.startswith(ON_INTEGERS):
+                continue
             if save.until is not None and write.time > save.until:
                 continue
             noticed = write.bumps and write.tensor.counter is save.tensor.counter
@@ -118,6 +121,8 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
             if (noticed or (is_used and _changes(write, save) and _shows(save, run))) and (
                 path := logic.both(logic.both(write.guard, save.guard), guard)
             ):
+                if not noticed and not (path := logic.both(path, save.read)):
+                    continue
                 if logic.is_vague(path) and (write, run) not in tape.searched:
                     tape.searched.add((write, run))
                     path = _witness(tape, run, node, logic.both(write.guard, save.guard)) or path
@@ -145,13 +150,18 @@ def _shows(save: Save, run: Backward) -> bool:
 def _changes(write: Write, save: Save) -> bool:
     """Whether a write that the version check misses alters the saved values."""
     operation = save.node.operation.replace("_", "").lower()
-    if (write.effect == "scales" and operation == "relu") or (write.effect != "replaces" and operation in READ_SIDES):
+    if (write.effect in ("scales", "masks") and operation == "relu") or (
+        write.effect != "replaces" and operation in READ_SIDES
+    ):
         return False
     regions = write.tensor.region, save.tensor.region
     if None not in regions and regions[0] != regions[1]:
         return False
     before = [earlier for earlier in save.memory.writes if earlier.time < save.time]
-    return not (write.operation in IDEMPOTENT and before and before[-1].place.node is write.place.node)
+    if write.effect == "rebinds" and not (save.is_direct and save.tensor is write.rebound):
+        return False
+    repeats = bool(before) and before[-1].place.node is write.place.node
+    return not (repeats and (write.operation in IDEMPOTENT or write.effect in ("masks", "rebinds")))
 
 
 def gradient_node(tape: Tape, run: Backward, seeds: Uses) -> Node | None:

@@ -151,6 +151,9 @@ def write(
         tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
     if operation != "set_" and (guard := logic.both(tracked, base.leaf)):
         tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
+        recorded = logic.without(recorded, guard)  # the author takes it for an update, and it stays a leaf
+        if node is not None:
+            node.guard = recorded
     if layouts.is_expanded(target.layout) and target.hidden != "numpy":
 
         def refuse(guard: Guard) -> None:

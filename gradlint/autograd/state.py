@@ -28,7 +28,7 @@ class Position(Protocol):
 
 
 class Memory:
-    __slots__ = ("assumption", "born", "doubt", "notes", "proven", "retained", "saves", "writes")
+    __slots__ = ("assumption", "born", "doubt", "notes", "proven", "retained", "saves", "was_cast", "writes")
 
     def __init__(self, born: int) -> None:
         self.born = born
@@ -39,6 +39,8 @@ class Memory:
         self.doubt: Any = None
         """The unknown value that it stands for, if it is not the result of a modelled operation."""
         self.assumption: Any = None
+        self.was_cast = False
+        """A cast to a float dtype was taken to return it, although its own dtype is not known."""
         self.notes: tuple[str, ...] = ()
         self.retained = False
         """An object or a global holds it."""
@@ -136,6 +138,10 @@ class Save:
     until: int | None = None
     """When a checkpoint dropped it."""
     source: Node | None = None
+    read: Guard = ALWAYS
+    """When a gradient depends on its values."""
+    is_direct: bool = False
+    """The graph holds this very tensor, not a view of it."""
     serves: list[Node | None] | None = None
     """The operands whose gradients depend on its values; None for all."""
     is_apart: bool = False
@@ -154,8 +160,9 @@ class Write:
     constructor: Place = None
     at_constructor: bool = False
     """The layer was called by a container, so no line of the program names it but its constructor."""
-    effect: Literal["", "scales", "replaces"] = ""
-    """It keeps every sign, as far as is known; or it keeps nothing of the old values."""
+    effect: Literal["", "scales", "masks", "replaces", "rebinds"] = ""
+    """It keeps every sign, as far as is known; multiplies by a fixed tensor; keeps no old value; or assigns `.data`."""
+    rebound: Tensor | None = None
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""
     in_graph: Guard = NEVER
@@ -163,6 +170,7 @@ class Write:
     unrecorded: Guard = NEVER
     """When the target needs grad and grad mode is off."""
     value_needs: Guard = NEVER
+    in_own_terms: bool = True
     keeps_dtype: bool = True
     seen: bool = False
     """Something read the new contents through an older reference."""

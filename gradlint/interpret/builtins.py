@@ -100,6 +100,8 @@ def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     found = iteration.items(run, iterable or NONE)
     pairs: Options = []
     counter = start or Const(0)
+    if type(iterable) is Unknown and start is None and run.budget.thorough:
+        iteration.deny_last(run, counter, length(run, iterable))
     for guard, item in containers.entries(run, found):
         pairs.append((guard, containers.sequence(run, "tuple", [counter, item])))
         after = operators.binary(run, "+", counter, Const(1))

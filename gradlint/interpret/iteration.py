@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, containers
+from gradlint.interpret import attributes, calls, containers, operators
 from gradlint.interpret.choices import each, merge, narrow, on_paths, options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -22,7 +22,7 @@ from gradlint.interpret.values import (
     Value,
     integer,
 )
-from gradlint.logic import ALWAYS
+from gradlint.logic import ALWAYS, NEVER
 
 PASSES = 2
 """For a loop of unknown or great length: many bugs save in one pass and write in the next."""
@@ -71,7 +71,20 @@ def _counted(run: Run, numbers: Range, count: int | None) -> Sequence:
         first[: len(first) if step else 1] = [
             Const(start + at * (step or 0)) for at in range(len(first) if step else 1)
         ]
+    for counter in first[:-1]:
+        deny_last(run, counter, numbers.stop)
     return containers.sequence(run, "list", first, True)
+
+
+def deny_last(run: Run, counter: Value, stop: Value) -> None:
+    """A pass that another follows is not the last, however the body asks."""
+    at = integer(counter)
+    if at is None or type(stop) is not Unknown or stop.provenance is not None:
+        return
+    for number, bound in ((at, operators.binary(run, "-", stop, Const(1))), (at + 1, stop)):
+        if type(bound) is Unknown:
+            bound.facts.setdefault(("==", number), NEVER)
+            run.conditions.setdefault(("<", number, bound), ALWAYS)
 
 
 def _of_choice(run: Run, value: Choice, count: int | None) -> Sequence:

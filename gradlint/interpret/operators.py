@@ -142,6 +142,7 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
         return each(run, value, lambda option: subscript(run, option, index))
     if isinstance(value, (Foreign, Unknown)) and (own := run.library.index(value, index)):
         return own
+    run.executed.add(run.site.node)
     if type(index) is Choice:
         return each(run, index, lambda option: subscript(run, value, option))
     if type(value) is Sequence:

@@ -160,7 +160,7 @@ class Run:
         self.stack: list[Frame] = []
         self.entered: set[ir.Function] = set()
         self.executed: set[ir.Node] = set()
-        """The augmented and subscript assignments that have run."""
+        """The augmented and subscript assignments that have run, and the subscripts that have read a container."""
         self.steps = 0
         self._earlier_operations = 0
         self.busy_at = 0
@@ -177,6 +177,8 @@ class Run:
         self.repeats = 1
         """The product of the lengths of the enclosing loops."""
         self.memo: dict[Hashable, Value] = {}
+        self.periodic: dict[ir.If, int] = {}
+        """The atoms of each test that takes a remainder."""
         self.repeatable: dict[Hashable, tuple[Guard, Value]] = {}
         """Results of calls, and the paths on which they were worked out."""
         self.conditions: dict[Hashable, Guard] = {}

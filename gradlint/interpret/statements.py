@@ -91,6 +91,8 @@ def _branch(run: Run, condition: Guard, then: Callable[[], None], otherwise: Cal
 
 def _if(run: Run, node: ir.If) -> None:
     condition = expressions.test(run, node.test)
+    if node.periodic and condition > ALWAYS:
+        run.periodic[node] = run.periodic.get(node, 0) | run.logic.support[condition]
     if node.closes_types and condition > ALWAYS and (rest := run.under(run.logic.negate(condition))):
         run.logic.exclude(rest)
     if condition <= ALWAYS:

@@ -104,7 +104,7 @@ def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     iterable, limit = calls.named(arguments, keywords, "iterable", "maxlen")
-    if limit is not None and (integer(limit) or iteration.MAX_UNROLLED) <= run.budget.passes:
+    if limit is not None and integer(limit) in (1, 2):
         return run.unknown("a short deque drops items")
     return calls.call(run, methods.LIST, [iterable or NONE], {})
 

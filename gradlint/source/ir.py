@@ -349,6 +349,8 @@ class If(Statement):
     test: Expression
     then: tuple[Statement, ...]
     otherwise: tuple[Statement, ...]
+    periodic: bool = False
+    """The test takes a remainder."""
     closes_types: bool = False
     """It ends a chain of `isinstance` tests of one name, whose author lists every type that it can have."""
 

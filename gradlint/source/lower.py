@@ -89,12 +89,13 @@ def _expression(node: cst.Expr, body: ir.Body) -> Statements:
 
 
 def _if(node: cst.If, body: ir.Body) -> Statements:
-    test, then = lower_expression(node.test, body), _suite(node, body)
+    remainders, test = body.remainders, lower_expression(node.test, body)
+    periodic, then = body.remainders > remainders, _suite(node, body)
     otherwise = _if(node.orelse, body) if isinstance(node.orelse, cst.If) else _suite(node.orelse, body)
     last = otherwise[0] if isinstance(node.orelse, cst.If) else None
     if type(last) is ir.If and not last.otherwise and _tested_name(test):
         last.closes_types = _tested_name(last.test) == _tested_name(test)
-    return (ir.If(id(node), test, then, otherwise),)
+    return (ir.If(id(node), test, then, otherwise, periodic),)
 
 
 def _tested_name(test: ir.Expression) -> str | None:

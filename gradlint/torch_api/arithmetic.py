@@ -29,7 +29,7 @@ def _apply(run: Run, method: str, operands: Arguments, call: Call) -> Value:
 
 
 def is_array(value: Value) -> bool:
-    return type(value) is tensors.TensorValue and value.tensor.hidden == "numpy"
+    return tensors.as_array(value) is not None
 
 
 def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:

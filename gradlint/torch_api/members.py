@@ -89,6 +89,8 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
     if name in ("real", "imag") and proven:
         return tensors.each_tensor(run, owner, lambda source: views.viewed(run, name, source, source.layout, name))
     if name == "grad":
+        if tensor.is_parameter and tensor.memory.doubt is not None:
+            tensor.leaf = ALWAYS  # a model's weights, which are not frozen if they have gradients
         return _grad(run, tensor)
     if name in ("requires_grad", "is_leaf"):
         return conditions.boolean(run, tensor.base.needs if name == "requires_grad" else tensor.base.leaf)
@@ -153,8 +155,8 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
         return Native(name, functools.partial(_unbound, name)) if owner is tensors.TENSOR and is_method(name) else None
     if type(owner) is Unknown and (not tensors.could_be_tensor(run, owner) or name in owner.members):
         return None
-    if type(owner) is TensorValue and owner.tensor.hidden == "numpy":
-        return _of_array(run, owner, name)
+    if (array := tensors.as_array(owner)) is not None:
+        return _of_array(run, array, name)
     if is_method(name):
         called = run.site.keywords is not None and run.site.first is not None
         if not called and not tensors.is_tensor(run, owner):
@@ -195,6 +197,11 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
         elif name == "grad":
             tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)
         elif name == "data":
+            if tensor.memory.saves and tensors.is_tensor(run, value):
+                write = forward.overwrite(
+                    tape, forward.detached(tape, tensor, name, "data"), "function", ".data =", False
+                )
+                write.effect, write.rebound = "rebinds", tensor
             tensor.layout = layout.UNKNOWN
         else:
             run.memo[tensor, name] = value

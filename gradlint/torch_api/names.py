@@ -9,7 +9,17 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, Arguments, Keywords, Model, Native, Value
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import functions, tensors
-from gradlint.torch_api.overlay import custom, distributions, einops, factories, holders, layers, modes, training
+from gradlint.torch_api.overlay import (
+    custom,
+    distributions,
+    einops,
+    factories,
+    holders,
+    layers,
+    modes,
+    modules,
+    training,
+)
 
 PACKAGES = frozenset({"torch", "numpy", "einops"})
 """Never looked for in the project."""
@@ -51,6 +61,8 @@ _FUNCTIONS: dict[str, Model] = {
     "torch.device": lambda run, given, _: given[0] if given else run.unknown("it is a device", "object"),
     "torch.distributions.kl_divergence": distributions.divergence,
     "torch.distributions.kl.kl_divergence": distributions.divergence,
+    "torch.func.functional_call": modules.functional_call,
+    "torch.nn.utils.stateless.functional_call": modules.functional_call,
     "torch.is_tensor": _is_tensor,
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
     "torch.nn.Buffer": _first,

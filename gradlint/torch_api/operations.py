@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gradlint.autograd import forward, layout
 from gradlint.autograd.layout import Layout
-from gradlint.autograd.state import Forbidden, Node, Tensor, Uses
+from gradlint.autograd.state import Forbidden, Node, Tensor, Uses, Write
 from gradlint.events import WriteForm
 from gradlint.interpret import containers, iteration
 from gradlint.interpret.run import Run
@@ -179,9 +179,13 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
         for save in forward.save(
             tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
         ):
+            save.is_direct = not own and not call.castable and len(form.saves) <= 2
             readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
             if readers != form.grad_from:
-                save.serves = [tensor.base.node for name in readers for _, tensor in operands.get(name, ())]
+                nodes = [
+                    tensor.base.node for name in readers for _, tensor in operands.get(name, ()) if tensor.base.needs
+                ]
+                save.read, save.serves = _any_needs(run, readers, operands), None if None in nodes else nodes
                 save.is_apart = readers == when and sum(name.startswith("self.") for name in form.grad_from) > 2
     if form.saves and not (node.saves or call.unsaved or call.sure) and form.results[0].saved == "never":
         node.keeps &= not all(saved.certain for saved in form.saves)  # as `addmm` when only its bias needs grad
@@ -204,13 +208,22 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     if call.name in REPLACING:
         forward.replace_all(write, node)
     if call.name in SCALINGS and not any((number(value) or 1) < 0 for value in run.site.arguments):
-        write.effect = "scales"
+        factors = [tensor.memory for name, found in operands.items() if name not in form.writes for _, tensor in found]
+        is_fixed = bool(factors) and all(
+            not memory.writes or memory.writes[-1].time < _last_time(target, write) for memory in factors
+        )
+        write.effect = "masks" if is_fixed and call.name in ("mul_", "*=") else "scales"
     writes.describe(run, write, [use for name, found in operands.items() if name not in form.writes for use in found])
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")
     if form.results and form.results[0].shape == "other":
         target.layout = layout.UNKNOWN
     return tensors.wrap(run, target)
+
+
+def _last_time(target: Tensor, write: Write) -> int:
+    """Of the write before this one."""
+    return max((each.time for each in target.memory.writes[-2:] if each is not write), default=write.time)
 
 
 def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:

@@ -103,6 +103,12 @@ def is_tensor(run: Run, value: Value | None) -> bool:
     return type(value) is TensorValue
 
 
+def as_array(value: Value | None) -> TensorValue | None:
+    """A NumPy array that shares a tensor's memory."""
+    reference = value.shadow if type(value) is Unknown else value
+    return reference if type(reference) is TensorValue and reference.tensor.hidden == "numpy" else None
+
+
 def carries_data(run: Run, value: Value | None) -> bool:
     """Whether it is a tensor, or an unknown that stems from one or from the entry point's arguments."""
     if type(value) is Unknown:

@@ -51,6 +51,7 @@ def weights(run: Run, model: Unknown) -> TensorValue:
         forward.set_requires_grad(session(run).tape, tensor, trained_models(run))
         run.guard = guard
         tensor.is_parameter, tensor.inference, tensor.memory.doubt = True, NEVER, model
+        tensor.leaf = NEVER  # until something shows that it is not frozen
         known = model.members[WEIGHTS] = TensorValue(tensor, 0)
     return known
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.autograd import forward
-from gradlint.autograd.state import Tensor, Uses, Write
+from gradlint.autograd.state import Node, Tensor, Uses, Write
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
@@ -13,6 +13,8 @@ from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
+
+MAX_TRACED = 50
 
 
 def each_target(run: Run, value: Value | None, write: Callable[[Tensor], Value], prove: bool) -> Value:
@@ -27,12 +29,24 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     """Note what a repair must know about a write that has just been made."""
     state, target = session(run), write.tensor
     write.value_needs = forward.needs(state.tape, values) if values else 0
+    write.in_own_terms = target.base.node is not None and _flows_only_from(target.base.node, values)
     if write.form == "layer" and state.layer is not None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     dtypes = [tensor.dtype for _, tensor in values if tensor.dtype in read.FLOATS and tensor.layout.sizes != ()]
     if target.dtype not in (None, "float") and dtypes:
         write.keeps_dtype = read.promoted([target.dtype, *dtypes]) == target.dtype
     write.aliases = tuple(name for name, value in run.frame.variables.items() if _holds(value, target, 2))
+
+
+def _flows_only_from(leaf: Node, values: Uses) -> bool:
+    if leaf.accumulates is None:
+        return False
+    nodes = [tensor.base.node for _, tensor in values if tensor.base.needs]
+    for node in nodes:
+        if node is None or (node is not leaf and not node.edges) or len(nodes) > MAX_TRACED:
+            return False
+        nodes += [edge.node for edge in node.edges if node is not leaf]
+    return True
 
 
 def _holds(value: Value, target: Tensor, depth: int) -> bool:

@@ -97,7 +97,7 @@ def verdict(source, codes=DEFAULT):
         return f"{HARMED}: it computes something else", after
     if faults:
         return "is partly fixed", after
-    if now.kind == "invalid" and meant.kind != "runs" and "not finite" in now.message:
+    if now.kind == "invalid" and meant.kind != "runs" and ("not finite" in now.message or now.message == meant.message):
         return "is invalid", after
     if now.kind == "invalid":
         return f"{HARMED}: it raises an unrelated error", after

@@ -29,6 +29,7 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
         alias = forward.detached(session(run).tape, source, name)
         alias.dtype = dtype
         return tensors.wrap(run, alias)
+    source.memory.was_cast |= old is None and dtype in read.FLOATS
     return tensors.wrap(run, source)
 
 

@@ -107,7 +107,9 @@ def _outputs(
             tensor.node, tensor.needs = node, ALWAYS if node.guard == run.guard else node.guard
             tensor.leaf = logic.negate(tensor.needs)
             if source in given or source.base is not source:
-                tensor.limit = Limit("function", ALWAYS, run.tick(), run.site, node.operation)
+                tensor.limit = Limit(
+                    "function", ALWAYS, run.tick(), run.site, node.operation, None if value is result else (tensor, 0)
+                )
         outputs[source] = tensor
         return tensors.wrap(run, tensor)
 

@@ -8,7 +8,7 @@ from gradlint.autograd.state import Tensor
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Sequence, Value, integer
+from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Sequence, Unknown, Value, integer
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
@@ -97,14 +97,22 @@ def from_tensor(run: Run, name: str, arguments: Arguments, keywords: Keywords) -
     return make(run, name, shape, source.dtype if source else None, keywords)
 
 
+def _is_numpy(name: str, data: Unknown) -> bool:
+    return name == "from_numpy" or (name in ("as_tensor", "asarray") and data.reason.startswith("`numpy."))
+
+
 def _shared(name: str) -> Model:
     """Constructors that take a tensor or an array over without copying it."""
 
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         data = arguments[0] if arguments else keywords.get("data")
         default = read.DTYPES.get(name.removesuffix("Tensor").lower()) or ("float32" if name == "Tensor" else None)
-        if type(data) is TensorValue and data.tensor.hidden == "numpy":
-            return tensors.wrap(run, forward.detached(session(run).tape, data.tensor, name, "data"))
+        if type(data) is Unknown and data.shadow is None and not keywords and _is_numpy(name, data):
+            # NumPy's floats are doubles unless it is told otherwise, so a later `.float()` makes a copy.
+            owner = make(run, name, layout.UNKNOWN, "float64", {}).tensor
+            data.shadow = TensorValue(forward.detached(session(run).tape, owner, "numpy", "numpy"), run.tick())
+        if (array := tensors.as_array(data)) is not None:
+            return tensors.wrap(run, forward.detached(session(run).tape, array.tensor, name, "data"))
         if tensors.is_tensor(run, data):
             dtype = read.dtype_of(keywords.get("dtype"), None)
             changes = read.given(keywords.get("dtype"))

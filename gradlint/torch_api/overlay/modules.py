@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Foreign,
     Instance,
     Keywords,
+    Mapping,
     Native,
     Options,
     Sequence,
@@ -216,17 +217,22 @@ def _hook(kind: str) -> Method:
     return model
 
 
-def restricted(run: Run, value: Value, kind: str, operation: str) -> Value:
+def restricted(run: Run, value: Value, kind: str, operation: str, in_tuple: bool = False) -> Value:
     """The views that torch puts in the place of these tensors, which may not be written."""
     tape = session(run).tape
 
     def restrict(option: Value) -> Value:
         if type(option) is Sequence and option.kind == "tuple" and option.present is None:
-            return containers.sequence(run, "tuple", [restricted(run, item, kind, operation) for item in option.items])
+            return containers.sequence(
+                run, "tuple", [restricted(run, item, kind, operation, True) for item in option.items]
+            )
         if type(option) is not TensorValue or not run.under(run.logic.both(tape.grad, option.tensor.base.needs)):
             return option
         tensor = forward.view(tape, option.tensor, option.tensor.layout, operation)
-        tensor.limit = Limit("hook" if kind == "hook" else "function", tape.grad, run.tick(), run.site, operation)
+        piece = (tensor, 0) if in_tuple else None
+        tensor.limit = Limit(
+            "hook" if kind == "hook" else "function", tape.grad, run.tick(), run.site, operation, piece
+        )
         return tensors.wrap(run, tensor)
 
     return each(run, value, restrict)
@@ -265,6 +271,29 @@ def _submodule(run: Run, module: Instance, arguments: Arguments, _: Keywords) ->
     for name in (string(builtins.first(arguments)) or "<unknown>").split("."):
         found = attributes.get(run, found, name)
     return found
+
+
+def functional_call(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """Calls a module with some of its tensors swapped for others."""
+    module, tables, given, options = named(
+        arguments, keywords, "module", "parameter_and_buffer_dicts", "args", "kwargs"
+    )
+    parts = containers.exact(run, tables) or [tables]
+    if type(module) is not Instance or not all(type(part) is Mapping for part in parts):
+        return run.library.unknown_call(NONE, arguments, keywords, "the swapped tensors are not known")
+    swapped = []
+    for _, name, value in (pair for part in parts if type(part) is Mapping for pair in containers.pairs(run, part)):
+        path, _dot, last = str(name).rpartition(".")
+        owner = _submodule(run, module, [Const(path)], {}) if path else module
+        if type(owner) is Instance and last in owner.attributes:
+            swapped.append((owner, last, owner.attributes[last]))
+            owner.attributes[last] = value
+    inputs = containers.exact(run, given) or ([given] if given else [])
+    named_inputs = {str(key): value for key, value in options.entries.items()} if type(options) is Mapping else {}
+    result = calls.call(run, module, list(inputs), named_inputs)
+    for owner, name, value in swapped:
+        owner.attributes[name] = value
+    return result
 
 
 def _tensors_of(kinds: str) -> Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]]:
