@@ -58,10 +58,11 @@ def check(event: Event, places: Places) -> Finding | None:
 
 
 def _repairs(write: Write) -> tuple[Repair, ...]:
-    if write.differentiable_value and (write.private or not write.in_own_terms):
-        # This is a step of the computation, and `no_grad` would cut the value's gradient off.
-        return spare_the_tensor(write) + spare_the_tensor_regardless(write)
-    return result_only(write) + unsafe("no-grad", write.span)
+    update = result_only(write) + unsafe("no-grad", write.span)
+    if not write.differentiable_value:
+        return update
+    # A value from other weights makes it a step of the computation, whose gradient `no_grad` would cut off.
+    return spare_the_tensor(write) + (update if write.in_own_terms else spare_the_tensor_regardless(write))
 
 
 RULE = Rule("GL201", "leaf-write", __doc__, check)

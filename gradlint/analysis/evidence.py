@@ -144,14 +144,17 @@ def _gives_one_tensor(node: Node, result: Tensor) -> bool:
 
 def saved(save: Save, runs: Runs) -> events.Save:
     site: Site = save.node.place
+    place = span(save.node.constructor or site)
     if save.role == "result":
         fresh = save.node.in_place is None or save.tensor.place is site or _is_rebound(site)
         whole = isinstance(site.node, (ir.Call, ir.Binary)) and _gives_one_tensor(save.node, save.tensor)
-        return events.Save(span(site), save.node.operation, "result", copies=(span(site),) if fresh and whole else ())
+        return events.Save(place, save.node.operation, "result", copies=(span(site),) if fresh and whole else ())
     if save.role == "parameter":
-        return events.Save(span(site), save.node.operation, "parameter", save.name)
+        return events.Save(place, save.node.operation, "parameter", save.name)
     name = text_of(site, next(iter(holding(site, save.tensor)), None))
-    return events.Save(span(site), save.node.operation, "operand", name, tuple(_operand_copies(save, runs)))
+    return events.Save(
+        place, save.node.operation, "operand", "" if save.node.constructor else name, tuple(_operand_copies(save, runs))
+    )
 
 
 def _is_rebound(site: Site) -> bool:

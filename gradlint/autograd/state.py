@@ -118,6 +118,8 @@ class Node:
     in_place: Tensor | None = None
     cancels: bool = False
     """It hands on zeros, as the distance of a tensor from itself does."""
+    constructor: Place = None
+    """Of its layer, if a container called that, so that no other line names it."""
     may_detach: bool = False
     """It stands for a function that is not known, which could be the one that cuts the state off its old graph."""
     spent: bool = False

@@ -190,6 +190,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
     if form.saves and not (node.saves or call.unsaved or call.sure) and form.results[0].saved == "never":
         node.keeps &= not all(saved.certain for saved in form.saves)  # as `addmm` when only its bias needs grad
     node.cancels = call.cancels
+    node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
 
 

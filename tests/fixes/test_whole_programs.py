@@ -52,6 +52,10 @@ SAFE = {
         "def bump(t):\n    t += 1\n    return t\ny = w.exp()\n(bump(y) * y).sum().backward()",
         ["y = w.exp().clone()"],
     ),
+    "the target is an item of a dict": (
+        "held = dict(a=w + 1)\ny = held['a'].sin()\nheld['a'][0] = 0\ny.sum().backward()",
+        ["y = held['a'].clone().sin()"],
+    ),
     "zeroed": ("y = w.exp()\nz = y + 1\ny.zero_()\n(y + z).sum().backward()", ["y = torch.fill(y, 0)"]),
     "a value is written into a private leaf": (
         "y = torch.zeros(4, 4, requires_grad=True)\ny[0] = w[0]\ny.sum().backward()",
@@ -92,6 +96,14 @@ UNSAFE = {
         "critic = nn.Linear(4, 1)\noptimizer = torch.optim.SGD(critic.parameters(), lr=0.1)\nfake = w.tanh()\n"
         "critic(fake).sum().backward()\noptimizer.step()\ncritic(fake).mean().backward()",
         ["critic(fake).sum().backward(retain_graph=True)"],
+    ),
+    "a leaf is updated and then normalised": (
+        "for _ in range(2):\n    w.sum().backward()\n    w -= w.grad\n    w /= w.norm()",
+        ["with torch.no_grad():", "w -= w.grad", "w /= w.norm()"],
+    ),
+    "another weight is added to a part of a leaf": (
+        "b = torch.ones(4, requires_grad=True)\nx = w[:2]\nx += b.exp()\n(x.sum() + w.sum()).backward()",
+        ["x = x + b.exp()"],
     ),
     "two updates share a block": (
         "b = torch.ones(4, requires_grad=True)\n(w * b).sum().backward()\nw -= w.grad\nb -= b.grad",

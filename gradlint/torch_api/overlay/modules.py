@@ -278,7 +278,7 @@ def functional_call(run: Run, arguments: Arguments, keywords: Keywords) -> Value
     module, tables, given, options = named(
         arguments, keywords, "module", "parameter_and_buffer_dicts", "args", "kwargs"
     )
-    parts = containers.exact(run, tables) or [tables]
+    parts = containers.exact(run, tables) or [tables or NONE]
     if type(module) is not Instance or not all(type(part) is Mapping for part in parts):
         return run.library.unknown_call(NONE, arguments, keywords, "the swapped tensors are not known")
     swapped = []

@@ -1,0 +1,72 @@
+"""A bug in library code is found however it is spelt, in a short file and in a long one, which is parsed by need."""
+
+import pytest
+
+import gradlint
+
+HEAD = "import os, torch\nimport torch.nn.functional as F\nfrom functools import partial\nfrom torch import nn\n"
+PADDING = "".join(f"\n\ndef harmless_{number}(a):\n    return a + {number}\n" for number in range(80))
+MODEL = """
+class Model({base}):
+    def __init__(self{parameter}):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        {setup}
+
+    def forward(self, x):
+        y = torch.sigmoid(self.linear(x))
+        {write}
+        return y
+"""
+BUMP = "def bump(t):\n    t += 1  # here\n"
+
+
+def model(write, before="", setup="pass", parameter="", base="nn.Module"):
+    return before + MODEL.format(write=write, setup=setup, parameter=parameter, base=base)
+
+
+def nested(header, source):
+    return header + "".join(f"    {line}\n" for line in source.splitlines())
+
+
+SOURCES = {
+    "augmented": model("y *= {'a': 2}['a']  # here"),
+    "flag by position": model("F.dropout(y, 0.5,  # here\n            self.training, True)"),
+    "flag with spaces": model("F.relu(y, inplace  = True)  # here"),
+    "tuple target": model("(  # here\n            y[:, 0],\n            y[:, 1],\n        ) = 0, 1"),
+    "helper": model("bump(y)", BUMP),
+    "helper with another script in its name": model("เพิ่ม(y)", BUMP.replace("bump", "เพิ่ม")),
+    "helper as a value": model("list(map(bump, [y]))", BUMP),
+    "inherited helper": model(
+        "self.bump(y)", nested("class Base(nn.Module):\n", BUMP.replace("(t)", "(self, t)")), base="Base"
+    ),
+    "static helper": model("Tools.bump(y)", nested("class Tools:\n", "@staticmethod\n" + BUMP)),
+    "layer as a default": model("self.act(y)  # here", setup="self.act = act", parameter=", act=nn.ReLU(inplace=True)"),
+    "layer from a factory": model("self.act(y)  # here", "def act():\n    return nn.ReLU(True)\n", "self.act = act()"),
+    "global layer": model("ACT(y)  # here", "ACT = nn.ReLU(inplace=True)\n"),
+    "global partial": model("ACT(y)  # here", "ACT = partial(F.relu, inplace=True)\n"),
+    "table of lambdas": model("ACTS['a'](y)", "ACTS = {'a': lambda t: t.relu_()}  # here\n"),
+    "class in a class": nested("class Outer:\n", model("y += 1  # here")),
+    "class in a function": nested("def make():\n", model("y += 1  # here")),
+    "second caller": BUMP
+    + "def one(x: torch.Tensor):\n    y = x.exp() + 1\n    bump(y)\n    return y.sum()\n"
+    + "def other(x: torch.Tensor):\n    y = (x + 1).exp()\n    bump(y)\n    return y.sum()\n",
+}
+
+
+@pytest.mark.parametrize("padding", ["", PADDING, "\f\n"], ids=["short", "long", "parsed whole"])
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_write_is_found(name, padding):
+    source = HEAD + SOURCES[name] + padding
+    line = source[: source.index("# here")].count("\n") + 1
+    assert [(each.code, each.location.line) for each in gradlint.check_source(source)] == [("GL101", line)]
+
+
+def test_a_global_is_not_taken_at_its_last_value():
+    source = HEAD + "ON = False\nSETTINGS = {'on': ON}\nON = True\n" + model("if SETTINGS['on'] is False: y += 1")
+    assert [each.code for each in gradlint.check_source(source)] == ["GL101"]
+
+
+def test_a_syntax_error_is_reported_in_a_function_that_is_never_run():
+    (finding,) = gradlint.check_source(HEAD + PADDING + "def broken():\n    return 1 +\n")
+    assert (finding.code, finding.location.line) == ("GL001", (HEAD + PADDING).count("\n") + 2)
