@@ -40,6 +40,8 @@ def _target(write: Write, indexed: bool) -> ir.Expression | None:
         return site.target.value
     if type(node) is ir.Augmented:
         return node.target.value if indexed and type(node.target) is ir.Subscript else node.target
+    if write.effect == "rebinds" and type(node) is ir.Assign and type(node.targets[0]) is ir.Attribute:
+        return node.targets[0].value
     if write.form == "out" and type(node) is ir.Call:
         return next((value for key, value in node.keywords if key == "out"), None)
     return next(iter(holding(site, write.tensor)), None)

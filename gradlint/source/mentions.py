@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gradlint.source import ir
 
 Path = tuple[str, ...]
-_DOTTED = re.compile(r"def \w+|(\.?[^\W\d][\w.]*)(=(?!=)| *[(\[])?")
+_DOTTED = re.compile(r"def \w+|(\.?[^\W\d][\w.\x80-\U0010ffff]*)(=(?!=)| *[(\[])?")
 
 
 def bodies(body: ir.Body) -> Iterator[ir.Body]:

@@ -200,7 +200,7 @@ def test_write_inside_a_custom_backward(tmp_path):
         ("GL202", "a, b = (w + 0).chunk(2)", "a.relu_()", [2]),
         ("GL202", "x = w + 0; a, b = x.chunk(2)", "x += 1\nb * 2", [2, 4]),
         ("GL202", "with torch.no_grad(): a = (w * 1)[0]", "a += w[0]", []),
-        ("GL202", "with torch.no_grad(): a = (w * 1)[:2]", "a[:, 1] *= 0.5", []),
+        ("GL202", "x = w * 1; a = torch.no_grad()(lambda: x[:2])()", "a[:, 1] *= 0.5", []),
         ("GL202", "m = nn.Linear(4, 4); m.register_full_backward_hook(print)", "m(w).relu_()", []),
         ("GL203", "a = torch.ones(4).expand(4, 4)", "a += 1", [2]),
         ("GL203", "a = (w[0] + 0).expand(4, 4)", "a[torch.arange(4)] += w\na.sum().backward()", [2]),
