@@ -80,6 +80,6 @@ def shown_path(path: str) -> str:
 
 def source_line(span: Span, read: Read) -> str:
     try:
-        return "".join(read(span.path).text.split("\n", span.line)[span.line - 1 : span.line])
+        return "".join(read(span.path).shown_text.split("\n", span.line)[span.line - 1 : span.line])
     except SourceError:
         return ""

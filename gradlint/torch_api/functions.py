@@ -49,6 +49,11 @@ def find(name: str) -> Function | None:
 
     def function(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
         bound = operations.bind(row, arguments, keywords)
+        if short == "nonzero" and read.flag(run, bound.get("as_tuple")):
+            tensors.uses(run, bound.get("input"), prove=proves)
+            return operations.many(run, lambda: factories.make(run, short, Layout((SOME,)), "int", {}))
+        if other := settings.unmeasured(row.assumes, bound):
+            return run.library.unknown_call(NONE, arguments, keywords, f"`{short}` is not measured with this `{other}`")
         call = Call(short, form, proves)
         return with_flag(run, row, twin, bound, refine(run, bound, call) if refine else call, "flag")
 

@@ -87,6 +87,8 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
     state, own = session(run), layer.attributes
     bound = operations.bind(row.forward, arguments, keywords)
     value = bound.get("input", NONE)
+    if other := settings.unmeasured(row.assumes + row.forward.assumes, own | bound):
+        return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
     if name == "Identity":
         return value
     if name in ("Flatten", "Unflatten"):

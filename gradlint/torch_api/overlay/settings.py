@@ -20,6 +20,7 @@ from gradlint.torch_api.rows import Operator
 from gradlint.torch_api.session import session
 
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
+MODELLED_SETTINGS = ("batch_first", "bidirectional", "copy", "dtype", "max_norm", "need_weights", "padding_mode")
 DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
 Refiner = Callable[[Run, Keywords, Call], Call]
 
@@ -28,6 +29,15 @@ def row(name: str) -> Operator:
     found = table.operator(name)
     assert found is not None, name
     return found
+
+
+def unmeasured(assumes: tuple[tuple[str, object], ...], given: Keywords) -> str | None:
+    """A setting that is known to differ from the one that the row was measured with, and that has no model here."""
+    for name, default in assumes:
+        value = given.get(name)
+        if name not in MODELLED_SETTINGS and type(value) is Const and value.value != default:
+            return name
+    return None
 
 
 def either(run: Run, condition: Guard, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
