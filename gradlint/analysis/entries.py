@@ -23,9 +23,16 @@ from gradlint.torch_api.overlay import custom, modes, modules
 from gradlint.torch_api.session import Provenance, session
 
 PROGRAM = Budget(
-    steps=60_000, hard_steps=200_000, operations=300_000, passes=8, idle=1_000, detour=100_000, thorough=True
+    steps=60_000,
+    hard_steps=200_000,
+    operations=300_000,
+    passes=8,
+    idle=1_000,
+    barren=10_000,
+    detour=100_000,
+    thorough=True,
 )
-TRAINER = Budget(steps=10_000, idle=300, detour=3_000, thorough=True)
+TRAINER = Budget(steps=10_000, idle=300, barren=2_000, detour=3_000, thorough=True)
 LIBRARY = Budget()
 CALLER = Budget(steps=1_000)
 UNBUILT = Budget(idle=25, builds=False)

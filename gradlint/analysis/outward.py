@@ -13,7 +13,7 @@ from gradlint.analysis import candidates
 from gradlint.analysis.candidates import Definition
 from gradlint.source import ir
 from gradlint.source.imports import Location, Project, Unit
-from gradlint.source.mentions import Path, mentions, path_of
+from gradlint.source.mentions import Path, callees, mentions, path_of
 from gradlint.source.outline import last_name, root_name
 from gradlint.torch_api import table
 from gradlint.torch_api.overlay.casts import MODELS as CASTS
@@ -37,8 +37,14 @@ class Outward:
     def is_called_by(self, definition: Definition, used: set[str]) -> bool:
         """Whether a definition of the checked file names one. `used` are the methods that it may call on it."""
         main = self._project.main
-        called = self.resolved(main, mentions(definition).called)
-        return any(home is not main and self._writes(home, found, used, 1) for home, found in called)
+        for home, found in self.resolved(main, mentions(definition).called):
+            if (
+                home is not main
+                and (main.is_small or _may_matter(found, definition))
+                and self._writes(home, found, used, 1)
+            ):
+                return True
+        return False
 
     def leads_to_write(self, top_level: ir.Body) -> bool:
         """Whether a top level calls something that trains or writes, as a script without a main block does."""
@@ -136,6 +142,15 @@ class Outward:
             yield from self._definitions(unit, path, seen)
 
 
+def _may_matter(callee: Definition, caller: Definition) -> bool:
+    """In a long file, initialisers and base classes count only where there is a forward pass for them to spoil."""
+    step = candidates.methods(caller).get("forward") if isinstance(caller, ir.Class) else caller
+    if isinstance(callee, ir.Class):
+        return step is not None or not any(last_name(base) == callee.name for base in caller.heading.bases)
+    is_initialiser = callee.name.endswith("_") and not mentions(callee).attributes.isdisjoint(("no_grad", "init"))
+    return not is_initialiser or (step is not None and step.name == "forward" and callee.name in callees(step))
+
+
 def _parts(expression: ir.Expression) -> Iterator[Path]:
     """The classes and functions that a global's value is built from."""
     if type(expression) is ir.Call:
@@ -200,7 +215,9 @@ def _writes_itself(function: ir.Function, cls: ir.Class | None) -> bool:
     for write in candidates.writes(function.body):
         target = candidates.target_of(write)
         if candidates.is_layer(write):
-            if cls is None:
+            # A flag that it only hands on shows in its caller's own text.
+            flags = [value for key, value in write.keywords if key == "inplace"] if isinstance(write, ir.Call) else []
+            if cls is None and not any(type(flag) is ir.Name and flag.name in given for flag in flags):
                 return True
         elif _is_given(target, given, write):
             return True

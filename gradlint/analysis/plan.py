@@ -17,7 +17,7 @@ from gradlint.analysis.progress import Plan
 from gradlint.source import ir
 from gradlint.source.imports import Project
 from gradlint.source.mentions import callees, mentions
-from gradlint.source.outline import is_main_test
+from gradlint.source.outline import is_main_test, last_name
 
 SPARE_WORK = 600
 SPARE_WORK_IF_SMALL = 2_000
@@ -149,7 +149,7 @@ def _visit_class(plan: Plan, cls: ir.Class) -> None:
         name for name in writers - {"__init__", *ALWAYS_ENTERED} if plan.small or own[name] not in plan.ledger.entered
     }
     plan.unsettled |= helpers
-    passes_on = inherits and not chosen  # a subclass that adds nothing, and so is as unsettled as its base
+    passes_on = not chosen and any(last_name(base) in plan.unsettled for base in cls.bases)
     if trial.hangs_on_caller or helpers or passes_on or (plan.small and (trial.writes or holds_write(cls))):
         plan.unsettled.add(cls.name)
 

@@ -105,7 +105,7 @@ def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) 
         values = _field_values(run, cls, arguments, keywords)
         return Sequence("tuple", list(values.values()), fields=tuple(values), cls=cls)
     if run.library.is_model(cls):
-        run.busy_at = run.steps
+        run.note_fruit()
         if not run.budget.builds and cls.definition is not None:
             unbuilt = run.unknown("it comes from a submodule that has no bearing on a write")
             unbuilt.origin, unbuilt.facts["==", None] = FROM_UNBUILT, NEVER

@@ -38,6 +38,8 @@ class Budget:
     """The longest range that is unrolled in full."""
     idle: int = 70
     """Statements of other files in a row that touch no tensor and build no layer. Past this, calls are passed over."""
+    barren: int = 400
+    """Work in a row that makes no tensor and no layer. Past this, no call is followed."""
     builds: bool = True
     """Whether submodules from the project's classes are built. A run without them shows if they matter."""
     thorough: bool = False
@@ -162,7 +164,7 @@ class Run:
         self.executed: set[ir.Node] = set()
         """The augmented and subscript assignments that have run, and the subscripts that have read a container."""
         self.steps = 0
-        self._earlier_operations = 0
+        self._earlier_operations = self._fruitful_at = 0
         self.busy_at = 0
         """The step at which the run was last in the checked file or at work on tensors."""
         self.stored_into: set[str] = set()
@@ -189,7 +191,12 @@ class Run:
         return self.modules[unit.path]
 
     def renew_budget(self) -> None:
-        self.steps, self.busy_at, self._earlier_operations = 0, 0, self.logic.operations
+        self.steps = self.busy_at = self._fruitful_at = 0
+        self._earlier_operations = self.logic.operations
+
+    def note_fruit(self) -> None:
+        """A tensor or a layer has been made."""
+        self.busy_at, self._fruitful_at = self.steps, self.work()
 
     def work(self) -> int:
         return self.steps + (self.logic.operations - self._earlier_operations) // OPERATIONS_PER_STEP
@@ -197,6 +204,8 @@ class Run:
     def is_spent(self) -> bool:
         """Whether one more call is too much."""
         work, depth = self.work(), len(self.stack)
+        if work - self._fruitful_at > self.budget.barren and depth > 1:
+            return True
         return depth >= self.budget.depth or (work > self.budget.steps and (depth > 2 or work > 4 * self.budget.steps))
 
     def tick(self) -> int:

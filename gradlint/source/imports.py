@@ -69,8 +69,10 @@ class Shelf:
             known = self._read[path] = stamp, read_document(path)
         return known[1]
 
-    def unit(self, document: Document) -> Unit:
+    def unit(self, document: Document, keep: bool = True) -> Unit:
         unit = self._units.get(document.path)
+        if unit is None and not keep:
+            return Unit(document)
         if unit is None or unit.document.digest != document.digest:
             replaced = len(unit.document.text) if unit else 0
             unit = self._units[document.path] = Unit(document)
@@ -109,7 +111,7 @@ class Project:
         self.read = {document.path: document.digest}
         self.missing: set[str] = set()
         self.present: set[str] = set()
-        self.main = shelf.unit(document)
+        self.main = shelf.unit(document, keep=False)  # most files are imported by none
         self._shelf = shelf
         self._source_roots = source_roots
         self._overrides = overrides

@@ -57,9 +57,11 @@ class DType(Foreign):
 
 def wrap(run: Run, tensor: Tensor) -> Value:
     """The value for a tensor; it is an unknown as long as nothing has shown that it is a tensor."""
-    reference, run.busy_at = TensorValue(tensor, run.tick()), run.steps
+    reference = TensorValue(tensor, run.tick())
     if tensor.memory.proven:
+        run.note_fruit()
         return reference
+    run.busy_at = run.steps
     doubt = tensor.memory.doubt
     value = Unknown(doubt.reason, doubt.site) if doubt else run.unknown("nothing shows that it is a tensor")
     value.shadow, value.provenance = reference, Provenance(tensor.base.node, tensor.base.needs)
