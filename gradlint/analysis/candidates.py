@@ -187,7 +187,7 @@ def all_writes(definition: Definition) -> list[Candidate]:
     """The possible writes in a definition and those inside it. It is parsed only if its text could hold one."""
     if definition.writes is None:
         definition.writes = []
-        if definition.code is None or definition.code.is_cheap or _is_hinted(definition, definition.code):
+        if definition.code is None or _is_hinted(definition, definition.code):
             inner = [write for member in definition.body.definitions for write in all_writes(member)]
             definition.writes = writes(definition.body) + inner
     return definition.writes

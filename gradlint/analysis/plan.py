@@ -38,13 +38,14 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
     plan = Plan(project, outward, ledger, judged, mentioned, small, SPARE_WORK_IF_SMALL if small else SPARE_WORK)
     if _has_writing_global(body):
         plan.unsettled.update(name for name, value in body.bindings if not isinstance(value, ir.Constant))
+    holders = set(filter(holds_write, definitions))
     for definition in definitions:
         before = ledger.work
         if isinstance(definition, ir.Class):
             _visit_class(plan, definition)
         elif definition not in plan.judged:
             _visit_function(plan, definition)
-        if not holds_write(definition):
+        if definition not in holders:
             plan.spare -= ledger.work - before + (plan.trials[definition].work if definition in plan.trials else 0)
     leftovers.finish(plan, definitions, every_public)
     return ledger

@@ -51,6 +51,8 @@ def deadline(run: Run, function: Function, first: Value | None) -> int | None:
 def is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> bool:
     """Libraries check versions, parse settings and log at length, in ways that have no bearing on a tensor."""
     main, definition = run.project.main, function.definition
+    if run.is_barren() and definition.name != "__init__":
+        return not run.library.holds_data([*arguments, *keywords.values()])
     if function.scope.unit is main or (run.frame.unit is main and run.frame.function is not None):
         run.busy_at = run.steps
     if function.scope.unit is not main and definition.name == "__init__" and not run.budget.builds:

@@ -26,7 +26,6 @@ from gradlint.interpret.values import (
     Value,
     constant,
     integer,
-    string,
 )
 from gradlint.logic import ALWAYS
 
@@ -188,11 +187,10 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         calls.call(run, method, [index, value], {})
     elif type(target) is Unknown:
         key = containers.key_of(index)
-        if (
-            string(index) is None
-            and type(value) in (Const, Unknown)
-            and (target.parent is None or target.origin != FROM_CALLER)
-        ):
+        function = run.frame.function if run.frame.unit is run.project.main else None
+        suspected = function.definition.body.writes if function else None
+        is_whole = target.parent is None or target.origin != FROM_CALLER
+        if run.site.node in (suspected or ()) and type(value) in (Const, Unknown) and is_whole:
             run.stored_into.add(target.origin)
         target.members["[]", key] = overwrite(run, target.member(("[]", key)), value, ALWAYS)
         run.library.retained(value)

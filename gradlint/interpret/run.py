@@ -27,7 +27,7 @@ class Budget:
     steps: int = 2_500
     """Statements, and their like in work on guards. Past this, only the entry point's own calls are followed."""
     hard_steps: int = 40_000
-    operations: int = 120_000
+    operations: int = 80_000
     """On guards. Past this or `hard_steps`, the entry point is given up."""
     detour: int = 150
     """What a call of another file's function may take, should it call on and on."""
@@ -39,7 +39,7 @@ class Budget:
     idle: int = 70
     """Statements of other files in a row that touch no tensor and build no layer. Past this, calls are passed over."""
     barren: int = 400
-    """Work in a row that makes no tensor and no layer. Past this, no call is followed."""
+    """Work in a row that makes no tensor and no layer. Past this, only calls that are given a tensor are followed."""
     builds: bool = True
     """Whether submodules from the project's classes are built. A run without them shows if they matter."""
     thorough: bool = False
@@ -201,11 +201,12 @@ class Run:
     def work(self) -> int:
         return self.steps + (self.logic.operations - self._earlier_operations) // OPERATIONS_PER_STEP
 
+    def is_barren(self) -> bool:
+        return len(self.stack) > 1 and self.work() - self._fruitful_at > self.budget.barren
+
     def is_spent(self) -> bool:
         """Whether one more call is too much."""
         work, depth = self.work(), len(self.stack)
-        if work - self._fruitful_at > self.budget.barren and depth > 1:
-            return True
         return depth >= self.budget.depth or (work > self.budget.steps and (depth > 2 or work > 4 * self.budget.steps))
 
     def tick(self) -> int:

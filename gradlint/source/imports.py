@@ -14,6 +14,8 @@ from gradlint.source.document import Document, SourceError, read_document
 from gradlint.source.outline import Outline, outline
 from gradlint.source.pieces import Pieces
 
+OFTEN_IMPORTED = 12_000
+"""Characters."""
 MAX_KEPT_CHARACTERS = 24_000_000
 """A unit takes about ten bytes for each character of source."""
 
@@ -71,7 +73,7 @@ class Shelf:
 
     def unit(self, document: Document, keep: bool = True) -> Unit:
         unit = self._units.get(document.path)
-        if unit is None and not keep:
+        if unit is None and not keep and len(document.text) > OFTEN_IMPORTED:
             return Unit(document)
         if unit is None or unit.document.digest != document.digest:
             replaced = len(unit.document.text) if unit else 0
@@ -111,7 +113,7 @@ class Project:
         self.read = {document.path: document.digest}
         self.missing: set[str] = set()
         self.present: set[str] = set()
-        self.main = shelf.unit(document, keep=False)  # most files are imported by none
+        self.main = shelf.unit(document, keep=False)  # most long files are imported by none
         self._shelf = shelf
         self._source_roots = source_roots
         self._overrides = overrides

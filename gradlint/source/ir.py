@@ -202,8 +202,6 @@ class Code(NamedTuple):
     """Logical ones."""
     heading: str
     body: str
-    is_cheap: bool
-    """Its file is short and names torch, so there is little to save by guessing from the text."""
 
 
 class Mentions(NamedTuple):

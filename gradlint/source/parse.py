@@ -14,6 +14,7 @@ from gradlint.source.guards import check_nesting
 
 # Enough for LibCST to walk any tree that the guards let through.
 _RECURSION_LIMIT = 20_000
+_VALIDATE = cst.CSTNode.__post_init__
 
 
 def parse(document: Document, checked: bool = False) -> cst.Module:
@@ -37,6 +38,16 @@ def room_for_trees() -> Iterator[None]:
         sys.setrecursionlimit(limit)
         if collecting:
             gc.enable()
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """For text that Python has accepted. LibCST's check of each new node is a fifth of the cost of parsing."""
+    cst.CSTNode.__post_init__ = tuple  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        cst.CSTNode.__post_init__ = _VALIDATE  # type: ignore[method-assign]
 
 
 def _attempt(text: str) -> cst.Module | Exception:

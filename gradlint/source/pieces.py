@@ -20,7 +20,7 @@ from gradlint.source.document import Document, SourceError, document_from_text
 from gradlint.source.guards import check_nesting
 from gradlint.source.lexical import LogicalLine, logical_lines, without_text
 from gradlint.source.lower import lower_block
-from gradlint.source.parse import parse, room_for_trees
+from gradlint.source.parse import parse, room_for_trees, unvalidated
 from gradlint.source.positions import Positions
 
 SMALL_FILE = 250
@@ -47,7 +47,7 @@ class Pieces:
     def __init__(self, document: Document) -> None:
         """Raises SourceError."""
         self._document, self._text = document, document.text
-        self.is_small, self._names_torch = document.text.count("\n") <= SMALL_FILE, "torch" in document.text
+        self.is_small = document.text.count("\n") <= SMALL_FILE
         self._unsearched: list[_Piece] = []
         self._homes: dict[ir.Node, _Piece] = {}
         self._twins: dict[ir.Node, tuple[Positions, int]] = {}
@@ -92,7 +92,8 @@ class Pieces:
         document = document_from_text("piece.py", text)
         try:
             compact = document_from_text("piece.py", header + joined + ending)
-            statements = _lowered(parse(compact, checked=True), indented, body)
+            with unvalidated():
+                statements = _lowered(parse(compact, checked=True), indented, body)
         except SourceError as error:
             raise SourceError(f"{error.message} (after line {offset} of {self._document.path})", 1, 0) from None
         self._unsearched.append(_Piece(document, indented, offset, statements))
@@ -125,7 +126,6 @@ class Pieces:
             len(lines) - at - 1,
             without_text(text[lines[0].code : header.start()] + text[header.end() : lines[at].end]),
             without_text(text[lines[at + 1].start : lines[-1].end]),
-            self.is_small and self._names_torch,
         )
 
         @cache
