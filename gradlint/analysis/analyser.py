@@ -15,8 +15,8 @@ from gradlint.source.parse import room_for_trees
 from gradlint.torch_api.names import PACKAGES
 
 
-def _on_one_stack_chunk(project: Project, opt_in: bool) -> Ledger:
-    return plan.run_entries(project, every_public=opt_in)
+def _on_one_stack_chunk(project: Project, opt_in: bool, audit: bool) -> Ledger:
+    return plan.run_entries(project, every_public=opt_in, every_write=opt_in or audit)
 
 
 # CPython maps and unmaps a 16 KB chunk whenever recursion crosses its edge, which costs a tenth of the whole run.
@@ -35,7 +35,7 @@ class Analyser:
     def analyse(self, document: Document, *, opt_in: bool = False, audit: bool = False) -> Analysis:
         with room_for_trees():
             project = Project(document, self._shelf, self._source_roots, self.overrides, PACKAGES)
-            ledger = _on_one_stack_chunk(project, opt_in)
+            ledger = _on_one_stack_chunk(project, opt_in, audit)
             analysis = Analysis(
                 events=tuple(evidence.events_of(ledger, opt_in)),
                 verdicts=tuple(auditing.verdicts(project.main, ledger)) if audit else (),

@@ -16,6 +16,7 @@ TRAINING_CALLS = frozenset({"backward", "step", "manual_backward", "grad"})
 UNSEEN_WRITES = frozenset({"inference_mode", "load_state_dict"})
 CONTAINERS = frozenset({"dict", "list", "set", "tuple", "OrderedDict", "defaultdict", "Counter", "sorted"})
 CONTAINER_METHODS = frozenset({"items", "keys", "get", "pop", "setdefault", "append", "extend", "insert"})
+TEXTS = frozenset({"replace", "format", "join", "lower", "strip", "str", "items", "keys", "removeprefix"})
 COUNTS = frozenset({"len", "int", "float", "item", "numel", "size"})
 NEVER_TENSORS = (ir.Display, ir.Comprehension, ir.Formatted, ir.DictDisplay)
 
@@ -59,25 +60,30 @@ def _is_false(expression: ir.Expression) -> bool:
 
 
 def _plain_variables(body: ir.Body) -> dict[str, str]:
-    """The names that are only ever bound to a `container` or a `number`, or else are used as a `holder` of items."""
+    """The names that are only ever a `container` or a `number`, that are used as a `holder` of items, or as a `key`."""
     kinds: dict[str, str] = {}
+    texts: set[str] = set()
     for name, value in body.bindings:
         is_container = isinstance(value, NEVER_TENSORS) or (type(value) is ir.Call and last_name(value) in CONTAINERS)
         if type(value) is ir.Binary:
             is_container = type(value.left) is ir.Display
         kind = "container" if is_container else "number" if type(value) is ir.Constant else ""
+        if value is not None and (_is_text(value) or (type(value) is ir.Call and last_name(value) in TEXTS)):
+            texts.add(name)
         kinds[name] = kind if kinds.get(name, kind) == kind else ""
     for call in body.calls:
         receiver = call.function.value if type(call.function) is ir.Attribute else None
         if isinstance(receiver, (ir.Name, ir.Attribute)) and last_name(call) in CONTAINER_METHODS:
             name = ".".join(path_of(receiver))
             kinds[name] = kinds.get(name) or "holder"
-    return kinds
+    return kinds | dict.fromkeys(texts, "key")
 
 
 def _is_plain(store: ir.Assign | ir.Augmented, kinds: dict[str, str]) -> bool:
     target = target_of(store)
     if isinstance(store, ir.Assign):
+        if type(target) is ir.Subscript and type(target.index) is ir.Name and kinds.get(target.index.name) == "key":
+            return len(store.targets) == 1
         holder = target.value if type(target) is ir.Subscript and len(store.targets) == 1 else None
         return (
             isinstance(holder, (ir.Name, ir.Attribute))
@@ -86,7 +92,7 @@ def _is_plain(store: ir.Assign | ir.Augmented, kinds: dict[str, str]) -> bool:
         )
     kind = kinds.get(target.name) if type(target) is ir.Name else None
     is_count = type(store.value) is ir.Constant or (type(store.value) is ir.Call and last_name(store.value) in COUNTS)
-    return kind == "container" or (kind == "number" and is_count)
+    return kind in ("container", "key") or (kind == "number" and is_count)
 
 
 def _is_writing_name(name: str, owner: str) -> bool:

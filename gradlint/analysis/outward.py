@@ -146,6 +146,8 @@ def _may_matter(callee: Definition, caller: Definition) -> bool:
     """In a long file, initialisers and base classes count only where there is a forward pass for them to spoil."""
     step = candidates.methods(caller).get("forward") if isinstance(caller, ir.Class) else caller
     if isinstance(callee, ir.Class):
+        if "inplace" in mentions(callee).attributes and "inplace" not in mentions(caller).names:
+            return False  # a layer with that switch writes only when it is asked to, which makes its caller a holder
         return step is not None or not any(last_name(base) == callee.name for base in caller.heading.bases)
     is_initialiser = callee.name.endswith("_") and not mentions(callee).attributes.isdisjoint(("no_grad", "init"))
     return not is_initialiser or (step is not None and step.name == "forward" and callee.name in callees(step))

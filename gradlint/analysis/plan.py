@@ -7,6 +7,7 @@ its callers no reason to run. Real callers beat assumptions, so a helper's own r
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from gradlint.analysis import candidates, entries, leftovers
 from gradlint.analysis.candidates import Definition, holds_write
@@ -24,8 +25,11 @@ SPARE_WORK_IF_SMALL = 2_000
 _SIGNS = re.compile(r"import (?:[\w., ]*\btorch|\*)|from torch|def forward\(|\.backward\(|[a-z]_\(|__main__")
 
 
-def run_entries(project: Project, every_public: bool) -> Ledger:
-    """With `every_public`, functions that hold a write also run on unknown arguments, for what they do to those."""
+def run_entries(project: Project, every_public: bool, every_write: bool) -> Ledger:
+    """With `every_public`, functions that hold a write also run on unknown arguments, for what they do to those.
+
+    With `every_write`, so do those whose writes can lead to no finding.
+    """
     if not _may_use_torch(project):
         return Ledger()
     ledger, outward, body = Ledger(), Outward(project), project.main.body
@@ -39,6 +43,10 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
     if _has_writing_global(body):
         plan.unsettled.update(name for name, value in body.bindings if not isinstance(value, ir.Constant))
     holders = set(filter(holds_write, definitions))
+    if not (small or every_write):
+        idle = {function for function in _functions(holders) if _is_idle(function, mentioned)}
+        plan.judged |= idle
+        ledger.entered |= idle
     for definition in definitions:
         before = ledger.work
         if isinstance(definition, ir.Class):
@@ -54,6 +62,18 @@ def run_entries(project: Project, every_public: bool) -> Ledger:
 def _may_use_torch(project: Project) -> bool:
     """A long file that shows no sign of a tensor is left to its importers."""
     return project.main.is_small or bool(_SIGNS.search(project.main.document.text))
+
+
+def _functions(definitions: set[Definition]) -> Iterator[ir.Function]:
+    for definition in definitions:
+        yield from candidates.methods(definition).values() if isinstance(definition, ir.Class) else [definition]
+
+
+def _is_idle(function: ir.Function, mentioned: set[str]) -> bool:
+    """It runs without a graph and nothing here calls it, so it has no save to spoil."""
+    is_ungraded = function.code is not None and function.code.heading.startswith("@torch.no_grad()")
+    may_matter = {"enable_grad", "expand", "expand_as", "backward"} & mentions(function).attributes
+    return is_ungraded and function.name not in mentioned and not may_matter
 
 
 def _has_writing_global(body: ir.Body) -> bool:
@@ -89,8 +109,9 @@ def _used(definition: Definition) -> set[str]:
 def _inherits_write(plan: Plan, definition: Definition, used: set[str]) -> bool:
     named = plan.unsettled & (callees(definition) | mentions(definition).names)
     if isinstance(definition, ir.Function) and not plan.small:
-        # A function that hands a class to a factory adds nothing to that class's own run.
-        named = {name for name in named if name in callees(definition) or not name[0].isupper()}
+        # A factory, known by its `**kwargs`, adds nothing to the own runs of what it hands on.
+        is_factory = definition.code is not None and "**" in definition.code.heading
+        named = {name for name in named if name in callees(definition) or not (is_factory or name[0].isupper())}
     if plan.spare <= 0:
         plan.neglected |= named
         return False

@@ -35,7 +35,9 @@ def _is_followed(run: Run, decorator: Value) -> bool:
     if type(decorator) is Bound:
         return _is_followed(run, decorator.function)
     if type(decorator) is Function:
-        code = decorator.definition.code
+        code, main = decorator.definition.code, run.project.main
+        if not (main.is_small or run.budget.thorough or decorator.scope.unit is main):
+            return False
         if code and code.lines > 2 * MAX_DECORATOR_SIZE:
             return False
         functions = [decorator.definition]

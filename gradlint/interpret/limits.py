@@ -55,6 +55,8 @@ def is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords:
         return not run.library.holds_data([*arguments, *keywords.values()])
     if function.scope.unit is main or (run.frame.unit is main and run.frame.function is not None):
         run.busy_at = run.steps
+    if _is_initialising(run, function):
+        return True
     if function.scope.unit is not main and definition.name == "__init__" and not run.budget.builds:
         return bool(arguments) and type(arguments[0]) is Instance and run.library.is_model(arguments[0].cls)
     if function.scope.unit is main or (definition.name == "__init__" and run.busy_at == run.steps):
@@ -69,6 +71,17 @@ def is_bookkeeping(run: Run, function: Function, arguments: Arguments, keywords:
     return not (
         any(type(each) is Function and each.scope.unit is main for each in given) or run.library.holds_data(given)
     )
+
+
+def _is_initialising(run: Run, function: Function) -> bool:
+    """A long file's constructors set their weights through other files' helpers, before there is any graph."""
+    main = run.project.main
+    if main.is_small or run.budget.thorough or function.scope.unit is main or run.site.node is not run.discarded:
+        return False
+    is_building = (
+        bool(run.stack) and run.stack[0].function is not None and run.stack[0].function.definition.name == "__init__"
+    )
+    return is_building and function.scope.parent is None and run.library.sets_weights(function.definition)
 
 
 def passed_over(run: Run, function: Function, arguments: Arguments, keywords: Keywords) -> Value:

@@ -107,6 +107,8 @@ class Library(Protocol):
     def are_alike(self, values: list[Value]) -> bool:
         """Whether any of these can stand for an item whose position is not known."""
 
+    def sets_weights(self, definition: ir.Function) -> bool: ...
+
     def holds_data(self, values: list[Value]) -> bool: ...
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...
@@ -207,7 +209,7 @@ class Run:
     def is_spent(self) -> bool:
         """Whether one more call is too much."""
         work, depth = self.work(), len(self.stack)
-        return depth >= self.budget.depth or (work > self.budget.steps and (depth > 2 or work > 4 * self.budget.steps))
+        return depth >= self.budget.depth or (work > self.budget.steps and (depth > 2 or work > 2 * self.budget.steps))
 
     def tick(self) -> int:
         self.clock += 1

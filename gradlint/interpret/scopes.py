@@ -61,7 +61,11 @@ def member(run: Run, frame: Frame, name: str) -> Value | None:
     """A name of a module or a class body, running just the statements that bind it."""
     if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
         frame.resolved.add(name)
-        if binders := frame.pending.binders.get(name):
+        binders = frame.pending.binders.get(name)
+        if binders and len(binders) == 1 and type(only := binders[0].statement) is ir.Import:
+            caller, run.frame = run.frame, frame
+            frame.variables[name], run.frame = imported(run, only), caller
+        elif binders:
             _bind(run, frame, name, binders)
             _settle(run, frame.variables.get(name))
     return frame.variables.get(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -194,14 +195,19 @@ class Heading(NamedTuple):
     bases: tuple[Expression, ...] = ()
 
 
-class Code(NamedTuple):
+@dataclass(eq=False)
+class Code:
     """A definition's text, without its own name, its comments and the contents of its strings."""
 
     start: int
     lines: int
     """Logical ones."""
     heading: str
-    body: str
+    read_body: Callable[[], str]
+
+    @cached_property
+    def body(self) -> str:
+        return self.read_body()
 
 
 class Mentions(NamedTuple):

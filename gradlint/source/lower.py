@@ -106,6 +106,9 @@ def _tested_name(test: ir.Expression) -> str | None:
 
 def _for(node: cst.For, body: ir.Body) -> Statements:
     target, iterable = lower_expression(node.target, body), lower_expression(node.iter, body)
+    is_keyed = type(iterable) is ir.Call and type(iterable.function) is ir.Attribute and type(target) is ir.Display
+    if is_keyed and type(target) is ir.Display and target.items:
+        _note_binding(target.items[0], iterable, body)  # the key, for `items()`
     _note_binding(target, None, body)
     remainders = body.remainders
     statements = _suite(node, body)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 import symtable
 import warnings
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import libcst as cst
 
@@ -23,6 +23,7 @@ from gradlint.source.lower import lower_block
 from gradlint.source.parse import parse, room_for_trees, unvalidated
 from gradlint.source.positions import Positions
 
+T = TypeVar("T")
 SMALL_FILE = 250
 """Lines."""
 LONG_TABLE = 600
@@ -125,16 +126,16 @@ class Pieces:
             lines[at].start,
             len(lines) - at - 1,
             without_text(text[lines[0].code : header.start()] + text[header.end() : lines[at].end]),
-            without_text(text[lines[at + 1].start : lines[-1].end]),
+            lambda: without_text(text[lines[at + 1].start : lines[-1].end]),
         )
 
-        @cache
+        @_once
         def function() -> ir.Function:
             (found,) = self._lower(lines, ir.Body())
             assert isinstance(found, ir.Function)
             return found
 
-        @cache
+        @_once
         def heading() -> ir.Class:
             (found,) = self._lower(
                 lines[: at + 1], ir.Body(), "\n" + text[lines[at + 1].start : lines[at + 1].code] + "pass\n"
@@ -152,13 +153,25 @@ class Pieces:
         if target is None or len(lines) > 1 or not _is_data(without_text(text[target.end() : end])):
             return None
 
-        @cache
+        @_once
         def value() -> ir.Expression:
             (found,) = self._lower(lines, ir.Body())
             assert isinstance(found, ir.Assign)
             return found.value
 
         return ir.Assign(0, (ir.Name(0, target[1]),), ir.Postponed(0, value))
+
+
+def _once(make: Callable[[], T]) -> Callable[[], T]:
+    """As `functools.cache`, which takes longer to set up than most definitions take to cut out."""
+    made: list[T] = []
+
+    def get() -> T:
+        if not made:
+            made.append(make())
+        return made[0]
+
+    return get
 
 
 def _joined(line: str) -> str:

@@ -68,6 +68,9 @@ class Torch(Session):
         lives = {(each.place.node, len(each.memory.saves), len(each.memory.writes)) for each in found if each.place}
         return len({each.memory for each in found}) == len(values) > 1 and len(lives) == 1
 
+    def sets_weights(self, definition: ir.Function) -> bool:
+        return not mentions(definition).attributes.isdisjoint(("no_grad", "init", "named_children"))
+
     def holds_data(self, values: list[Value]) -> bool:
         return bool(tensors.references(self.run, values, deep=False))
 

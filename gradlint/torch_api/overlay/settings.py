@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from gradlint.autograd import forward, layout
@@ -241,6 +242,7 @@ def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     return call
 
 
+@functools.cache
 def refiner(name: str) -> Refiner | None:
     """For a function's or a layer's name."""
     plain = name.replace("_", "").lower().removeprefix("lazy")
