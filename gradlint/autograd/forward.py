@@ -172,6 +172,13 @@ def write(
     return done
 
 
+def is_zeros(uses: Uses) -> bool:
+    """Whether an operand was made as zeros, and has not been written."""
+    return bool(uses) and all(
+        t.base.operation in ("zeros", "zeros_like", "new_zeros") and not t.memory.writes for _, t in uses
+    )
+
+
 def replace_all(done: Write, node: Node | None) -> None:
     """After a write that leaves none of the old values, only zeros flow back to where they came from."""
     done.effect, target = "replaces", done.tensor

@@ -120,6 +120,8 @@ class Node:
     """It hands on zeros, as the distance of a tensor from itself does."""
     constructor: Place = None
     """Of its layer, if a container called that, so that no other line names it."""
+    zero_by: Memory | None = None
+    """A factor that was all zeros, which stops the gradient unless it is written before the backward pass."""
     may_detach: bool = False
     """It stands for a function that is not known, which could be the one that cuts the state off its old graph."""
     spent: bool = False
@@ -197,6 +199,8 @@ class Backward:
         if self._live is None:
             live = {node for node, _ in self.starts}
             for node in self.reached:
+                if node.zero_by is not None and node.zero_by.writes:
+                    node.edges = [edge._replace(is_zero=False) for edge in node.edges]
                 if node.cancels:
                     live.discard(node)
                 live.update(edge.node for edge in node.edges if node in live and not edge.is_zero)

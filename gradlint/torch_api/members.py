@@ -197,7 +197,12 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
         elif name == "grad":
             tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)
         elif name == "data":
-            if tensor.memory.saves and tensors.is_tensor(run, value):
+            if (
+                tensor.memory.saves
+                and (new := tensors.peek(run, value))
+                and new.memory is not tensor.memory
+                and new.memory.proven
+            ):
                 write = forward.overwrite(
                     tape, forward.detached(tape, tensor, name, "data"), "function", ".data =", False
                 )

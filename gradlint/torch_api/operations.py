@@ -25,6 +25,7 @@ MAY_OVERLAP = frozenset({
     *forward.RESHAPES,
 })  # fmt: skip
 
+PRODUCTS = frozenset({"*", "mul", "@", "matmul", "mm"})
 SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
 REPLACING = frozenset({"copy_", "zero_", "fill_"})
 
@@ -190,6 +191,12 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
     if form.saves and not (node.saves or call.unsaved or call.sure) and form.results[0].saved == "never":
         node.keeps &= not all(saved.certain for saved in form.saves)  # as `addmm` when only its bias needs grad
     node.cancels = call.cancels
+    if call.name in PRODUCTS and len(operands) == 2:
+        for own_name, other in zip(operands, reversed(operands.values()), strict=True):
+            if forward.is_zeros(other):
+                node.zero_by = other[0][1].memory
+                flowing = [tensor for _, tensor in operands[own_name]]
+                node.edges = [edge._replace(is_zero=edge.tensor in flowing) for edge in node.edges]
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
 
@@ -288,7 +295,8 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
         if result.alias == "sometimes" or (result.saved == "sometimes" and call.sure is None):
             state.doubt(tensor.memory)
         if node is not None and (result.saved == "always" or (result.saved == "sometimes" and call.sure)):
-            forward.save(state.tape, node, [(ALWAYS, tensor)], ALWAYS, "result")
+            for save in forward.save(state.tape, node, [(ALWAYS, tensor)], ALWAYS, "result"):
+                save.read = NEVER if call.name == "LSTM" else ALWAYS  # its kernel reads only some steps of its output
         return tensors.wrap(run, tensor)
 
     if form.returns == "many":

@@ -113,6 +113,7 @@ def get(run: Run, source: Tensor, key: Value) -> Value:
     node = forward.record(state.tape, "indexing", [[(ALWAYS, source)]], keeps=True)
     if node is not None:
         forward.save(state.tape, node, index.saved, ALWAYS, "operand")
+        node.cancels = forward.is_zeros(index.saved) and index.saved[0][1].dtype == "bool"
     tensor = forward.allocate(state.tape, _gathered_layout(run, source.layout, index), source.dtype, "indexing", node)
     tensor.memory.proven = source.memory.proven
     if index.doubtful and source.memory.saves:

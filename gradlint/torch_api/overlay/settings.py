@@ -237,6 +237,11 @@ def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:
     )
 
 
+def _group_norm(run: Run, bound: Keywords, call: Call) -> Call:
+    is_dense = _all(run, bound.get("input"), lambda tensor: layout.is_contiguous(tensor.layout))
+    return _activation(run, bound, call if is_dense else call._replace(unsaved=frozenset({"input"})))
+
+
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     return call
@@ -265,6 +270,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("cat", "concat", "stack"), _join),
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
     "embedding": _embedding,
+    "groupnorm": _group_norm,
     "linear": linear,
     "lstmcell": lambda _, __, call: call._replace(sure=True),
     "pad": _by_mode(("reflect", "replicate"), "constant"),
