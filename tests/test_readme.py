@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from commandline import ROOT, gradlint, run
+from commandline import ROOT, gradlint
 
 README = (ROOT / "README.md").read_text()
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses, Write
+from gradlint.autograd.hidden import alters_gradient
+from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses
 from gradlint.logic import ALWAYS, NEVER, Guard
 
-READ_SIDES = frozenset({"leakyrelu", "relu6", "hardtanh", "abs", "clamp", "clampmin", "clampmax", "clip", "l1loss"})
-"""They only ask on which side of a bound each value is. Whether a changed one has crossed it depends on the data."""
 ON_INTEGERS = ("&=", "|=", "^=", "//=", "<<=", ">>=", "bitwise_", "logical_")
-IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
 def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict[Node, Guard]:
@@ -118,7 +116,7 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
             is_used = _is_wanted(save, run)
             if noticed and save.is_apart and run.goals and not is_used and not _is_on_the_way(save.source, run):
                 continue
-            if (noticed or (is_used and _changes(write, save) and _shows(save, run))) and (
+            if (noticed or (is_used and alters_gradient(write, save) and _shows(save, run))) and (
                 path := logic.both(logic.both(write.guard, save.guard), guard)
             ):
                 if not noticed and not (path := logic.both(path, save.read)):
@@ -145,23 +143,6 @@ def _is_on_the_way(node: Node | None, run: Backward) -> bool:
 def _shows(save: Save, run: Backward) -> bool:
     served = [node for node in save.serves or () if node in run.reached]
     return save.node in run.live() and (not served or not run.live().isdisjoint(served))
-
-
-def _changes(write: Write, save: Save) -> bool:
-    """Whether a write that the version check misses alters the saved values."""
-    operation = save.node.operation.replace("_", "").lower()
-    if (write.effect in ("scales", "masks") and operation == "relu") or (
-        write.effect != "replaces" and operation in READ_SIDES
-    ):
-        return False
-    regions = write.tensor.region, save.tensor.region
-    if None not in regions and regions[0] != regions[1]:
-        return False
-    before = [earlier for earlier in save.memory.writes if earlier.time < save.time]
-    if write.effect == "rebinds" and not (save.is_direct and save.tensor is write.rebound):
-        return False
-    repeats = bool(before) and before[-1].place.node is write.place.node
-    return not (repeats and (write.operation in IDEMPOTENT or write.effect in ("masks", "rebinds")))
 
 
 def gradient_node(tape: Tape, run: Backward, seeds: Uses) -> Node | None:

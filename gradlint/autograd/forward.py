@@ -60,6 +60,9 @@ def view(tape: Tape, source: Tensor, layout: Layout, operation: str, piece: tupl
 def detached(tape: Tape, source: Tensor, operation: str, hidden: str = "") -> Tensor:
     """The same memory outside the graph; with `hidden`, also outside the version check."""
     tensor = _alias(tape, source, source.layout, operation)
+    tensor.versioned = tape.at.logic.negate(tape.inference)
+    if hidden == "numpy":
+        tensor.inference = NEVER
     if hidden:
         tensor.counter, tensor.hidden = tensor, hidden
     return tensor
@@ -72,6 +75,13 @@ def needs(tape: Tape, uses: Uses) -> Guard:
     for guard, tensor in uses:
         result = logic.either(result, logic.both(guard, tensor.base.needs))
     return ALWAYS if result and logic.implies(tape.at.guard, result) else result
+
+
+def receives(tape: Tape, uses: Uses) -> Guard:
+    """When a gradient is computed for an operand. A view made with grad off says that it needs one, and gets none."""
+    without = tape.at.logic.without
+    cut = [(without(guard, t.limit.guard) if t.limit and t.limit.kind == "no_grad" else guard, t) for guard, t in uses]
+    return needs(tape, cut)
 
 
 def record(tape: Tape, operation: str, operands: list[Uses], keeps: bool, extra: Guard = NEVER) -> Node | None:
@@ -164,7 +174,8 @@ def write(
         elif node is not None and recorded and target is not base and operation not in RESHAPES:
             # Its backward pass copies into the same view.
             node.on_backward, tape.has_custom_nodes = refuse, True
-    if not target.hidden and (guard := logic.without(logic.both(paths, target.inference), tape.inference)):
+    unversioned = logic.without(target.inference, target.versioned)
+    if guard := logic.without(logic.both(paths, unversioned), tape.inference):
         tape.hazards.append(Forbidden(guard, done, "inference", base.place, base.operation))
 
     if node is not None and recorded:

@@ -14,6 +14,9 @@ from gradlint.events import Restriction, WriteForm
 from gradlint.logic import ALWAYS, NEVER, Guard, Logic
 
 Place = Any
+Effect = Literal["", "scales", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
+"""What is known of a write's new values. In order, it keeps every sign; multiplies by a fixed tensor; adds a number;
+changes only negative values; keeps no old value; assigns `.data`; goes through a mask that selects nothing."""
 
 
 class Position(Protocol):
@@ -63,7 +66,7 @@ class Tensor:
 
     __slots__ = (
         "base", "counter", "dtype", "grad", "has_grad", "hidden", "inference", "is_parameter", "layout", "leaf",
-        "limit", "memory", "needs", "node", "on_cpu", "operation", "place", "region",
+        "limit", "memory", "needs", "node", "on_cpu", "operation", "place", "region", "versioned",
     )  # fmt: skip
 
     def __init__(self, memory: Memory, layout: Layout, dtype: str | None, place: Place, operation: str) -> None:
@@ -81,6 +84,8 @@ class Tensor:
         self.has_grad = NEVER
         self.grad: Any = None
         self.inference = NEVER
+        self.versioned = NEVER
+        """When an inference tensor has a counter all the same, and so can be written. Its views have none."""
         self.limit: Limit | None = None
         self.hidden = ""
         """`data` or `numpy`, if it has its own counter over another tensor's memory."""
@@ -164,8 +169,7 @@ class Write:
     constructor: Place = None
     at_constructor: bool = False
     """The layer was called by a container, so no line of the program names it but its constructor."""
-    effect: Literal["", "scales", "masks", "replaces", "rebinds"] = ""
-    """It keeps every sign, as far as is known; multiplies by a fixed tensor; keeps no old value; or assigns `.data`."""
+    effect: Effect = ""
     rebound: Tensor | None = None
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""

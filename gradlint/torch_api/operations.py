@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gradlint.autograd import forward, layout
 from gradlint.autograd.layout import Layout
-from gradlint.autograd.state import Forbidden, Node, Tensor, Uses, Write
+from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.events import WriteForm
 from gradlint.interpret import containers, iteration
 from gradlint.interpret.run import Run
@@ -27,6 +27,8 @@ MAY_OVERLAP = frozenset({
 
 PRODUCTS = frozenset({"*", "mul", "@", "matmul", "mm"})
 SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
+SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
+RECTIFIERS = frozenset({"relu_", "relu", "ReLU", "abs_"})
 REPLACING = frozenset({"copy_", "zero_", "fill_"})
 
 
@@ -173,7 +175,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
             for _, tensor in found if call.sure is None else ():
                 state.doubt(tensor.memory)
             continue
-        guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands)
+        guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands, forward.receives)
         if call.castable and state.autocast and any(tensor.dtype != "bfloat16" for _, tensor in found):
             guard = logic.without(guard, state.autocast)
         own = operand.startswith("self.")
@@ -201,11 +203,13 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
     return node
 
 
-def _any_needs(run: Run, names: frozenset[str], operands: dict[str, Uses]) -> Guard:
+def _any_needs(
+    run: Run, names: frozenset[str], operands: dict[str, Uses], needs: Callable[[Tape, Uses], Guard] = forward.needs
+) -> Guard:
     guard = NEVER
     for name, found in operands.items():
         if name in names:
-            guard = run.logic.either(guard, forward.needs(session(run).tape, found))
+            guard = run.logic.either(guard, needs(session(run).tape, found))
     return guard
 
 
@@ -215,13 +219,9 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     write = forward.write(tape, target, call.form, call.name, node, call.name in MAY_OVERLAP)
     if call.name in REPLACING:
         forward.replace_all(write, node)
-    if call.name in SCALINGS and not any((number(value) or 1) < 0 for value in run.site.arguments):
-        factors = [tensor.memory for name, found in operands.items() if name not in form.writes for _, tensor in found]
-        is_fixed = bool(factors) and all(
-            not memory.writes or memory.writes[-1].time < _last_time(target, write) for memory in factors
-        )
-        write.effect = "masks" if is_fixed and call.name in ("mul_", "*=") else "scales"
-    writes.describe(run, write, [use for name, found in operands.items() if name not in form.writes for use in found])
+    values = [use for name, found in operands.items() if name not in form.writes for use in found]
+    write.effect = write.effect or _effect(run, write, values)
+    writes.describe(run, write, values)
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")
     if form.results and form.results[0].shape == "other":
@@ -229,9 +229,16 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     return tensors.wrap(run, target)
 
 
-def _last_time(target: Tensor, write: Write) -> int:
-    """Of the write before this one."""
-    return max((each.time for each in target.memory.writes[-2:] if each is not write), default=write.time)
+def _effect(run: Run, write: Write, values: Uses) -> Effect:
+    if write.operation in SHIFTS and not values:
+        return "shifts"
+    if write.operation in RECTIFIERS:
+        return "rectifies"
+    if write.operation not in SCALINGS or any((number(value) or 1) < 0 for value in run.site.arguments):
+        return ""
+    previous = max((each.time for each in write.tensor.memory.writes[-2:] if each is not write), default=write.time)
+    is_fixed = bool(values) and all(not t.memory.writes or t.memory.writes[-1].time < previous for _, t in values)
+    return "masks" if is_fixed and write.operation in ("mul_", "*=") else "scales"
 
 
 def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:

@@ -130,7 +130,9 @@ def attempt(
         read=frozenset(
             place
             for place in saved
-            if written or not tracked or _is_read(places[place], places[tracked], returned, list(alive))
+            if written & {place, tracked}
+            or not tracked
+            or _is_read(places[place], places[tracked], returned, list(alive))
         ),
         written=frozenset(name for name, _ in written),
         keeps=bool(alive) or _refuses_second_backward(tensors_in(returned)),

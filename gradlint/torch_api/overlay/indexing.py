@@ -109,16 +109,21 @@ def _gathered_layout(run: Run, old: Layout, index: Index) -> Layout:
 def get(run: Run, source: Tensor, key: Value) -> Value:
     index, state = parse(run, key), session(run)
     if not index.advanced:
-        return views.viewed(run, "indexing", source, _layout(source.layout, index.parts), (containers.key_of(key),))
+        part = None if all(map(_is_everything, index.parts)) else (containers.key_of(key),)
+        return views.viewed(run, "indexing", source, _layout(source.layout, index.parts), part)
     node = forward.record(state.tape, "indexing", [[(ALWAYS, source)]], keeps=True)
     if node is not None:
         forward.save(state.tape, node, index.saved, ALWAYS, "operand")
-        node.cancels = forward.is_zeros(index.saved) and index.saved[0][1].dtype == "bool"
+        node.cancels = _selects_nothing(index)
     tensor = forward.allocate(state.tape, _gathered_layout(run, source.layout, index), source.dtype, "indexing", node)
     tensor.memory.proven = source.memory.proven
     if index.doubtful and source.memory.saves:
         state.doubt(tensor.memory)
     return tensors.wrap(run, tensor)
+
+
+def _selects_nothing(index: Index) -> bool:
+    return forward.is_zeros(index.saved) and index.saved[0][1].dtype == "bool"
 
 
 def _is_everything(part: Value) -> bool:
@@ -136,12 +141,12 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         if part is not None and part.memory is target.memory:  # `x[i] += y` has written through the view already
             return tensors.wrap(run, target)
     index, values = parse(run, key), tensors.uses(run, value)
-    written = target
-    if not index.advanced:
+    written, is_whole = target, not index.advanced and all(map(_is_everything, index.parts))
+    if not index.advanced and not is_whole:
         written = forward.view(tape, target, _layout(target.layout, index.parts), "indexing")
         written.place, written.operation = target.place, target.operation
         written.region = (target.region, (containers.key_of(key),))
-    node = forward.record(tape, "subscript assignment", [[(ALWAYS, written)], values], keeps=True)
+    node = forward.record(tape, "subscript assignment", [[(ALWAYS, written)], values], keeps=index.advanced)
     if node is not None:
         forward.save(tape, node, index.saved, ALWAYS, "operand")
     if type(statement) is ir.Augmented:
@@ -149,7 +154,9 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         write.indexed = True
     else:
         write = forward.write(tape, written, "subscript", "[]=", node, index.advanced)
-        if all(map(_is_everything, index.parts)) and not index.advanced:
+        if is_whole:
             forward.replace_all(write, node)
+    if _selects_nothing(index):
+        write.effect = "nothing"
     writes.describe(run, write, values)
     return tensors.wrap(run, target)

@@ -156,8 +156,15 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     reduction = string(bound["reduction"]) if "reduction" in bound else "mean"
     is_distance = call.name.replace("_", "").lower() in DISTANCES
-    cancels = is_distance and tensors.peek(run, bound.get("input")) is tensors.peek(run, bound.get("target"))
+    cancels = is_distance and _are_equal(tensors.peek(run, bound.get("input")), tensors.peek(run, bound.get("target")))
     return call._replace(layout=layout.UNKNOWN if reduction in (None, "none") else layout.SCALAR, cancels=cancels)
+
+
+def _are_equal(a: Tensor | None, b: Tensor | None) -> bool:
+    """One tensor twice, or it and an alias of all of it such as `detach()` gives."""
+    if a is None or b is None:
+        return False
+    return a is b or (a.base is a and b.base is b and (a.memory, a.region, a.layout) == (b.memory, b.region, b.layout))
 
 
 def _embedding(run: Run, bound: Keywords, call: Call) -> Call:

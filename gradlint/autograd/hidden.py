@@ -1,0 +1,48 @@
+"""Whether a write that the version check misses does harm. torch raises nothing, so only a wrong gradient counts."""
+
+from __future__ import annotations
+
+from gradlint.autograd.state import Save, Write
+
+READ_SIDES = frozenset({
+    "abs", "clamp", "clampmax", "clampmin", "clip", "fmax", "fmin", "hardtanh", "l1loss", "leakyrelu", "logsigmoid",
+    "maximum", "minimum", "relu6",
+})  # fmt: skip
+"""They only ask on which side of a bound each value is. Whether a changed one has crossed it depends on the data."""
+FLAT_IN_PARTS = frozenset({"relu", "elu", "celu", "selu", "smoothl1loss", "huberloss"})
+"""Their slope is constant over a whole range, within which values can move together."""
+CENTRED = frozenset({"var", "std"})
+NEVER_NEGATIVE = frozenset({"relu", "exp", "sigmoid", "softmax", "sqrt", "rsqrt", "norm"})
+IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
+
+
+def alters_gradient(write: Write, save: Save) -> bool:
+    return _alters_values(write, save) and _is_felt(write, save)
+
+
+def _saver(save: Save) -> str:
+    """One spelling for the function, the method, its in-place twin and the layer."""
+    return save.node.operation.replace("_", "").lower()
+
+
+def _alters_values(write: Write, save: Save) -> bool:
+    regions = write.tensor.region, save.tensor.region
+    if write.effect == "nothing" or (None not in regions and regions[0] != regions[1]):
+        return False
+    if write.effect == "rebinds" and not (save.is_direct and save.tensor is write.rebound):
+        return False
+    if write.effect == "rectifies" and save.role == "result" and _saver(save) in NEVER_NEGATIVE:
+        return False
+    before = [earlier for earlier in save.memory.writes if earlier.time < save.time]
+    repeats = bool(before) and before[-1].place.node is write.place.node
+    return not (repeats and (write.operation in IDEMPOTENT or write.effect in ("masks", "rebinds", "rectifies")))
+
+
+def _is_felt(write: Write, save: Save) -> bool:
+    saver = _saver(save)
+    if saver in READ_SIDES:
+        return write.effect == "replaces"
+    if write.effect == "shifts":
+        is_whole = write.tensor.region in (None, save.tensor.region)
+        return not (saver in FLAT_IN_PARTS or (saver in CENTRED and is_whole))
+    return not (saver == "relu" and write.effect in ("scales", "masks"))
