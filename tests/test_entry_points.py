@@ -34,6 +34,12 @@ SOURCES = {
     "flag by position": model("F.dropout(y, 0.5,  # here\n            self.training, True)"),
     "flag with spaces": model("F.relu(y, inplace  = True)  # here"),
     "tuple target": model("(  # here\n            y[:, 0],\n            y[:, 1],\n        ) = 0, 1"),
+    "after comments in brackets": model("n = (1,  # one\n            2)  # two\n        y += n[0]  # here"),
+    "after a hash in a string": model("n = len('#'); y += n  # here"),
+    "after a message": model(
+        'if x.dim() > 9:\n            raise ValueError(\n f"{x}"\n) from None\n        y += 1  # here'
+    ),
+    "beside a docstring": model('"""Text."""; y += 1  # here'),
     "helper": model("bump(y)", BUMP),
     "helper with another script in its name": model("เพิ่ม(y)", BUMP.replace("bump", "เพิ่ม")),
     "helper as a value": model("list(map(bump, [y]))", BUMP),

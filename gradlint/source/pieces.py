@@ -33,6 +33,8 @@ _HEADER = re.compile(r"(?:async +)?(def|class) +([^\s(\[:\\]+)")
 _CONTINUATION = re.compile(r"(?:elif|else|except|finally)\b")
 _BREAK = re.compile(r"\n\s*")
 _KEEPS_BREAKS = re.compile(r"#|\\\n|\"\"\"|'''")
+_QUOTE = re.compile("['\"]")
+_COMMENT = re.compile("#.*")
 _TABLE = re.compile(r"(\w+) = ")
 _DOCSTRING = re.compile(r"[rR]?\"\"\"(?:[^\"\\]|\\[\s\S]|\"(?!\"\"))*\"\"\"")
 
@@ -88,7 +90,7 @@ class Pieces:
         """Every line keeps its columns: an indented piece goes under a header of its own."""
         indented = lines[0].code > lines[0].start
         offset = self._text.count("\n", 0, lines[0].start) - indented
-        header, joined = "if 1:\n" * indented, "\n".join(_joined(self._text[line.start : line.end]) for line in lines)
+        header, joined = "if 1:\n" * indented, "\n".join(_compact(self._text, line) for line in lines)
         text = header + self._text[lines[0].start : lines[-1].end] + ending
         document = document_from_text("piece.py", text)
         try:
@@ -174,9 +176,16 @@ def _once(make: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
-def _joined(line: str) -> str:
-    """Line breaks and comments are a fifth of the parser's work, and only positions depend on them."""
-    return line if "\n" not in line or _KEEPS_BREAKS.search(line) else _BREAK.sub(" ", line)
+def _compact(text: str, line: LogicalLine) -> str:
+    """Without line breaks, comments, docstrings and error messages, which cost the parser work and are not lowered."""
+    code = text[line.start : line.end]
+    if _DOCSTRING.fullmatch(text, line.code, line.end):
+        return f"{text[line.start : line.code]}..."
+    if text.startswith("raise ", line.code) and ";" not in code:
+        return f"{text[line.start : line.code]}raise"
+    if "#" in code and not _QUOTE.search(code):
+        code = _COMMENT.sub("", code)
+    return code if "\n" not in code or _KEEPS_BREAKS.search(code) else _BREAK.sub(" ", code)
 
 
 def _lowered(tree: cst.Module, indented: bool, body: ir.Body) -> tuple[ir.Statement, ...]:

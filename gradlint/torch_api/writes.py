@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gradlint.autograd import forward
 from gradlint.autograd.state import Node, Tensor, Uses, Write
@@ -35,7 +35,7 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     dtypes = [tensor.dtype for _, tensor in values if tensor.dtype in read.FLOATS and tensor.layout.sizes != ()]
     if target.dtype not in (None, "float") and dtypes:
         write.keeps_dtype = read.promoted([target.dtype, *dtypes]) == target.dtype
-    write.aliases = tuple(name for name, value in run.frame.variables.items() if _holds(value, target, 2))
+    write.aliases = tuple([name for name, value in run.frame.variables.items() if _holds((value,), target, 2)])
 
 
 def _flows_only_from(leaf: Node, values: Uses) -> bool:
@@ -49,14 +49,17 @@ def _flows_only_from(leaf: Node, values: Uses) -> bool:
     return True
 
 
-def _holds(value: Value, target: Tensor, depth: int) -> bool:
-    if type(value) is Unknown:
-        if value.shadow is None:
-            return False
-        value = value.shadow
-    if type(value) is TensorValue:
-        return value.tensor.memory is target.memory and not tensors.are_siblings(value.tensor, target)
-    if type(value) is Choice:
-        return any(_holds(option, target, depth) for _, option in value.options)
-    parts = value.items if type(value) is Sequence else value.entries.values() if type(value) is Mapping else ()
-    return depth > 0 and bool(parts) and any(_holds(part, target, depth - 1) for part in parts)
+def _holds(values: Iterable[Value], target: Tensor, depth: int) -> bool:
+    for each_value in values:
+        value = each_value.shadow if type(each_value) is Unknown else each_value
+        if type(value) is TensorValue:
+            found = value.tensor.memory is target.memory and not tensors.are_siblings(value.tensor, target)
+        elif type(value) is Choice:
+            found = _holds([option for _, option in value.options], target, depth)
+        elif type(value) is Sequence and depth:
+            found = _holds(value.items, target, depth - 1)
+        else:
+            found = type(value) is Mapping and depth > 0 and _holds(value.entries.values(), target, depth - 1)
+        if found:
+            return True
+    return False
