@@ -47,6 +47,8 @@ class Call(NamedTuple):
     dtype: str | None = None
     cancels: bool = False
     """Its gradient is zero whatever the values."""
+    reads_statistics: bool = False
+    """In eval mode a norm's backward pass reads its running statistics. The table is measured in training mode."""
     castable: bool = False
     """Autocast makes it work on low-precision copies."""
 
@@ -184,6 +186,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
         ):
             save.is_direct = not own and not call.castable and len(form.saves) <= 2
             readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
+            readers = when if call.reads_statistics and operand.startswith("self.running") else readers
             if readers != form.grad_from:
                 nodes = [
                     tensor.base.node for name in readers for _, tensor in operands.get(name, ()) if tensor.base.needs

@@ -108,6 +108,8 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
     else:
         refine = settings.refiner(name)
         call = refine(run, bound, call) if refine else call
+        if row.buffers and not read.flag(run, attributes.get(run, layer, "training")):
+            call = call._replace(reads_statistics=True)
         rank = _rank_of(name)
         if rank and call.layout is None and not ((source := tensors.peek(run, value)) and source.layout.sizes):
             call = call._replace(layout=Layout((layout.SOME,) * rank))
