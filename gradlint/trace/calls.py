@@ -15,7 +15,7 @@ import torch
 from gradlint.trace.observations import Means, Position
 from gradlint.trace.sites import owner
 
-Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "backward", "custom"]
+Kind = Literal["plain", "write", "rebind", "numpy", "piece", "expanded", "detach", "backward", "custom"]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -29,6 +29,7 @@ _SPECIAL: dict[str, Kind] = {
     **dict.fromkeys(("chunk", "split", "split_with_sizes", "unbind"), "piece"),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid"), "expanded"),
     **dict.fromkeys(("backward", "grad"), "backward"),
+    "detach": "detach",
 }
 # These write parameters, gradients and optimizer state, each in a list.
 _FUSED_STEPS = ("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,19 @@ def note_freed(roots: list[Node], backward: Pass) -> None:
                 if following is not None and following not in seen:
                     seen.add(following)
                     pending.append(following)
+
+
+def note_freed_toward(roots: list[Node], inputs: Sequence[Any], backward: Pass) -> None:
+    """The same for a pass that ran only the nodes on the way to these tensors."""
+    goals, leaves = set(roots_of(inputs)), set(map(id, inputs))
+    parents: dict[Node, list[Node]] = {}
+    for parent, node in _edges(roots):
+        parents.setdefault(node, []).extend([parent] if parent is not None else [])
+    pending = [node for node in parents if node in goals or id(getattr(node, "variable", None)) in leaves]
+    while pending:
+        for parent in parents.pop(pending.pop(), ()):
+            parent.metadata.setdefault(_FREED, backward)
+            pending.append(parent)
 
 
 def note_overlap(written: torch.Tensor, write: SeenWrite, view: SeenView) -> None:

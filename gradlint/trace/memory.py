@@ -114,6 +114,14 @@ def _region(tensor: torch.Tensor) -> object:
     return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
+def is_twin(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Two objects for the same values at the same place in the graph."""
+    storage = _storage(one)
+    if storage is None or storage is not _storage(other) or _region(one) != _region(other):
+        return False
+    return (one.grad_fn, one.requires_grad, one._version) == (other.grad_fn, other.requires_grad, other._version)
+
+
 def _is_readable(tensor: torch.Tensor) -> bool:
     """Sharded training shrinks the storage of a saved parameter to nothing. Reading it then would crash."""
     storage = _storage(tensor)

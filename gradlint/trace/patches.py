@@ -104,7 +104,7 @@ def _watch_backward(real: Function) -> Function:
         if session is None or len(arguments) < 4:
             return engine()
         _, retain_graph, _, inputs = arguments[:4]
-        return session.run_backward(engine, outputs, frees=not retain_graph, is_whole=not inputs)
+        return session.run_backward(engine, outputs, inputs, frees=not retain_graph)
 
     return run_backward
 

@@ -116,9 +116,11 @@ def _argument_behind(
     return found
 
 
-def record_save(tensor: torch.Tensor) -> Saved:
+def record_save(tensor: torch.Tensor, original: torch.Tensor | None) -> Saved:
     call = running.call
     seen, is_original = see_save(tensor, call)
+    if original is not None:
+        tensor, is_original = original, True
     saved = Saved(tensor if is_original else tensor.detach(), tensor._version, seen, is_original)
     # In training, batch norm saves its running statistics but computes with those of the batch.
     if call and call[0].name == "batch_norm" and seen.position in (1, 2):
@@ -229,3 +231,10 @@ def record_view(called: Callee, result: Any) -> None:
         for view in views[:1] if called.kind == "piece" else views:
             if isinstance(view, torch.Tensor):
                 memory.memory_of(view).views[called.kind] = seen
+
+
+def record_detach(source: torch.Tensor) -> None:
+    """A write through the alias needs no grad, and can still spoil a restricted view of this memory."""
+    with _C.DisableTorchFunction():
+        if source.requires_grad:
+            memory.memory_of(source)

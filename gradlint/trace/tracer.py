@@ -11,8 +11,10 @@ import functools
 import os
 import sys
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -36,6 +38,8 @@ _STALE = "one of the variables needed for gradient computation has been modified
 class Backward:
     record: Pass
     roots: list[Node]
+    unpacked: deque[weakref.ref[torch.Tensor]] = field(default_factory=lambda: deque(maxlen=16))
+    """With `create_graph`: the program's own tensors among those that were last handed to a node."""
 
 
 class Session:
@@ -55,7 +59,8 @@ class Session:
 
     def pack(self, tensor: torch.Tensor) -> Saved:
         with _C.DisableTorchFunction():
-            return recording.record_save(tensor)
+            backward = _running_backward() if _C._current_autograd_node() is not None else None
+            return recording.record_save(tensor, _original(tensor, backward) if backward else None)
 
     def unpack(self, saved: Saved) -> torch.Tensor:
         if saved.restore:
@@ -64,6 +69,8 @@ class Session:
         node = _C._current_autograd_node() if backward else None
         if backward and node is not None:
             graph.note_use(node, saved.seen, backward.record)
+            if saved.is_original and torch.is_grad_enabled():
+                backward.unpacked.append(weakref.ref(saved.tensor))
         with _C.DisableTorchFunction():
             if saved.tensor._version == saved.version:
                 if saved.suspect and saved.is_read and memory.has_changed(saved):
@@ -112,7 +119,7 @@ class Session:
                 if event := refusal(self.reporter.sources, str(error), call):
                     self.reporter.add(event)
 
-    def run_backward(self, engine: Callable[[], Any], outputs: Any, *, frees: bool, is_whole: bool) -> Any:
+    def run_backward(self, engine: Callable[[], Any], outputs: Any, inputs: Any, *, frees: bool) -> Any:
         with _C.DisableTorchFunction():
             roots = graph.roots_of(outputs)
         outer = _local.backward
@@ -135,7 +142,10 @@ class Session:
             raise
         finally:
             running.call = call
-        if frees and is_whole:
+        if frees and inputs:
+            with _C.DisableTorchFunction():
+                graph.note_freed_toward(roots, inputs, record)
+        elif frees:
             graph.note_freed(roots, record)
         if self.can_report:
             with self.lock:
@@ -192,6 +202,8 @@ class Watcher(TorchFunctionMode):
         result = function(*arguments, **keywords)
         if called.kind in ("piece", "expanded"):
             recording.record_view(called, result)
+        elif called.kind == "detach" and arguments:
+            recording.record_detach(arguments[0])
         return result
 
 
@@ -212,6 +224,14 @@ def _running_backward() -> Backward | None:
     for index in reversed(range(_C._len_torch_function_stack())):
         if isinstance(mode := _C._get_function_stack_at(index), Watcher):
             return mode.backward
+    return None
+
+
+def _original(tensor: torch.Tensor, backward: Backward) -> torch.Tensor | None:
+    """Under hooks a node gets a twin of what it saved. Saved again, the twin would not follow `x.data = new`."""
+    for reference in reversed(backward.unpacked):
+        if (original := reference()) is not None and memory.is_twin(tensor, original):
+            return original
     return None
 
 

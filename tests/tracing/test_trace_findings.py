@@ -372,3 +372,27 @@ def test_nested_blocks_report_to_the_inner_one(tmp_path):
 def test_unknown_format_is_refused():
     with pytest.raises(ValueError, match="output_format must be one of"), watch(output_format="xml"):
         pass
+
+
+@pytest.mark.parametrize("first", ["torch.autograd.grad(y.sum(), w)", "y.sum().backward(inputs=[w])"])
+def test_graph_freed_by_a_pass_toward_some_inputs(tmp_path, first):
+    snippet = f"y = w / 2\n{first}\ny.mean().backward()\n"
+    assert "a second time" in str(plain(tmp_path, snippet).error)
+    assert watched(tmp_path, snippet).places == [("GL103", 4)]
+
+
+def test_restricted_view_spoilt_through_detach(tmp_path):
+    snippet = "y = w + 0\nwith torch.no_grad(): row = y[0]\ny.detach().zero_()\nrow * w\n"
+    assert "has been modified inplace" in str(plain(tmp_path, snippet).error)
+    assert watched(tmp_path, snippet).places == [("GL202", 4)]
+
+
+def test_data_assigned_before_a_second_derivative_gives_the_same_wrong_gradient(tmp_path):
+    snippet = """
+        (slope,) = torch.autograd.grad(w.pow(3).sum(), w, create_graph=True)
+        w.data = w.data - 0.75
+        slope.sum().backward()
+        """
+    result = watched(tmp_path, snippet)
+    assert result.places == [("GL104", 3)]
+    assert torch.equal(result.names["w"].grad, plain(tmp_path, snippet).names["w"].grad)
