@@ -49,8 +49,10 @@ class Write:
     """The function's other variables that held the same memory at the write."""
     is_item: bool = False
     """The target is taken out of a list or a dict, which has no `clone()`."""
-    keeps_dtype: bool = True
-    """False if something shows that the out-of-place form could give another dtype."""
+    has_like_twin: bool = True
+    """False if something shows that the out-of-place form could give another dtype or other strides."""
+    resizes: bool = False
+    """It gives an empty `out=` tensor its size."""
     in_own_terms: bool = False
     """What is written flows from the target alone, as a weight decay does."""
     differentiable_value: bool = False

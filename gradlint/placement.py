@@ -94,7 +94,9 @@ def place_verdicts(by_source: Mapping[str, Sequence[Verdict]], scope: Scope) -> 
             wanted = each.verdict == "breaks" or each.span.path in scope.checked
             if wanted and (each.span not in best or rank < best[each.span][0]):
                 best[each.span] = rank, each
-    return [best[span][1] for span in sorted(best)]
+    # A file's own verdict has the function's full name.
+    names = {each.span: each.function for source, own in by_source.items() for each in own if each.span.path == source}
+    return [replace(best[span][1], function=names.get(span, best[span][1].function)) for span in sorted(best)]
 
 
 def lead(finding: Finding, source: str, reportable: Callable[[str], bool] | None = None) -> Span:

@@ -58,7 +58,7 @@ def _merge_saves(events: Iterable[Event]) -> list[Event]:
         write = replace(
             first.write,
             private=first.write.private and event.write.private,
-            keeps_dtype=first.write.keeps_dtype and event.write.keeps_dtype,
+            has_like_twin=first.write.has_like_twin and event.write.has_like_twin,
             aliases=tuple(dict.fromkeys(first.write.aliases + event.write.aliases)),
         )
         saves = tuple(dict.fromkeys(first.saves + event.saves))

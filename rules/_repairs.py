@@ -13,7 +13,7 @@ from gradlint.findings import Change, Repair, Span
 
 def out_of_place(write: Write) -> tuple[Repair, ...]:
     """Compute a new tensor. Safe only if nothing else was meant to see the write."""
-    if not (write.private and write.keeps_dtype and _spells_out_its_target(write)):
+    if not (write.private and write.has_like_twin and _spells_out_its_target(write)):
         return ()
     if write.form == "layer" and write.constructor:
         return (Repair((Change("layer-out-of-place", write.constructor, write.aliases),), safe=True),)
@@ -42,7 +42,7 @@ def spare_the_tensor_regardless(write: Write) -> tuple[Repair, ...]:
     """The same, although a caller will stop seeing the write."""
     if not _spells_out_its_target(write) or write.span == write.constructor:
         return ()
-    changes = [Change("out-of-place-regardless", write.span)] if write.keeps_dtype else []
+    changes = [Change("out-of-place-regardless", write.span)] if write.has_like_twin else []
     changes += [] if write.is_item else [Change("write-to-copy-regardless", write.span)]
     return tuple(Repair((change,), safe=False) for change in changes)
 

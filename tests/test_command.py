@@ -170,6 +170,13 @@ def test_statistics_name_the_files_that_ran_out_of_budget(tmp_path):
     assert "exhausted in wide.py" in gradlint(tmp_path, "--statistics").stdout
 
 
+def test_audit_counts_a_write_that_an_importer_breaks(tmp_path):
+    caller = "import torch\nfrom tools import scale\nscale(torch.ones(3, requires_grad=True).exp()).sum().backward()\n"
+    write(tmp_path, {"tools.py": "def scale(t):\n    t *= 2\n    return t\n", "train.py": caller})
+    done = gradlint(tmp_path, "audit")
+    assert done.returncode == 1 and done.stdout.startswith("tools.py:2:5: breaks `t`: exp saved it")
+
+
 def test_audit(tmp_path):
     source = (
         "import torch\n"

@@ -1,4 +1,4 @@
-"""A verdict, with its reason, on every tensor write of the checked file."""
+"""A verdict, with its reason, on every tensor write of the checked file and on those that it breaks elsewhere."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ def verdicts(unit: Unit, ledger: Ledger) -> Iterator[Verdict]:
     for hazard in ledger.hazards:
         if isinstance(hazard, (Stale, Forbidden)):
             broken.setdefault(site_of(hazard.write).node, hazard)
+    for hazard in broken.values():
+        if (site := site_of(hazard.write)).frame.unit is not unit:
+            target, function = evidence.written(hazard.write, ledger).name, site.frame.function
+            _, reason, where = _breaks(hazard)
+            yield Verdict(span(site), target, "breaks", reason, function.definition.name if function else "", where)
     for name, body in _scopes(unit.body, "", ledger):
         possible = set(candidates.writes(body))
         for node in (*body.stores, *body.calls):

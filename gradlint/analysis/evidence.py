@@ -23,8 +23,9 @@ from gradlint.analysis.sites import (
 from gradlint.autograd.layout import is_expanded
 from gradlint.autograd.state import Forbidden, Freed, Memory, Node, Save, SavedInference, Stale, Tensor, Write
 from gradlint.findings import Span
+from gradlint.interpret.choices import is_plain
 from gradlint.interpret.run import Site
-from gradlint.interpret.values import NONE, Choice, Const, Sequence, Value
+from gradlint.interpret.values import NONE, Choice, Sequence, Value
 from gradlint.source import ir
 from gradlint.source.outline import root_name
 from gradlint.torch_api import table
@@ -91,18 +92,19 @@ def written(write: Write, ledger: Ledger) -> events.Write:
         aliases=tuple(sorted(aliases - {own})) if site is place else (),
         is_item=_is_item(target, ledger),
         in_own_terms=all(run.write.in_own_terms for run in runs),
-        keeps_dtype=all(run.write.keeps_dtype for run in runs),
+        has_like_twin=all(run.write.has_like_twin for run in runs),
+        resizes=any(run.write.resizes for run in runs),
         differentiable_value=any(run.differentiable_value for run in runs),
     )
 
 
 def _takes_a_method(runs: Runs, call: Site, expression: ir.Expression) -> bool:
     """It is never a number. Nor None, unless the function itself shows that, so that the codemod can guard it."""
-    plain = [value for value in values_of(runs, call, expression) if type(value) is Const]
+    plain = [value for value in values_of(runs, call, expression) if is_plain(value)]
     function = call.frame.function
     is_parameter = function is not None and root_name(expression) in function.definition.parts()[0].names
     own = type(expression) is ir.Attribute or not is_parameter
-    return not plain or (own and all(value.value is NONE.value for value in plain))
+    return not plain or (own and all(value is NONE for value in plain))
 
 
 def _contains(value: Value, memory: Memory) -> bool:
@@ -118,7 +120,7 @@ def _operand_copies(save: Save, runs: Runs) -> Iterator[Span]:
     position = sum(other.tensor is save.tensor for other in save.node.saves if other.time < save.time)
     for call in (site, *calls_to(site)):
         writes = (write for write in memory.writes if write.place is not site or write.form == "layer")
-        if any(is_within(write.place, call) for write in writes):
+        if save.is_hooked or any(is_within(write.place, call) for write in writes):
             return
         if call is site:
             found = holding(call, save.tensor)
@@ -150,7 +152,12 @@ def saved(save: Save, runs: Runs) -> events.Save:
     if save.role == "result":
         fresh = save.node.in_place is None or save.tensor.place is site or _is_rebound(site)
         whole = isinstance(site.node, (ir.Call, ir.Binary)) and _gives_one_tensor(save.node, save.tensor)
-        return events.Save(place, save.node.operation, "result", copies=(span(site),) if fresh and whole else ())
+        # A container's call ends only after its later layers, which may have written or kept the tensor.
+        late = save.node.constructor is not None and (
+            save.memory.retained or any(is_within(write.place, site) for write in save.memory.writes)
+        )
+        copies = (span(site),) if fresh and whole and not (late or save.is_hooked) else ()
+        return events.Save(place, save.node.operation, "result", copies=copies)
     if save.role == "parameter":
         return events.Save(place, save.node.operation, "parameter", save.name)
     name = text_of(site, next(iter(holding(site, save.tensor)), None))
@@ -176,6 +183,9 @@ def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
     saves = sorted(distinct.values(), key=lambda save: (save is not first.save, save.time))
     run = first.backward
     runs = runs_of(dict.fromkeys(node for backward in {stale.backward for stale in group} for node in backward.reached))
+    for site in ledger.with_numbers:
+        if site.node in runs:
+            runs[site.node].setdefault(site, [])
     return events.StaleSave(
         write=written(first.write, ledger),
         saves=tuple(

@@ -37,6 +37,8 @@ class Ledger:
     executed: set[ir.Node] = field(default_factory=set)
     doubts: dict[ir.Node, str] = field(default_factory=dict)
     """Why a write cannot be called safe, should it be no finding."""
+    with_numbers: list[Site] = field(default_factory=list)
+    """Operations that were given a number, which has no `clone()`, where they also take a tensor."""
     entries: int = 0
     exhausted: int = 0
     work: int = 0
@@ -69,6 +71,7 @@ class Ledger:
         for node, occurrences in other.writes.items():
             self.writes.setdefault(node, []).extend(occurrences)
         self.doubts |= other.doubts
+        self.with_numbers += other.with_numbers
         self.entered |= other.entered
         self.executed |= other.executed
         self.entries += other.entries
@@ -164,6 +167,8 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     ledger.hangs_on_caller |= FROM_CALLER in run.stored_into
     ledger.hangs_on_layers |= FROM_UNBUILT in run.stored_into
     run.stored_into.clear()
+    ledger.with_numbers += state.with_numbers.values()
+    state.with_numbers.clear()
     if judge:
         ledger.entered |= run.entered
     ledger.executed |= run.executed

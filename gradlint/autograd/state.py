@@ -31,7 +31,18 @@ class Position(Protocol):
 
 
 class Memory:
-    __slots__ = ("assumption", "born", "doubt", "notes", "proven", "retained", "saves", "was_cast", "writes")
+    __slots__ = (
+        "assumption",
+        "born",
+        "constant",
+        "doubt",
+        "notes",
+        "proven",
+        "retained",
+        "saves",
+        "was_cast",
+        "writes",
+    )
 
     def __init__(self, born: int) -> None:
         self.born = born
@@ -42,6 +53,8 @@ class Memory:
         self.doubt: Any = None
         """The unknown value that it stands for, if it is not the result of a modelled operation."""
         self.assumption: Any = None
+        self.constant: float | None = None
+        """The one number that it was made from."""
         self.was_cast = False
         """A cast to a float dtype was taken to return it, although its own dtype is not known."""
         self.notes: tuple[str, ...] = ()
@@ -153,6 +166,8 @@ class Save:
     """The graph holds this very tensor, not a view of it."""
     serves: list[Node | None] | None = None
     """The operands whose gradients depend on its values; None for all."""
+    is_hooked: bool = False
+    """A hook of its layer got the tensor, and would keep the old one if the layer's caller made a copy."""
     is_apart: bool = False
     """Its operation is several nodes in torch, so it is not even checked unless one of those gradients is wanted."""
 
@@ -170,6 +185,8 @@ class Write:
     at_constructor: bool = False
     """The layer was called by a container, so no line of the program names it but its constructor."""
     effect: Effect = ""
+    constant: float | None = None
+    """The number that it writes everywhere."""
     rebound: Tensor | None = None
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""
@@ -179,7 +196,8 @@ class Write:
     """When the target needs grad and grad mode is off."""
     value_needs: Guard = NEVER
     in_own_terms: bool = True
-    keeps_dtype: bool = True
+    has_like_twin: bool = True
+    resizes: bool = False
     seen: bool = False
     """Something read the new contents through an older reference."""
     aliases: tuple[str, ...] = ()

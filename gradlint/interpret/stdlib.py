@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 from gradlint.interpret import builtins, calls, classes, containers, instances, iteration, methods, operators
 from gradlint.interpret.run import Run
@@ -13,6 +14,7 @@ from gradlint.interpret.values import (
     Arguments,
     Class,
     Const,
+    Foreign,
     Function,
     Generator,
     Instance,
@@ -133,6 +135,26 @@ def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:
     return keywords.get("default") or run.unknown("it is a field without a default")
 
 
+class _ExitStack(Foreign):
+    def __init__(self) -> None:
+        self._entered: list[Value] = []
+
+    def attribute(self, run: Run, name: str) -> Value | None:
+        return Native(name, self._enter) if name == "enter_context" else None
+
+    def _enter(self, run: Run, arguments: Arguments, _: Keywords) -> Value:
+        self._entered.append(builtins.first(arguments))
+        return calls.call_method(run, self._entered[-1], "__enter__", [], {})
+
+    def within(self, run: Run, body: Callable[[Value], None]) -> None:
+        entry = run.guard
+        body(self)
+        after, run.guard = run.guard, entry
+        while self._entered:
+            calls.call_method(run, self._entered.pop(), "__exit__", [NONE, NONE, NONE], {})
+        run.guard = after
+
+
 NAMESPACE = Class("SimpleNamespace", construct=_namespace)
 
 
@@ -142,6 +164,7 @@ def _models() -> dict[str, Value]:
         "collections.defaultdict": _default_dict,
         "collections.deque": _deque,
         "collections.namedtuple": _named_tuple,
+        "contextlib.ExitStack": lambda *_: _ExitStack(),
         "contextlib.contextmanager": _context_manager,
         "contextlib.nullcontext": lambda *_: NONE,
         "copy.copy": lambda run, given, _: instances.copied(run, builtins.first(given), None),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.autograd import forward, layout
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value, integer
-from gradlint.torch_api import operations, tensors
+from gradlint.torch_api import flags, operations, tensors
 from gradlint.torch_api.operations import Call
 from gradlint.torch_api.overlay import settings
 from gradlint.torch_api.session import session
@@ -41,7 +41,10 @@ def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:
         if symbol in ("==", "!=") and any(integer(operand) not in (None, 0, 1) for operand in operands):
             operations.note_labels(run, [use for operand in operands for use in tensors.uses(run, operand)])
         ordered = operands if tensors.is_tensor(run, operands[0]) else operands[::-1]
-        return _apply(run, COMPARISONS[symbol], ordered, Call(symbol, proves=False))
+        result = _apply(run, COMPARISONS[symbol], ordered, Call(symbol, proves=False))
+        if symbol in ("==", "!=") and type(ordered[1]) is Const:
+            flags.note_comparison(run, symbol, tensors.peek(run, ordered[0]), ordered[1], tensors.peek(run, result))
+        return result
     if not any(tensors.carries_data(run, operand) for operand in operands):
         return None
     if any(type(operand) is Const and not isinstance(operand.value, (int, float)) for operand in operands):

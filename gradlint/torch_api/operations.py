@@ -10,11 +10,12 @@ from gradlint.autograd.layout import Layout
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.events import WriteForm
 from gradlint.interpret import containers, iteration
+from gradlint.interpret.choices import is_plain
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Unknown, Value, number
+from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Sequence, Unknown, Value, number
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import tensors, writes
+from gradlint.torch_api import flags, tensors, writes
 from gradlint.torch_api.rows import Form, Operator, Result
 from gradlint.torch_api.session import session
 
@@ -98,6 +99,8 @@ def _operands(run: Run, facts: Facts, bound: Keywords, call: Call) -> dict[str, 
     operands = {}
     for name, value in bound.items():
         kind = type(value)
+        if kind is not tensors.TensorValue and name in facts.possible and value is not NONE and is_plain(value):
+            session(run).with_numbers[run.site.node, name] = run.site
         if kind is Const or name == "out":
             continue
         expected = name in facts.possible or name.startswith("self.")
@@ -115,6 +118,8 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
     operands = _operands(run, facts, bound, call)
     names = frozenset(name for name in operands if name in facts.possible)
     form = _form(row, facts, names, read.given(bound.get("dim")))
+    if call.name == "item" and (kept := tensors.peek(run, bound.get("input"))) and kept.memory.retained:
+        return flags.item(run, kept)
     if form.returns == "python":
         return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")
     _note_roles(run, form, operands)
@@ -224,6 +229,8 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
         forward.replace_all(write, node)
     values = [use for name, found in operands.items() if name not in form.writes for use in found]
     write.effect = write.effect or _effect(run, write, values)
+    if call.name in REPLACING:
+        write.constant = 0 if call.name == "zero_" else flags.constant_in(next(iter(run.site.arguments), None))
     writes.describe(run, write, values)
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")

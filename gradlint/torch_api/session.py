@@ -58,6 +58,8 @@ class Session:
 
     in_unbuilt: set[Memory] = field(default_factory=set)
     """The part of it that went into a submodule which was left unbuilt."""
+    with_numbers: dict[tuple[ir.Node, str], Site] = field(default_factory=dict)
+    """For each operation and parameter that takes a tensor: one time that it was given a number instead."""
 
     def doubt(self, memory: Memory) -> None:
         self.unsure.setdefault(memory, (self.run.site, self.run.clock))

@@ -13,6 +13,7 @@ from gradlint.interpret.choices import each, options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Class, Foreign, Instance, Mapping, Sequence, Unknown, Value
 from gradlint.logic import ALWAYS, NEVER, Guard
+from gradlint.torch_api import flags
 from gradlint.torch_api.session import Assumption, Provenance, session
 
 TENSOR = Class("Tensor")
@@ -38,7 +39,7 @@ class TensorValue(Foreign):
         run.library.set_attribute(self, name, value)
 
     def truth(self, run: Run) -> Guard:
-        return run.condition((self.tensor, len(self.tensor.memory.writes)))
+        return run.logic.negate(flags.equals(run, self.tensor, 0))
 
     def identity(self) -> object:
         return self.tensor

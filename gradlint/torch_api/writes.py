@@ -9,8 +9,7 @@ from gradlint.autograd.state import Node, Tensor, Uses, Write
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
-from gradlint.torch_api import arguments as read
-from gradlint.torch_api import tensors
+from gradlint.torch_api import tensors, twins
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -32,9 +31,8 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     write.in_own_terms = target.base.node is not None and _flows_only_from(target.base.node, values)
     if write.form == "layer" and state.layer is not None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
-    dtypes = [tensor.dtype for _, tensor in values if tensor.dtype in read.FLOATS and tensor.layout.sizes != ()]
-    if target.dtype not in (None, "float") and dtypes:
-        write.keeps_dtype = read.promoted([target.dtype, *dtypes]) == target.dtype
+    write.has_like_twin = twins.is_alike(write, values, bool(state.autocast))
+    write.resizes = write.form == "out" and 0 in (target.layout.sizes or ())
     write.aliases = tuple([name for name, value in run.frame.variables.items() if _holds((value,), target, 2)])
 
 

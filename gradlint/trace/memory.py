@@ -74,6 +74,13 @@ def memory_of(tensor: torch.Tensor) -> Memory:
     return _memories.get(storage) or _memories.setdefault(storage, Memory())
 
 
+def follow(tensor: torch.Tensor, old: Memory) -> None:
+    """After `x.data = new`, two storages share one version: a write to either makes the saves in both stale."""
+    storage = _storage(tensor)
+    if storage is not None and (new := _memories.setdefault(storage, old)) is not old:
+        new.saves.update(live_saves(old))
+
+
 def live_saves(memory: Memory) -> list[Saved]:
     while True:
         with contextlib.suppress(RuntimeError):  # another thread saved a tensor meanwhile
@@ -88,7 +95,7 @@ def before_write(saves: Iterable[Saved], write: SeenWrite) -> None:
             continue  # an unseen write came first
         if saved.copy is None:
             # A recurrent layer saves one weight at every time step.
-            region = _region(saved.tensor)
+            region = id(_storage(saved.tensor)), _region(saved.tensor)
             if region not in copies:
                 copies[region] = copy_of(saved.tensor)
             saved.copy = copies[region]

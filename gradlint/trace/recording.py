@@ -193,8 +193,7 @@ def finish_write(writing: Writing) -> None:
 
 
 def _follow_rebinding(target: Target) -> None:
-    """After `x.data = new`, a write to the new memory moves the version of what was saved in the old."""
-    memory.memory_of(target.tensor).saves.update(memory.live_saves(target.memory))
+    memory.follow(target.tensor, target.memory)
     for saved, _ in target.saves:
         # Offloading swaps a parameter for a placeholder, in order to free it.
         if saved.copy is not None and (saved.copy.shape, saved.copy.device) != (

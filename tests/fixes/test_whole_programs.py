@@ -39,6 +39,52 @@ SAFE = {
         "def same(t):\n    return t\ny = w.exp()\nz = same(y)\ny += 1\nif False:\n    print(z)\ny.sum().backward()",
         ["y = w.exp().clone()"],
     ),
+    "the twin would be contiguous": (
+        "y = w.exp().t()\ny.tril_()\ny.t().view(-1).sum().backward()",
+        ["y = y.clone().tril_()"],
+    ),
+    "a later view shows that it is channels-last": (
+        "y = nn.Conv2d(3, 4, 1)(torch.ones(2, 5, 5, 3).permute(0, 3, 1, 2)).relu()\ny.masked_fill_(y > 1, 0)\n"
+        "y.permute(0, 2, 3, 1).view(-1, 4).sum().backward()",
+        ["y = y.clone().masked_fill_(y > 1, 0)"],
+    ),
+    "autocast would narrow the twin": (
+        "with torch.autocast('cpu'):\n    y = w.exp()\n    y.addmm_(w, w)\n"
+        "assert y.dtype == w.dtype\ny.sum().backward()",
+        ["y = y.clone().addmm_(w, w)"],
+    ),
+    "a scalar would widen a scalar": (
+        "y = w.norm()\ny += torch.tensor(0.5, dtype=torch.float64)\ny.backward()",
+        ["y = y.clone()"],
+    ),
+    "data of unknown dtype could widen it": (
+        "y = w.exp()\ny *= torch.tensor(eval('[1.0]'))\ny.sum().backward()",
+        ["y = y.clone()"],
+    ),
+    "a constant would widen a model that was cast": (
+        "layer = nn.Linear(4, 4).to(torch.bfloat16)\ny = layer(w.bfloat16()).exp()\ny *= torch.ones(4)\n"
+        "layer(y).sum().backward()",
+        ["y = y.clone()"],
+    ),
+    "the destination has another dtype": (
+        "y = torch.empty(4, 4, dtype=torch.float64)\ntorch.mul(w, 2, out=y)\ny.sum().backward()",
+        ["y.copy_(torch.mul(w, 2))"],
+    ),
+    "the caller's destination is empty": (
+        "def total(x, into):\n    torch.sum(x, 0, out=into)\n    return into\n"
+        "total(w, torch.empty(0)).sum().backward()",
+        [],
+    ),
+    "a hook keeps the result": (
+        "act, kept = nn.ReLU(), []\nact.register_forward_hook(lambda *given: kept.append(given[2]))\n"
+        "y = act(w)\ny += 1\n(y * kept[0]).sum().backward()",
+        [],
+    ),
+    "another call gives a number": (
+        "def scaled(factor):\n    y = w * factor\n    factor *= 0.9\n    return y\n"
+        "scaled(2.0)\nscaled(torch.ones(4)).sum().backward()",
+        [],
+    ),
     "a run of writes": ("y = w.exp()\ny[0] = 0\ny[1] = 0\ny.sum().backward()", ["y = y.clone()"]),
     "the dtype would widen": (
         "y = w.half().exp()\ny += torch.ones(4)\ny.sum().backward()",
@@ -137,7 +183,7 @@ def test_repair(body, lines, unsafe):
 def test_torch_refuses_the_program_and_runs_its_repair(body, lines, unsafe):
     pytest.importorskip("torch")
     before, after = fixed(body, unsafe)
-    with pytest.raises(RuntimeError, match=r"inplace|in-place|second time"):
+    with pytest.raises(RuntimeError, match=r"inplace|in-place|second time|out="):
         exec(before, {})
     if lines:
         exec(after, {})

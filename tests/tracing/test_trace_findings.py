@@ -396,3 +396,15 @@ def test_data_assigned_before_a_second_derivative_gives_the_same_wrong_gradient(
     result = watched(tmp_path, snippet)
     assert result.places == [("GL104", 3)]
     assert torch.equal(result.names["w"].grad, plain(tmp_path, snippet).names["w"].grad)
+
+
+def test_write_reaches_a_view_whose_data_was_assigned(tmp_path):
+    snippet = "row = w[0]\nrow.data = row.data - 1\nloss = row.sin().sum()\nw.detach().mul_(2)\nloss.backward()\n"
+    assert STALE in str(plain(tmp_path, snippet).error)
+    assert watched(tmp_path, snippet).places == [("GL101", 5)]
+
+
+def test_saves_from_before_and_after_data_was_assigned_keep_their_own_values(tmp_path):
+    snippet = "y = w.exp()\ny.data = y.data - 1\nloss = y.sin().sum()\ny.mul_(2)\nloss.backward()\n"
+    w = watched(tmp_path, snippet).names["w"]
+    assert torch.allclose(w.grad, (w.exp() - 1).cos() * w.exp())

@@ -11,7 +11,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Sequence, Unknown, Value, integer
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import tensors
+from gradlint.torch_api import flags, tensors
 from gradlint.torch_api.overlay import casts
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
@@ -77,9 +77,15 @@ def _factory(name: str) -> Model:
             sizes = (layout.SOME if count is None or count < 0 else count,)
             if name != "linspace":
                 dtype = "float32" if any(_literal(run, bound)[1] == "float32" for bound in arguments) else "int"
-        return make(run, name, Layout(sizes), dtype, keywords)
+        made = make(run, name, Layout(sizes), dtype, keywords)
+        made.tensor.memory.constant = _only_number(first) if name == "tensor" else {"zeros": 0, "ones": 1}.get(name)
+        return made
 
     return model
+
+
+def _only_number(data: Value | None) -> float | None:
+    return flags.constant_in(data.items[0] if type(data) is Sequence and len(data.items) == 1 else data)
 
 
 def from_tensor(run: Run, name: str, arguments: Arguments, keywords: Keywords) -> Value:
@@ -122,7 +128,9 @@ def _shared(name: str) -> Model:
         if default and (len(arguments) > 1 or integer(data) is not None):
             return make(run, name, Layout(read.sizes(run, arguments)), default, keywords)
         sizes, dtype = _literal(run, data)
-        return make(run, name, Layout(sizes), default or dtype, keywords)
+        made = make(run, name, Layout(sizes), default or dtype, keywords)
+        made.tensor.memory.constant = _only_number(data)
+        return made
 
     return model
 

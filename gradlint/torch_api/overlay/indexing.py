@@ -13,7 +13,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Choice, Const, Sequence, Slice, Unknown, Value, integer
 from gradlint.logic import ALWAYS
 from gradlint.source import ir
-from gradlint.torch_api import operations, tensors, writes
+from gradlint.torch_api import flags, operations, tensors, writes
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
 
@@ -154,6 +154,7 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         write.indexed = True
     else:
         write = forward.write(tape, written, "subscript", "[]=", node, index.advanced)
+        write.constant = None if index.advanced else flags.constant_in(value)
         if is_whole:
             forward.replace_all(write, node)
     if _selects_nothing(index):

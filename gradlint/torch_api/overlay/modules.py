@@ -173,6 +173,11 @@ def _convert(run: Run, tensor: Tensor, _: Arguments, __: Keywords) -> None:
     tensor.dtype = tensor.dtype if tensor.dtype in ("int", "bool") else "float"
 
 
+def _to(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    casts = any(type(each) is tensors.DType and each.name != "float32" for each in (*arguments, *keywords.values()))
+    return _on_parameters(_convert, "pb")(run, module, arguments, keywords) if casts else module
+
+
 def _register(kind: str) -> Method:
     def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
         key, value = named(arguments, keywords, "name", {"buffers": "tensor", "members": "module"}.get(kind, "param"))
@@ -257,7 +262,11 @@ def _call(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) 
             arguments = containers.exact(run, changed) or [changed] if arguments else []
         elif kind == "backward":
             arguments = [restricted(run, argument, "hook", "a full backward hook") for argument in arguments]
+    site, saves = run.site, session(run).tape.saves
+    first = len(saves)
     result = calls.call_method(run, module, "forward", arguments, keywords)
+    for save in saves[first:] if hooks else ():
+        save.is_hooked |= save.node.place is site
     for kind, guard, hook in hooks:
         if kind == "after":
             result = _replaced(run, guard, hook, [module, containers.sequence(run, "tuple", arguments), result], result)
@@ -310,7 +319,7 @@ _LISTINGS: dict[str, Callable[[Run, Instance, Keywords], list[tuple[Guard, str, 
 _METHODS: dict[str, Method] = {
     **{name: _listing(find, with_names=False) for name, find in _LISTINGS.items()},
     **{f"named_{name}": _listing(find, with_names=True) for name, find in _LISTINGS.items()},
-    **dict.fromkeys(("to", "cuda", "cpu", "float", "share_memory", "to_empty"), lambda _, module, *__: module),
+    **dict.fromkeys(("cuda", "cpu", "float", "share_memory", "to_empty"), lambda _, module, *__: module),
     **dict.fromkeys(("half", "double", "bfloat16", "type"), _on_parameters(_convert, "pb")),
     **dict.fromkeys(("add_module", "register_module"), _register("members")),
     "__call__": _call,
@@ -328,6 +337,7 @@ _METHODS: dict[str, Method] = {
     "register_parameter": _register("parameters"),
     "requires_grad_": _on_parameters(_set_requires_grad),
     "state_dict": _state_dict,
+    "to": _to,
     "train": _train,
     "zero_grad": _on_parameters(zero_grad),
 }

@@ -15,7 +15,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Keywords, Sequence, Value, integer
 from gradlint.logic import ALWAYS
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import operations, tensors
+from gradlint.torch_api import operations, tensors, twins
 from gradlint.torch_api.session import session
 
 ViewModel = Callable[[Run, str, Tensor, Arguments, Keywords], Value]
@@ -45,6 +45,7 @@ def reshape_to(run: Run, name: str, source: Tensor, sizes: layout.Sizes | None) 
         sizes = tuple(missing if size < 0 else size for size in sizes)
     shape = layout.reshaped(source.layout, sizes)
     if shape is None and name.startswith(("view", "unflatten")):
+        twins.note_strides_needed(source.memory)
         shape = layout.SCATTERED if sizes is None else layout.with_rank(layout.SCATTERED, len(sizes))
     return copied(run, name, source, Layout(sizes)) if shape is None else viewed(run, name, source, shape)
 
