@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,7 @@ LIBRARY = Budget()
 CALLER = Budget(steps=1_000)
 UNBUILT = Budget(idle=25, builds=False)
 ALWAYS_ENTERED = ("forward", "__call__", "training_step")
+FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|batch)\w*|predict(?:_proba)?")
 
 
 @contextmanager
@@ -169,6 +171,11 @@ def _inherited_steps(cls: Class, own: dict[str, ir.Function]) -> dict[str, bool]
     }
 
 
+def _is_for_inference(method: ir.Function) -> bool:
+    """Lightning runs these hooks without grad, and nobody differentiates what `predict` returns."""
+    return bool(FOR_INFERENCE.fullmatch(method.name)) and not candidates.is_trainer(method)
+
+
 def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: bool) -> None:
     found = _definition_of(run, instance.cls, name)
     run.renew_budget()
@@ -189,7 +196,8 @@ def _run_method(run: Run, ledger: Ledger, instance: Instance, name: str, judge: 
         result = attributes.get(run, instance, name)
         result = calls.call(run, result, [], {}) if type(result) is Bound else result
     else:
-        result = _call(run, attributes.get(run, instance, name), function, skip)
+        with modes.scoped(run, grad=NEVER if _is_for_inference(function.definition) else session(run).tape.grad):
+            result = _call(run, attributes.get(run, instance, name), function, skip)
     _finish(run, ledger, result, instance, function.definition, judge)
 
 

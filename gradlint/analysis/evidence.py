@@ -52,6 +52,9 @@ def _is_private(occurrence: Occurrence) -> bool:
     write = occurrence.write
     memory, frame = write.tensor.memory, write.place.frame
     local = memory.doubt is None and memory.born > frame.time and not write.tensor.hidden
+    if memory.in_eval is not None:
+        source = memory.in_eval.memory
+        local &= source.doubt is None and source.born > frame.time and not source.retained
     # After `f(a, out=x)` or `F.relu(x, inplace=True)`, reading `x` itself counts as seeing the write.
     target = _target(write, False) if write.form in ("out", "flag", "function") else None
     sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained

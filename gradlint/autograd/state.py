@@ -32,17 +32,9 @@ class Position(Protocol):
 
 class Memory:
     __slots__ = (
-        "assumption",
-        "born",
-        "constant",
-        "doubt",
-        "notes",
-        "proven",
-        "retained",
-        "saves",
-        "was_cast",
+        "assumption", "born", "constant", "doubt", "in_eval", "notes", "proven", "retained", "saves", "was_cast",
         "writes",
-    )
+    )  # fmt: skip
 
     def __init__(self, born: int) -> None:
         self.born = born
@@ -55,6 +47,8 @@ class Memory:
         self.assumption: Any = None
         self.constant: float | None = None
         """The one number that it was made from."""
+        self.in_eval: Tensor | None = None
+        """For dropout's result: its input, which the same call returns in eval mode."""
         self.was_cast = False
         """A cast to a float dtype was taken to return it, although its own dtype is not known."""
         self.notes: tuple[str, ...] = ()

@@ -160,6 +160,8 @@ def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
         left, right = right, left
     if type(left) is Const and left.value == 0 and type(right) is Unknown and "count" in right.facts:
         less = truth(run, right)
+    elif left is right:
+        less = NEVER
     else:
         less = run.condition(("<", containers.key_of(left), containers.key_of(right)))
     return less if symbol in ("<", ">") else run.logic.negate(less)

@@ -154,6 +154,10 @@ def _while(run: Run, node: ir.While) -> None:
             left = logic.either(left, logic.without(run.guard, inside))
             run.guard = inside
             one_pass()
+        # A loop that is cut short still ends only once its flag is set.
+        flag = node.test.operand if type(node.test) is ir.Unary else node.test
+        if run.guard and type(flag) is ir.Name and run.under(logic.negate(holds := expressions.test(run, node.test))):
+            run.guard = logic.without(run.guard, holds)
         run.guard, run.inexact_since = logic.either(run.guard, left), inexact_before
 
     _looping(run, passes, node)

@@ -99,6 +99,20 @@ def _repeat(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return operators.binary(run, "*", once, arguments[1] if len(arguments) > 1 else run.unknown("it has no end"))
 
 
+def _drawn(many: bool) -> Model:
+    """Any item can be drawn, as from a replay buffer, and can be drawn again."""
+
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        source = builtins.first(arguments)
+        if type(source) is not Sequence or not source.items or not run.library.holds_data([source]):
+            return run.library.unknown_call(NONE, arguments, keywords, "it is drawn at random")
+        if many:
+            return containers.from_entries(run, "list", containers.entries(run, source), True)
+        return containers.get_item(run, source, Const(0))
+
+    return model
+
+
 def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
     factory = builtins.first(arguments)
     return Mapping({}, False, run.guard, run.clock, None if factory is NONE else factory)
@@ -183,6 +197,9 @@ def _models() -> dict[str, Value]:
         "itertools.cycle": identity,
         "itertools.islice": identity,
         "itertools.repeat": _repeat,
+        "random.choice": _drawn(many=False),
+        "random.choices": _drawn(many=True),
+        "random.sample": _drawn(many=True),
         "tqdm.auto.tqdm": identity,
         "tqdm.tqdm": identity,
         "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),

@@ -147,6 +147,8 @@ def uses(run: Run, value: Value | None, prove: bool = False, guard: Guard = ALWA
             return []
         reference = shadow(run, value)
         reference.tensor.memory.proven |= prove
+        if value.kind == "flag":  # a comparison, of what has now turned out to be a tensor
+            value.kind, reference.tensor.dtype = "", "bool"
         return [(guard, _read(run, reference, guard))]
     if type(value) is Spread:
         value = value.items

@@ -33,7 +33,8 @@ def describe(run: Run, write: Write, values: Uses) -> None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     write.has_like_twin = twins.is_alike(write, values, bool(state.autocast))
     write.resizes = write.form == "out" and 0 in (target.layout.sizes or ())
-    write.aliases = tuple([name for name, value in run.frame.variables.items() if _holds((value,), target, 2)])
+    for shared in filter(None, (target, target.memory.in_eval)):
+        write.aliases += tuple([name for name, value in run.frame.variables.items() if _holds((value,), shared, 2)])
 
 
 def _flows_only_from(leaf: Node, values: Uses) -> bool:

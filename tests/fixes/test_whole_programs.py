@@ -85,6 +85,10 @@ SAFE = {
         "scaled(2.0)\nscaled(torch.ones(4)).sum().backward()",
         [],
     ),
+    "dropout returns its input in eval mode": (
+        "a = w * 2\nb = nn.Dropout(0.1)(a)\nb /= b.norm()\n(a + b).sum().backward()",
+        ["b /= b.clone().norm()"],
+    ),
     "a run of writes": ("y = w.exp()\ny[0] = 0\ny[1] = 0\ny.sum().backward()", ["y = y.clone()"]),
     "the dtype would widen": (
         "y = w.half().exp()\ny += torch.ones(4)\ny.sum().backward()",

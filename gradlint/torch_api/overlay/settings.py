@@ -64,7 +64,10 @@ def dropout(run: Run, bound: Keywords, call: Call) -> Value:
     def copying() -> Value:
         positive = conditions.compare(run, ">", rate, Const(0))
         if run.logic.implies(run.guard, positive) or run.logic.implies(run.guard, read.flag(run, rate)):
-            return operations.apply(run, row("F.dropout"), {"input": value}, call)
+            result = operations.apply(run, row("F.dropout"), {"input": value}, call)
+            if type(result) is tensors.TensorValue and (found := tensors.uses(run, value)):
+                result.tensor.memory.in_eval = found[0][1]
+            return result
         return unchanged()
 
     in_place = read.flag(run, bound.get("inplace"))
