@@ -60,7 +60,8 @@ def _is_private(occurrence: Occurrence) -> bool:
     sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained
     # Assigning in place of `out=` drops the target's history, whose weights would get None instead of zero gradients.
     cuts = write.form == "out" and occurrence.in_graph and len(holding(write.place, write.tensor)) == 1
-    return local and (sole or not write.seen) and not (cuts or occurrence.unrecorded or occurrence.escaped)
+    unlike_a_copy = cuts or write.spreads or occurrence.unrecorded or occurrence.escaped
+    return local and (sole or not write.seen) and not unlike_a_copy
 
 
 def _is_item(target: ir.Expression | None, ledger: Ledger) -> bool:

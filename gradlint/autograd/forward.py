@@ -22,6 +22,7 @@ from gradlint.logic import ALWAYS, NEVER, Guard
 
 RESHAPES = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_"})
 NOT_DIFFERENTIABLE = ("bool", "int")
+REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "unfold", "as_strided"})
 
 
 def allocate(tape: Tape, layout: Layout, dtype: str | None, operation: str, node: Node | None = None) -> Tensor:
@@ -39,6 +40,7 @@ def _alias(tape: Tape, source: Tensor, layout: Layout, operation: str) -> Tensor
     tensor = Tensor(source.memory, layout, source.dtype, tape.at.site, operation)
     tensor.counter, tensor.inference, tensor.hidden = source.counter, source.inference, source.hidden
     tensor.region, tensor.on_cpu = source.region, source.on_cpu
+    tensor.repeats = source.repeats or operation in REPEATERS
     return tensor
 
 
@@ -153,6 +155,7 @@ def write(
     done = overwrite(tape, target, form, operation)
     recorded = node.guard if node is not None and base.dtype not in NOT_DIFFERENTIABLE else NEVER
     tracked = logic.both(logic.both(paths, tape.grad), base.needs)
+    done.spreads = target.repeats
     done.in_graph = logic.without(tracked, base.leaf)
     done.unrecorded = logic.without(logic.both(paths, base.needs), tape.grad)
 
@@ -167,6 +170,7 @@ def write(
     if layouts.is_expanded(target.layout) and target.hidden != "numpy":
 
         def refuse(guard: Guard) -> None:
+            done.spreads = False
             tape.hazards.append(Forbidden(guard, done, "expanded", target.place, target.operation, view=target))
 
         if not may_overlap:

@@ -73,7 +73,7 @@ class Tensor:
 
     __slots__ = (
         "base", "counter", "dtype", "grad", "has_grad", "hidden", "inference", "is_parameter", "layout", "leaf",
-        "limit", "memory", "needs", "node", "on_cpu", "operation", "place", "region", "versioned",
+        "limit", "memory", "needs", "node", "on_cpu", "operation", "place", "region", "repeats", "versioned",
     )  # fmt: skip
 
     def __init__(self, memory: Memory, layout: Layout, dtype: str | None, place: Place, operation: str) -> None:
@@ -98,6 +98,8 @@ class Tensor:
         """`data` or `numpy`, if it has its own counter over another tensor's memory."""
         self.region: object = None
         """None if it covers all of its memory; equal for views that are known to be the same part."""
+        self.repeats = False
+        """It is taken from a view that can show one element in several places."""
         self.is_parameter = False
         self.on_cpu = False
 
@@ -192,6 +194,8 @@ class Write:
     in_own_terms: bool = True
     has_like_twin: bool = True
     resizes: bool = False
+    spreads: bool = False
+    """torch allows it on a view that repeats elements, so it changes more of them than it would in a copy."""
     seen: bool = False
     """Something read the new contents through an older reference."""
     aliases: tuple[str, ...] = ()

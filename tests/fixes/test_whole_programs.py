@@ -39,6 +39,14 @@ SAFE = {
         "def same(t):\n    return t\ny = w.exp()\nz = same(y)\ny += 1\nif False:\n    print(z)\ny.sum().backward()",
         ["y = w.exp().clone()"],
     ),
+    "a write to one row of an expansion reaches every row": (
+        "rows = torch.ones(1, 4).expand(4, 4)\ny = w * rows\nrows[0] = 2\n(y + rows).sum().backward()",
+        ["y = w * rows.clone()"],
+    ),
+    "a write to one window reaches the next": (
+        "windows = torch.ones(7).unfold(0, 4, 1)\ny = w * windows\nwindows[0] = 2\n(y + windows).sum().backward()",
+        ["y = w * windows.clone()"],
+    ),
     "the twin would be contiguous": (
         "y = w.exp().t()\ny.tril_()\ny.t().view(-1).sum().backward()",
         ["y = y.clone().tril_()"],
