@@ -61,14 +61,21 @@ def test_a_worker_ends_when_the_command_is_killed(tmp_path):
     assert process.communicate(timeout=20)[0] == b"" and time.monotonic() < deadline
 
 
-def test_a_slow_run_shows_progress_and_stops_at_once_on_ctrl_c(tmp_path):
+def test_a_slow_run_shows_progress_and_stops_at_once_on_ctrl_c(tmp_path, request):
     project = tmp_path / "project"
     write(project, {f"hangs{n}.py": BUG for n in range(8)})
     screen, terminal = os.openpty()
     environment = {**os.environ, **faults(tmp_path), "TERM": "xterm"}
     process = subprocess.Popen(
-        ["gradlint", "-j2"], cwd=project, stderr=terminal, env=environment, start_new_session=True
+        ["gradlint", "-j2"],
+        cwd=project,
+        stderr=terminal,
+        env=environment,
+        start_new_session=True,
+        # A suite that a shell starts in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
+    request.addfinalizer(process.kill)
     try:
         shown, deadline = b"", time.monotonic() + 60
         while b"0/8" not in shown or len(list(project.glob("*.py.*"))) < 2:
