@@ -108,6 +108,8 @@ class StaleSave:
     carriers: tuple[Carrier, ...] = ()
     notes: tuple[str, ...] = ()
     """Conditions that the story rests on."""
+    covers: Span | None = None
+    """A hidden write that may make a gradient wrong, with no error, once this fault no longer stops the program."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ class ForbiddenWrite:
     copies: tuple[Span, ...] = ()
     """Expressions where `.clone()` lifts the restriction and changes no value."""
     notes: tuple[str, ...] = ()
+    covers: Span | None = None
+    """As `StaleSave.covers`."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from gradlint.events import Event, FreedGraph, StaleSave
+from gradlint.events import Event, ForbiddenWrite, FreedGraph, StaleSave
 from gradlint.findings import Finding, Span
 from gradlint.rules._rule import Rule
 from gradlint.rules._wording import Locate, Places
@@ -41,8 +41,21 @@ def findings_for(events: Iterable[Event], codes: Collection[str], locate: Locate
     for rule in (RULES[code] for code in order if code in codes):
         for event in merged:
             if finding := rule.check(event, places):
-                findings.setdefault(finding.span, finding)
+                findings.setdefault(finding.span, _held_back(finding, event, places))
     return [findings[span] for span in sorted(findings)]
+
+
+def _held_back(finding: Finding, event: Event, places: Places) -> Finding:
+    """No repair is safe if it may trade an error for a gradient that is wrong in silence."""
+    covered = event.covers if isinstance(event, (StaleSave, ForbiddenWrite)) else None
+    if covered is None or not any(repair.safe for repair in finding.repairs):
+        return finding
+    note = (
+        f"check the write at {places.name(covered, finding.span)} first: torch does not notice it, "
+        "and it may make a gradient wrong once this error is gone"
+    )
+    repairs = tuple(replace(repair, safe=False) for repair in finding.repairs)
+    return replace(finding, notes=(*finding.notes, note), repairs=repairs)
 
 
 def _merge_saves(events: Iterable[Event]) -> list[Event]:
@@ -63,7 +76,7 @@ def _merge_saves(events: Iterable[Event]) -> list[Event]:
         )
         saves = tuple(dict.fromkeys(first.saves + event.saves))
         carriers = tuple(dict.fromkeys(first.carriers + event.carriers))
-        stale[key] = replace(first, write=write, saves=saves, carriers=carriers)
+        stale[key] = replace(first, write=write, saves=saves, carriers=carriers, covers=first.covers or event.covers)
     return [*stale.values(), *others]
 
 

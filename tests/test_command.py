@@ -177,6 +177,14 @@ def test_audit_counts_a_write_that_an_importer_breaks(tmp_path):
     assert done.returncode == 1 and done.stdout.startswith("tools.py:2:5: breaks `t`: exp saved it")
 
 
+def test_a_hidden_write_whose_harm_depends_on_the_data_is_named_but_no_finding(tmp_path):
+    source = "import torch\nw = torch.randn(4, requires_grad=True)\ny = w.abs().exp()\nw.data.sub_(0.5)\ny += 1\n"
+    write(tmp_path, {"train.py": source + "y.sum().backward()\n"})
+    assert found(tmp_path) == ["train.py:5:1 GL101"]
+    assert "check the write at line 4 first" in gradlint(tmp_path).stdout
+    assert gradlint(tmp_path, "audit").stdout.startswith("train.py:4:1: undecided")
+
+
 def test_audit(tmp_path):
     source = (
         "import torch\n"

@@ -199,6 +199,7 @@ def _stale(group: list[Stale], ledger: Ledger) -> events.StaleSave:
         silent=first.silent,  # type: ignore[arg-type]
         carriers=carriers_of(run, first.write.time, first.save.node) if first.write.form == "step" else (),
         notes=first.save.memory.notes,
+        covers=next((span(ledger.covers[stale]) for stale in group if stale in ledger.covers), None),
     )
 
 
@@ -251,6 +252,7 @@ def _forbidden(hazard: Forbidden, ledger: Ledger) -> events.ForbiddenWrite:
         use=span(hazard.use) if hazard.use else None,
         copies=(span(origin),) if origin and _lifts(hazard) else (),
         notes=hazard.write.tensor.memory.notes,
+        covers=span(ledger.covers[hazard]) if hazard in ledger.covers else None,
     )
 
 

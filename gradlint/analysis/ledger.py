@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from gradlint.analysis import assumptions
+from gradlint.autograd.hidden import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret.run import Run, Site
 from gradlint.interpret.values import FROM_CALLER, FROM_UNBUILT
@@ -37,6 +38,8 @@ class Ledger:
     executed: set[ir.Node] = field(default_factory=set)
     doubts: dict[ir.Node, str] = field(default_factory=dict)
     """Why a write cannot be called safe, should it be no finding."""
+    covers: dict[Hazard, Site] = field(default_factory=dict)
+    """A hidden write in the same run as a hazard, which may do harm once the hazard no longer stops the program."""
     with_numbers: list[Site] = field(default_factory=list)
     """Operations that were given a number, which has no `clone()`, where they also take a tensor."""
     entries: int = 0
@@ -71,6 +74,7 @@ class Ledger:
         for node, occurrences in other.writes.items():
             self.writes.setdefault(node, []).extend(occurrences)
         self.doubts |= other.doubts
+        self.covers |= other.covers
         self.with_numbers += other.with_numbers
         self.entered |= other.entered
         self.executed |= other.executed
@@ -123,6 +127,22 @@ def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     ]
 
 
+def _note_risks(run: Run, ledger: Ledger, hazards: list[Hazard], writes: list[Write], literals: list[Guard]) -> None:
+    tape = session(run).tape
+    risks, tape.risks = tape.risks, []
+    for guard, write in risks:
+        if run.logic.feasible(guard) and assumptions.holds(run, guard, literals):
+            site = site_of(write)
+            ledger.doubts[site.node] = "torch does not notice it, and whether it changes a gradient depends on the data"
+            ledger.covers |= dict.fromkeys(hazards, site)
+    # `out=` records nothing, so its repair lets the backward pass reach saves that no pass has been through.
+    if cutting := [hazard for hazard in hazards if type(hazard) is Forbidden and hazard.kind == "out"]:
+        for write in writes:
+            waiting = (save for save in write.tensor.memory.saves if save.time < write.time and not save.node.spent)
+            if write.tensor.hidden and any(may_alter_gradient(write, save) for save in waiting):
+                ledger.covers |= dict.fromkeys(cutting, site_of(write))
+
+
 def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None, judge: bool = True) -> None:
     """Move what has happened since the last call into the ledger. Without `judge`, only writes are of interest."""
     state = session(run)
@@ -141,6 +161,7 @@ def collect(run: Run, ledger: Ledger, trained: bool, public: ir.Function | None,
     run.truncated |= len(sure) < len(holding)
     sure = [hazard for hazard in sure if not _rests_on_two_periods(run, hazard.guard)]
     ledger.hazards += _likeliest(run, sure) if judge else ()
+    _note_risks(run, ledger, sure, writes, literals)
     for hazard in holding:
         if isinstance(hazard, (Stale, Forbidden)):
             reason = "it breaks on a path that could not be shown to be possible"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd.hidden import alters_gradient
+from gradlint.autograd.hidden import depends_on_data, may_alter_gradient
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Save, Stale, Tape, Tensor, Uses
 from gradlint.logic import ALWAYS, NEVER, Guard
 
@@ -116,10 +116,13 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward) -> None:
             is_used = _is_wanted(save, run)
             if noticed and save.is_apart and run.goals and not is_used and not _is_on_the_way(save.source, run):
                 continue
-            if (noticed or (is_used and alters_gradient(write, save) and _shows(save, run))) and (
+            if (noticed or (is_used and may_alter_gradient(write, save) and _shows(save, run))) and (
                 path := logic.both(logic.both(write.guard, save.guard), guard)
             ):
                 if not noticed and not (path := logic.both(path, save.read)):
+                    continue
+                if not noticed and depends_on_data(write, save):
+                    tape.risks.append((path, write))
                     continue
                 if logic.is_vague(path) and (write, run) not in tape.searched:
                     tape.searched.add((write, run))

@@ -16,8 +16,19 @@ NEVER_NEGATIVE = frozenset({"relu", "exp", "sigmoid", "softmax", "sqrt", "rsqrt"
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
-def alters_gradient(write: Write, save: Save) -> bool:
-    return _alters_values(write, save) and _is_felt(write, save)
+def may_alter_gradient(write: Write, save: Save) -> bool:
+    shifts_all = write.effect == "shifts" and write.tensor.region in (None, save.tensor.region)
+    return _alters_values(write, save) and not (shifts_all and _saver(save) in CENTRED)
+
+
+def depends_on_data(write: Write, save: Save) -> bool:
+    """The changed values may all stay where the slope is flat."""
+    saver = _saver(save)
+    if saver in READ_SIDES:
+        return write.effect != "replaces"
+    if write.effect == "shifts":
+        return saver in FLAT_IN_PARTS
+    return saver == "relu" and write.effect in ("scales", "masks")
 
 
 def _saver(save: Save) -> str:
@@ -36,13 +47,3 @@ def _alters_values(write: Write, save: Save) -> bool:
     before = [earlier for earlier in save.memory.writes if earlier.time < save.time]
     repeats = bool(before) and before[-1].place.node is write.place.node
     return not (repeats and (write.operation in IDEMPOTENT or write.effect in ("masks", "rebinds", "rectifies")))
-
-
-def _is_felt(write: Write, save: Save) -> bool:
-    saver = _saver(save)
-    if saver in READ_SIDES:
-        return write.effect == "replaces"
-    if write.effect == "shifts":
-        is_whole = write.tensor.region in (None, save.tensor.region)
-        return not (saver in FLAT_IN_PARTS or (saver in CENTRED and is_whole))
-    return not (saver == "relu" and write.effect in ("scales", "masks"))

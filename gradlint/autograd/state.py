@@ -280,6 +280,8 @@ class Tape:
     writes: list[Write] = field(default_factory=list)
     saves: list[Save] = field(default_factory=list)
     hazards: list[Hazard] = field(default_factory=list)
+    risks: list[tuple[Guard, Write]] = field(default_factory=list)
+    """Hidden writes that make a gradient wrong for some data only."""
     backwards: list[Backward] = field(default_factory=list)
     searched: set[tuple[Write, Backward]] = field(default_factory=set)
     has_custom_nodes: bool = False

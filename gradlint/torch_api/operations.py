@@ -16,7 +16,7 @@ from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Sequence
 from gradlint.logic import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import flags, tensors, writes
-from gradlint.torch_api.rows import Form, Operator, Result
+from gradlint.torch_api.rows import Form, Operator, Result, Saved
 from gradlint.torch_api.session import session
 
 ONLY_IF_SURE = ("dim", "exponent")
@@ -52,6 +52,8 @@ class Call(NamedTuple):
     """In eval mode a norm's backward pass reads its running statistics. The table is measured in training mode."""
     castable: bool = False
     """Autocast makes it work on low-precision copies."""
+    gated: Value | None = None
+    """The part of the state `hx` that a gate multiplies. The table has one entry for all the parts."""
 
 
 def bind(row: Operator, arguments: Arguments, keywords: Keywords) -> Keywords:
@@ -174,7 +176,11 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
     node = forward.record(tape, call.name, sources, form.keeps or bool(call.sure))
     if node is None:
         return None
-    for operand, when, certain in form.saves:
+    saves = form.saves
+    if call.gated is not None:
+        operands = {**operands, "gated": tensors.uses(run, call.gated)}
+        saves = (*saves, Saved("gated", form.grad_from - {"hx"}, True))
+    for operand, when, certain in saves:
         found = operands.get(operand)
         if found is None or operand in call.unsaved:
             continue

@@ -33,7 +33,21 @@ for _ in range(3):
     hidden[0].sum().backward()
     optimizer.step()
 """
+BEHIND_THE_ERROR = "v = w.abs()\nw.data.sub_(0.5)\ny = v.exp()\ny += 1\ny.sum().backward()"
 SAFE = {
+    "the error covers a hidden write": (BEHIND_THE_ERROR, []),
+    "a refused write covers a hidden write": (
+        "v = w.abs()\nw.data.sub_(0.5)\ny = torch.empty(4, 4)\ntorch.add(v, 1, out=y)\ny.sum().backward()",
+        [],
+    ),
+    "a hidden write comes after the backward pass": (
+        "y = w.abs().exp()\ny += 1\ny.sum().backward()\nw.data.sub_(0.5)",
+        ["y = y + 1"],
+    ),
+    "a hidden write moves every value of a variance alike": (
+        "v = w.var()\nw.data.sub_(0.5)\ny = v.exp()\ny += 1\ny.backward()",
+        ["y = y + 1"],
+    ),
     "an alias is read": ("y = w.exp()\nrow = y[0]\ny += 1\n(y * row).sum().backward()", ["y = w.exp().clone()"]),
     "an alias is read on a branch that is not taken": (
         "def same(t):\n    return t\ny = w.exp()\nz = same(y)\ny += 1\nif False:\n    print(z)\ny.sum().backward()",
@@ -133,6 +147,7 @@ SAFE = {
     ),
 }
 UNSAFE = {
+    "the error covers a hidden write, which the author accepts": (BEHIND_THE_ERROR, ["y = y + 1"]),
     "state is cut between sequences, not within one": (
         RECURRENT.format(cell="GRUCell", first="torch.zeros(1, 4)"),
         ["hidden = net(torch.ones(2, 1, 4), hidden.detach())"],

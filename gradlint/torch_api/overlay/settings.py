@@ -190,6 +190,11 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
     return call._replace(unsaved=frozenset(name for name in inputs if not _all(run, bound.get(name), _folds)))
 
 
+def _lstm_cell(run: Run, bound: Keywords, call: Call) -> Call:
+    state = containers.exact(run, bound.get("hx"))
+    return call._replace(sure=True, gated=state[1] if state and len(state) == 2 else None)
+
+
 def _join(run: Run, bound: Keywords, call: Call) -> Call:
     parts = containers.exact(run, bound.get("tensors"))
     shapes = [_sizes(run, part) for part in parts or ()]
@@ -282,7 +287,7 @@ _REFINERS: dict[str, Refiner] = {
     "embedding": _embedding,
     "groupnorm": _group_norm,
     "linear": linear,
-    "lstmcell": lambda _, __, call: call._replace(sure=True),
+    "lstmcell": _lstm_cell,
     "pad": _by_mode(("reflect", "replicate"), "constant"),
     "scaleddotproductattention": _attention,
 }
