@@ -235,9 +235,10 @@ def _lifts(hazard: Forbidden) -> bool:
     memory = hazard.write.tensor.memory
     if hazard.origin is None or type(hazard.origin.node) is not ir.Call:
         return False
-    if hazard.kind == "expanded":
-        return hazard.operation in EXPANDERS and all(is_expanded(write.tensor.layout) for write in memory.writes)
     unseen = memory.doubt is None and not any(write.seen for write in memory.writes if write.time >= hazard.write.time)
+    if hazard.kind == "expanded":
+        only_expanded = all(is_expanded(write.tensor.layout) for write in memory.writes)
+        return hazard.operation in EXPANDERS and only_expanded and (unseen or not hazard.goes_through)
     is_alone = hazard.view is not None and hazard.view.limit is not None and hazard.view.limit.piece is None
     return is_alone and hazard.kind in ("function", "hook") and hazard.use is None and unseen
 

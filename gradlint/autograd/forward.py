@@ -21,6 +21,8 @@ from gradlint.events import WriteForm
 from gradlint.logic import ALWAYS, NEVER, Guard
 
 RESHAPES = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_"})
+KEEP_CLEAR_OF_OVERLAP = RESHAPES | {"fill_diagonal_"}
+"""They write no values, or write through a view of their own that has each element once."""
 NOT_DIFFERENTIABLE = ("bool", "int")
 REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "unfold", "as_strided"})
 
@@ -171,11 +173,13 @@ def write(
 
         def refuse(guard: Guard) -> None:
             done.spreads = False
-            tape.hazards.append(Forbidden(guard, done, "expanded", target.place, target.operation, view=target))
+            tape.hazards.append(
+                Forbidden(guard, done, "expanded", target.place, target.operation, None, target, may_overlap)
+            )
 
         if not may_overlap:
             refuse(paths)
-        elif node is not None and recorded and target is not base and operation not in RESHAPES:
+        elif node is not None and recorded and target is not base and operation not in KEEP_CLEAR_OF_OVERLAP:
             # Its backward pass copies into the same view.
             node.on_backward, tape.has_custom_nodes = refuse, True
     unversioned = logic.without(target.inference, target.versioned)

@@ -22,8 +22,10 @@ def may_alter_gradient(write: Write, save: Save) -> bool:
 
 
 def depends_on_data(write: Write, save: Save) -> bool:
-    """The changed values may all stay where the slope is flat."""
+    """The changed values may all stay where the slope is flat. A rebinding misses what was saved as a view."""
     saver = _saver(save)
+    if write.effect == "rebinds" and not save.is_direct:
+        return True
     if saver in READ_SIDES:
         return write.effect != "replaces"
     if write.effect == "shifts":
@@ -40,7 +42,8 @@ def _alters_values(write: Write, save: Save) -> bool:
     regions = write.tensor.region, save.tensor.region
     if write.effect == "nothing" or (None not in regions and regions[0] != regions[1]):
         return False
-    if write.effect == "rebinds" and not (save.is_direct and save.tensor is write.rebound):
+    is_transposed = save.role == "parameter" and _saver(save) == "linear"
+    if write.effect == "rebinds" and (save.tensor is not write.rebound or is_transposed):
         return False
     if write.effect == "rectifies" and save.role == "result" and _saver(save) in NEVER_NEGATIVE:
         return False

@@ -259,6 +259,8 @@ class Forbidden:
     operation: str
     use: Place = None
     view: Tensor | None = None
+    goes_through: bool = False
+    """The write itself succeeds, and only its backward pass raises."""
 
 
 @dataclass(slots=True, eq=False)

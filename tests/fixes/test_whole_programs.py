@@ -40,6 +40,18 @@ SAFE = {
         "v = w.abs()\nw.data.sub_(0.5)\ny = torch.empty(4, 4)\ntorch.add(v, 1, out=y)\ny.sum().backward()",
         [],
     ),
+    "the error covers new data for a layer's input": (
+        "y = nn.Linear(4, 4)(w).exp()\ny += 1\nw.data = w.data - 1\ny.sum().backward()",
+        [],
+    ),
+    "a write to an expansion reaches a source that is read": (
+        "y = w * 2\nrows = y[:1].expand(4, 4)\nrows.fill_(0)\ny.sum().backward()",
+        [],
+    ),
+    "a write to an expansion reaches a source that is not read": (
+        "rows = (w[:1] * 2).expand(4, 4)\nrows[torch.tensor([0, 2])] = 0\nrows.sum().backward()",
+        ["rows = rows.clone()"],
+    ),
     "a hidden write comes after the backward pass": (
         "y = w.abs().exp()\ny += 1\ny.sum().backward()\nw.data.sub_(0.5)",
         ["y = y + 1"],
@@ -210,7 +222,7 @@ def test_repair(body, lines, unsafe):
 def test_torch_refuses_the_program_and_runs_its_repair(body, lines, unsafe):
     pytest.importorskip("torch")
     before, after = fixed(body, unsafe)
-    with pytest.raises(RuntimeError, match=r"inplace|in-place|second time|out="):
+    with pytest.raises(RuntimeError, match=r"inplace|in-place|second time|out=|single memory location"):
         exec(before, {})
     if lines:
         exec(after, {})
