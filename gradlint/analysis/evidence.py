@@ -60,7 +60,9 @@ def _is_private(occurrence: Occurrence) -> bool:
     sole = type(target) is ir.Name and write.aliases == (target.name,) and not memory.retained
     # Assigning in place of `out=` drops the target's history, whose weights would get None instead of zero gradients.
     cuts = write.form == "out" and occurrence.in_graph and len(holding(write.place, write.tensor)) == 1
-    unlike_a_copy = cuts or write.spreads or occurrence.unrecorded or occurrence.escaped
+    # It also parts the name from a leaf, which would get no gradient at all.
+    drops_a_leaf = write.form == "out" and write.tensor.base.leaf and write.tensor.base.needs
+    unlike_a_copy = cuts or drops_a_leaf or write.spreads or occurrence.unrecorded or occurrence.escaped
     return local and (sole or not write.seen) and not unlike_a_copy
 
 

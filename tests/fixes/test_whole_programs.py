@@ -52,6 +52,10 @@ SAFE = {
         "rows = (w[:1] * 2).expand(4, 4)\nrows[torch.tensor([0, 2])] = 0\nrows.sum().backward()",
         ["rows = rows.clone()"],
     ),
+    "out= is a leaf": (
+        "v = torch.rand(4).requires_grad_()\ntorch.add(torch.ones(4), 1, out=v)\nv.sum().backward()",
+        [],
+    ),
     "a hidden write comes after the backward pass": (
         "y = w.abs().exp()\ny += 1\ny.sum().backward()\nw.data.sub_(0.5)",
         ["y = y + 1"],
