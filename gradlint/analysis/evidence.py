@@ -32,6 +32,8 @@ from gradlint.torch_api import table
 
 MAX_SAVES = 12
 EXPANDERS = ("expand", "expand_as", "broadcast_to")
+UPDATING_PRODUCTS = ("addmm_", "addmv_", "addr_", "addbmm_", "baddbmm_")
+"""They read a factor while they overwrite it, if it is their target too, so a copy of it gives other values."""
 
 
 def _target(write: Write, indexed: bool) -> ir.Expression | None:
@@ -123,6 +125,8 @@ def _contains(value: Value, memory: Memory) -> bool:
 def _operand_copies(save: Save, runs: Runs) -> Iterator[Span]:
     site: Site = save.node.place
     memory, inner = save.memory, site
+    if save.node.operation in UPDATING_PRODUCTS and any(write.place is site for write in memory.writes):
+        return
     position = sum(other.tensor is save.tensor for other in save.node.saves if other.time < save.time)
     for call in (site, *calls_to(site)):
         writes = (write for write in memory.writes if write.place is not site or write.form == "layer")

@@ -22,9 +22,11 @@ def may_alter_gradient(write: Write, save: Save) -> bool:
 
 
 def depends_on_data(write: Write, save: Save) -> bool:
-    """The changed values may all stay where the slope is flat. A rebinding misses what was saved as a view."""
-    saver = _saver(save)
-    if write.effect == "rebinds" and not save.is_direct:
+    """The write may miss the saved values, or leave them all where the slope is flat."""
+    saver, regions = _saver(save), (write.tensor.region, save.tensor.region)
+    if None not in regions and regions[0] != regions[1]:
+        return True
+    if write.effect == "rebinds" and not save.is_direct:  # what was saved may be a view, which keeps the old data
         return True
     if saver in READ_SIDES:
         return write.effect != "replaces"
@@ -39,8 +41,7 @@ def _saver(save: Save) -> str:
 
 
 def _alters_values(write: Write, save: Save) -> bool:
-    regions = write.tensor.region, save.tensor.region
-    if write.effect == "nothing" or (None not in regions and regions[0] != regions[1]):
+    if write.effect == "nothing":
         return False
     is_transposed = save.role == "parameter" and _saver(save) == "linear"
     if write.effect == "rebinds" and (save.tensor is not write.rebound or is_transposed):

@@ -56,6 +56,11 @@ SAFE = {
         "v = torch.rand(4).requires_grad_()\ntorch.add(torch.ones(4), 1, out=v)\nv.sum().backward()",
         [],
     ),
+    "the error covers a hidden write to a slice that may be the saved one": (
+        "rows = torch.ones(4, 4)\ny = (w * rows[:2].T[:, :1]).exp()\ny += 1\nrows.data[1:] += 1\ny.sum().backward()",
+        [],
+    ),
+    "a product overwrites its own factor": ("y = w * 2\nz = y\ny.addmm_(y, w)\nz.sum().backward()", []),
     "a hidden write comes after the backward pass": (
         "y = w.abs().exp()\ny += 1\ny.sum().backward()\nw.data.sub_(0.5)",
         ["y = y + 1"],
