@@ -205,7 +205,9 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call) -> Node
                 save.read, save.serves = _any_needs(run, readers, operands), None if None in nodes else nodes
                 save.is_apart = readers == when and sum(name.startswith("self.") for name in form.grad_from) > 2
     if form.saves and not (node.saves or call.unsaved or call.sure) and form.results[0].saved == "never":
-        node.keeps &= not all(saved.certain for saved in form.saves)  # as `addmm` when only its bias needs grad
+        # `x *= w` keeps a copy of the old `x`; `addmm` keeps nothing when only its bias needs grad.
+        copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))
+        node.keeps &= copies_target or not all(saved.certain for saved in form.saves)
     node.cancels = call.cancels
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
