@@ -33,7 +33,7 @@ from gradlint.torch_api import table
 MAX_SAVES = 12
 EXPANDERS = ("expand", "expand_as", "broadcast_to")
 UPDATING_PRODUCTS = ("addmm_", "addmv_", "addr_", "addbmm_", "baddbmm_")
-"""They read a factor while they overwrite it, if it is their target too, so a copy of it gives other values."""
+"""They read a factor while they overwrite it, if it is their target too, so a copy of it can give other values."""
 
 
 def _target(write: Write, indexed: bool) -> ir.Expression | None:

@@ -149,7 +149,7 @@ def _shows(save: Save, run: Backward) -> bool:
 
 
 def gradient_node(tape: Tape, run: Backward, seeds: Uses) -> Node | None:
-    """The graph that `create_graph=True` builds: it uses, and so saves again, what the pass's nodes had saved."""
+    """The graph that `create_graph=True` builds. It leads to what the pass's nodes saved, but has no saves itself."""
     at, logic = tape.at, tape.at.logic
     node = Node(at.tick(), at.guard, at.site, "autograd.grad", [], keeps=True)
     for ran, guard in run.reached.items():
