@@ -74,6 +74,10 @@ def _leader(event: Event, events: list[Event]) -> Span | None:
     if isinstance(event, InferenceSave) and event.origin and not event.save.copies:
         writes = (each for each in events if isinstance(each, ForbiddenWrite) and each.restriction == "inference")
         return next((each.write.span for each in writes if each.origin == event.origin), None)
+    if isinstance(event, FreedGraph) and event.kept:  # the graph that one attribute keeps is one mistake
+        same = (each for each in events if isinstance(each, FreedGraph) and each.kept == event.kept)
+        first = min(each.backward for each in same if each.save == event.save)
+        return first if first != event.backward else None
     return event.write.follows if isinstance(event, (StaleSave, ForbiddenWrite)) else None
 
 

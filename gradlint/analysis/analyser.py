@@ -18,6 +18,7 @@ from gradlint.index.layout import Layout
 from gradlint.index.project import Project
 from gradlint.model.events import Analysis, DormantWrite, Event
 from gradlint.model.findings import Span
+from gradlint.model.limits import LIMITS
 from gradlint.source.document import Document
 from gradlint.source.parse import room_for_trees
 
@@ -51,7 +52,9 @@ class Analyser:
             self.shelf.summary(document, project.disk.store)
             analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, opt_in, dormant)
             # Between files, and mostly of young objects only: walking the kept trees each time would double the cost.
-            gc.collect(2 if self.shelf.trim() else 0)
+            is_due = self.shelf.trim() or self._kept.aged > LIMITS.kept
+            self._kept.aged *= not is_due
+            gc.collect(2 if is_due else 0)
         return analysis
 
 
@@ -65,21 +68,21 @@ def _analysis(project: Project, runs: Runs, is_whole: bool, opt_in: bool, dorman
         decided.setdefault(site.span, []).extend(walk.decide(place, site))
     listed = set(project.disk.files(project.layout)) if is_whole else set()
     walk.lead_outward(path, listed.__contains__)
-    walk.lead_inward(path)
+    if not is_whole:
+        walk.lead_inward(path)
     hazards = _judged(path, runs, walk.trainers)
     observations = [each for _, site in sites for each in decided[site.span] or [auditing.unreached(site)]]
     events = list(_events(runs, hazards, dormant))
     if opt_in:
         events += _remarks(runs, [entry for place, site in sites for entry in entries.own(place, site)], entries, path)
-    ran = {
-        str(entry): report.exhausted or report.has_gaps
-        for entry, report in runs.reports.items()
-        if entry.mode == "ordinary"
-    }
+    ran = {str(entry): report.exhausted or report.has_gaps for entry, report in runs.reports.items() if _is_full(entry)}
     verdicts = auditing.verdicts(entries.graph, observations, hazards)
     trainers = tuple(entry.path for entry, report in runs.reports.items() if report.has_backward and not entry.key)
-    work = sum(report.work for report in runs.reports.values())
-    return Analysis(tuple(events), tuple(verdicts), ran, trainers, tuple(_by_caller(runs, hazards)), work)
+    return Analysis(tuple(events), tuple(verdicts), ran, trainers, tuple(_by_caller(runs, hazards)), runs.work())
+
+
+def _is_full(entry: Entry) -> bool:
+    return entry.mode == "ordinary" and not entry.focus
 
 
 def _judged(path: str, runs: Runs, trainers: set[Entry]) -> Hazards:
@@ -108,7 +111,7 @@ def _events(runs: Runs, hazards: Hazards, dormant: bool) -> Iterator[Event]:
             from gradlint.analysis.results import Results
 
             # Every run of a write has a say in its repair, also one in which it does no harm.
-            others = [e for e, report in runs.reports.items() if e.mode == "ordinary" and report.at(span)]
+            others = [e for e, report in runs.reports.items() if _is_full(e) and report.at(span)]
             results = Results(answer.witnesses[0])
             for entry in dict.fromkeys((*answer.witnesses, *others)):
                 own = runs.results(entry)
@@ -135,7 +138,7 @@ def _remarks(runs: Runs, own: list[Entry], entries: EntryPoints, path: str) -> I
     from gradlint.analysis import to_events
     from gradlint.analysis.results import Results
 
-    found = [entry for entry in (*own, *runs.reports) if entry.mode == "ordinary" and not entries.is_relay(entry)]
+    found = [entry for entry in (*own, *runs.reports) if _is_full(entry) and not entries.is_relay(entry)]
     results = Results(Entry(path, ""))
     for entry in dict.fromkeys(found):
         runs.report(entry)

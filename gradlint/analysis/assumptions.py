@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradlint.analysis.results import Results
 from gradlint.interpret import calls, containers
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Const, Function, Keywords, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Const, Function, Keywords, Unknown, Value, constant
 from gradlint.model.guards import NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
@@ -86,7 +86,10 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
         origin = Provenance(parameter=parameter, main=main) if is_data else None
         default = parameter.default
         if default is None or _is_undecided(default):
-            return argument(run, function, parameter, origin)
+            given = argument(run, function, parameter, origin)
+            if type(default) is ir.Constant and not is_data:
+                results.options[parameter.name] = given, constant(default.value)
+            return given
         if takes_defaults:
             results.took_defaults = True
             return calls.default(run, function, parameter)

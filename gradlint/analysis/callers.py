@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Literal
 
 from gradlint.analysis.reports import Entry, Observation, Report
 from gradlint.analysis.runs import Runs
-from gradlint.index import effects
+from gradlint.index import effects, flags
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import MAIN_METHODS
-from gradlint.interpret.limits import LIMITS
+from gradlint.model.limits import LIMITS
 
 WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
 INPUT = "its input needs grad, which it does not in this project"
 SETTINGS = "it is reached with other settings or weights than the project gives it"
+UNSET = "`{}` is set, which the project does not do"
 EVAL = "a backward pass follows it in eval mode"
+CACHE = "a backward pass follows a call that is given state to update, as in decoding"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
 
@@ -41,6 +45,7 @@ class Callers:
     def __init__(self, runs: Runs) -> None:
         self.entries, self.graph, self.runs = runs.entries, runs.entries.graph, runs
         self._work = 0
+        self._is_never_set = cache(lambda flag: flag[-1] != "=" and flags.is_never_set(self.graph.project, flag))
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -50,34 +55,48 @@ class Callers:
 
     def _judge(self, entry: Entry, hazard: Observation) -> Answer:
         key = entry, hazard.span
+        if key not in self._answers and (flag := self._unset(hazard, self._is_never_set)):
+            self._answers[key] = Answer("dormant", (entry,), UNSET.format(flag))
         if key not in self._answers:
             self._answers[key] = Answer("silent")  # callers can form a cycle
             question = _Question(hazard, entry, self.runs.report(entry).entered.get(hazard.holder, False))
-            answer = self._ask_callers(question, entry, set())
+            answer = self._ask_callers(question, entry, {})
             if answer.kind in ("undecided", "silent"):
                 waking = self._unusual(question, is_used=answer.kind == "undecided")
                 answer = Answer("dormant" if waking else "live", (entry,), waking)
             self._answers[key] = answer if answer.witnesses else Answer("dormant", (entry,), answer.waking)
         return self._answers[key]
 
-    def _ask_callers(self, question: _Question, inner: Entry, seen: set[Entry]) -> Answer:
+    def _unset(self, hazard: Observation, is_unset: Callable[[str], bool]) -> str:
+        """One of the settings that keep a hazard from happening, if they do. A library's users can set any."""
+        if not all(hazard.flags) or not self.runs.whole.is_application:
+            return ""
+        unset = [next(filter(is_unset, needed), "") for needed in hazard.flags]
+        return unset[0].removesuffix("=") if all(unset) else ""
+
+    def _ask_callers(self, question: _Question, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         answers: list[Answer] = []
         witnesses: dict[str, tuple[Entry, ...]] = {}
         for caller in self.runs.callers(inner):
-            if self._work > (LIMITS.trainers if witnesses else LIMITS.verdict):
+            if self._work > (LIMITS.callers if witnesses else LIMITS.verdict):
                 answers.append(Answer("undecided"))
                 break
-            if caller not in seen and caller.path not in witnesses:  # one in each file, where a comment can silence it
-                seen.add(caller)
+            if caller in seen:
+                answers += [seen[caller]] if seen[caller].kind == "dormant" else []
+            elif caller.path not in witnesses:  # one in each file, where a comment can silence it
+                seen[caller] = Answer("silent")
                 self._work += self.runs.report(covering := self.runs.covering(caller)).work
-                answers.append(answer := self._ask(question, covering, inner, seen))
+                answer = seen[caller] = self._ask(question, covering, inner, seen)
+                answers.append(answer)
                 witnesses |= {caller.path: answer.witnesses} if answer.kind == "live" else {}
         if witnesses:
             return Answer("live", tuple(each for found in witnesses.values() for each in found))
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
+        if "input" in question.hazard.rests_on and (raw := [each for each in answers if each.waking == INPUT]):
+            return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
 
-    def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: set[Entry]) -> Answer:
+    def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         hazard, report = question.hazard, self.runs.report(caller)
         found = report.at(hazard.span)
         if found and found.state == "breaks":
@@ -123,7 +142,8 @@ class Callers:
         if self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place)):
             return Answer("dormant", waking=SETTINGS)
         is_passed_by = bool(entry.method) and entry.method not in MAIN_METHODS and report.reached(entry.place)
-        if is_passed_by and caller.place == entry.place:
+        is_unused = not caller.key and report.knows_its_models and report.reached(entry.place)
+        if is_unused or (is_passed_by and caller.place == entry.place):
             return Answer("dormant", waking=SETTINGS)
         return Answer("silent" if is_passed_by else "undecided")
 
@@ -133,7 +153,8 @@ class Callers:
             return False
         report = self.runs.report(replace(caller, mode="configurable"))
         found = report.at(hazard.span)
-        return report.exhausted or (found is not None and found.state != "safe")
+        harmless = ("safe", "suspect") if self.runs.report(caller).at(hazard.span) else ("safe",)
+        return report.exhausted or (found is not None and found.state not in harmless)
 
     def _ran(self, report: Report, entry: Entry) -> bool:
         """Whether a run went through an entry point's own function."""
@@ -150,6 +171,11 @@ class Callers:
             return ""
         if "eval" in rests_on:
             return EVAL
+        if "cache" in rests_on:
+            return CACHE
+        is_left_out = partial(flags.is_never_given, self.graph.project, self.graph.scope(entry.place).name)
+        if option := self._unset(question.hazard, lambda flag: flag[-1] == "=" and is_left_out(flag[:-1])):
+            return UNSET.format(option)
         place = entry.function
         is_named = entry.method not in MAIN_METHODS and place.key in self.graph.summary(entry.path).by_key
         if question.needs_training and is_named and effects.runs_only_without_grad(self.graph, place):

@@ -100,14 +100,12 @@ class EntryPoints:
         if scope.kind == "variable" or not self.uses_tensors(entry.place):
             return True
         scopes = self.scopes(entry)
-        if entry.method in MAIN_METHODS + STEP_HOOKS or _differentiates(scopes):
+        if entry.method in MAIN_METHODS + STEP_HOOKS or _differentiates(scopes, or_steps=True):
             return False
         if is_unrecorded and not any(each.returned for each in scopes[:1]):
             return not self.main_caller(entry)  # it hands on no graph that such a write could spoil
         if entry.method:
-            return entry.method not in self.graph.summary(entry.path).members.get(entry.key, {}) and bool(
-                self._inner_callers(entry.place, entry.method)
-            )
+            return entry.method not in self.graph.summary(entry.path).members.get(entry.key, {})
         return scope.passes_options and not scope.sites and not scope.shows_arithmetic
 
     def trains(self, entry: Entry) -> bool:
@@ -176,7 +174,7 @@ class EntryPoints:
         elif name:
             inner = self._inner_callers(cls, name)
             yield from (Entry(*cls, each) for each in inner if not (is_unrecorded and self._is_construction(cls, each)))
-            if any(site.kind in ("backward", "step") for scope in self.scopes(entry) for site in scope.sites):
+            if _differentiates(self.scopes(entry), or_steps=True):
                 users = (user for user in self.graph.users(cls.outermost) if self.graph.scope(user).kind == "class")
                 yield from (Entry(*heir, name) for heir in users if cls in self.graph.lineage(heir))
             # In a library, an initialiser or an update can only matter to a backward pass, which has its own run.
@@ -215,8 +213,7 @@ class EntryPoints:
             own = self.scopes(Entry(entry.path, entry.key, name))
             stored = lacking.intersection(each for scope in own for each in scope.stored)
             is_outermost = not self._inner_callers(entry.place, name) and name not in MAIN_METHODS
-            is_step = any(site.kind in ("backward", "step") for scope in own for site in scope.sites)
-            if stored and is_outermost and not name.startswith("_") and not is_step:
+            if stored and is_outermost and not name.startswith("_") and not _differentiates(own, or_steps=True):
                 found.append(name)
                 lacking -= stored
         return found
@@ -228,5 +225,6 @@ def _starts_backward(scope: Scope) -> bool:
     return is_named and scope.name != "backward" and _differentiates([scope])
 
 
-def _differentiates(scopes: Iterable[Scope]) -> bool:
-    return any(site.kind == "backward" for scope in scopes for site in scope.sites)
+def _differentiates(scopes: Iterable[Scope], or_steps: bool = False) -> bool:
+    kinds = ("backward", "step") if or_steps else ("backward",)
+    return any(site.kind in kinds for scope in scopes for site in scope.sites)

@@ -10,14 +10,16 @@ from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
 from gradlint.analysis.triage import settle_hazards
 from gradlint.autograd import backward
-from gradlint.autograd.state import Freed, Tensor
+from gradlint.autograd.state import Freed
 from gradlint.index.project import Project
 from gradlint.index.summary import STEP_HOOKS
 from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
 from gradlint.interpret.choices import options
+from gradlint.interpret.focus import Focus
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import FROM_CALLER, Bound, Class, Const, Descriptor, Function, Generator, Instance, Value
 from gradlint.model.guards import ALWAYS, NEVER, OutOfBudgetError
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
@@ -31,19 +33,25 @@ FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|b
 
 def run_entry(project: Project, entry: Entry, library: type[Torch] = Torch) -> tuple[Run, Results]:
     """`project` is seen from the entry point's file. A hazard that a run with replays finds is confirmed without."""
-    quick = _run(project, entry, library, may_replay=library is Torch)
+    quick = _run(Run(project), entry, library, may_replay=library is Torch)
     if not (quick[0].has_replayed and quick[1].hazards):
         return quick
-    exact = _run(project, entry, library, may_replay=False)
+    exact = _run(Run(project), entry, library, may_replay=False)
     return quick if exact[0].truncated and len(_places(exact[1])) < len(_places(quick[1])) else exact
+
+
+def run_in_focus(project: Project, entry: Entry, focus: Focus, too_costly: set[ir.Function]) -> tuple[Run, Results]:
+    run = Run(project, LIMITS.sketch)
+    run.focus, run.too_costly, run.allowance = focus, too_costly, LIMITS.glance
+    return _run(run, entry, Torch, may_replay=True)
 
 
 def _places(results: Results) -> set[ir.Node]:
     return {place_of(hazard).node for hazard in results.hazards}
 
 
-def _run(project: Project, entry: Entry, library: type[Torch], may_replay: bool) -> tuple[Run, Results]:
-    run, results = Run(project), Results(entry)
+def _run(run: Run, entry: Entry, library: type[Torch], may_replay: bool) -> tuple[Run, Results]:
+    results = Results(entry)
     library(run)
     run.may_replay = may_replay
     run.stays_local = entry.mode == "alone"
@@ -173,7 +181,12 @@ def _run_function(run: Run, results: Results, callee: Value, function: Function)
     _finish(run, results, result, None, function.definition)
     for _, module in options(run, result):
         if type(module) is Instance and modules.is_module(module):
+            results.has_layers |= _has_layers(run, module)
             _run_method(run, results, module, "forward")
+
+
+def _has_layers(run: Run, module: Instance) -> bool:
+    return any(modules.held_tensors(run, each, "p") for *_, each in modules.children(run, module))
 
 
 def _definition_of(cls: Class, name: str) -> tuple[Function, int] | None:
@@ -209,7 +222,7 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
     if not setup:
         settle_hazards(run, results, trained=False, public=None)
     if name != CONSTRUCTOR:
-        results.has_layers = any(modules.held_tensors(run, each, "p") for *_, each in modules.children(run, instance))
+        results.has_layers = _has_layers(run, instance)
         if name in STEP_HOOKS and lightning.run_hook(run, instance, name):
             settle_hazards(run, results, trained=True, public=None)
         elif results.entry.kept:
@@ -263,11 +276,7 @@ def _run_twice(run: Run, results: Results, instance: Instance, name: str) -> Non
         kept = last_name(statement.targets[0] if isinstance(statement, ir.Assign) else statement.target)
         for _, _, module in modules.walk(run, instance):
             for attribute, value in list(module.attributes.items()):
-                if attribute != kept and any(_has_graph(tensor) for _, tensor in tensors.inside(run, [value])):
+                if attribute != kept and any(tensor.has_graph() for _, tensor in tensors.inside(run, [value])):
                     module.attributes[attribute] = run.unknown("it may be reset between steps")
     tape.hazards = [hazard for hazard in tape.hazards if type(hazard) is Freed]
     settle_hazards(run, results, trained=True, public=None)
-
-
-def _has_graph(tensor: Tensor) -> bool:
-    return tensor.base.node is not None and tensor.base.node.accumulates is None

@@ -16,6 +16,7 @@ from gradlint.model.findings import Span
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.source.module import ParsedModule
+from gradlint.torch_api import tensors
 from gradlint.torch_api.session import session
 
 RESTRICTIONS = {
@@ -37,17 +38,20 @@ Judgement = tuple[State, str, Evaluation | None]
 
 def report(run: Run, results: Results, explain: bool) -> Report:
     """With `explain`, each observation gets the places and words that `gradlint audit` shows."""
-    sites = dict(_sites(run))
+    sites = dict(sites_of(run))
+    run.logic.renew_budget()
     observer = _Observer(run, results, sites, explain)
     found = {
         node: observer.of_writes(runs) for node, runs in results.writes.items() if observer.concerns(runs[0].write)
     }
-    for hazard in sorted(results.hazards, key=lambda hazard: -len(results.rests_on[hazard])):
-        found[place_of(hazard).node] = observer.of_hazard(hazard)
+    by_place: dict[ir.Node, list[Hazard]] = {}
+    for hazard in results.hazards:
+        by_place.setdefault(place_of(hazard).node, []).append(hazard)
+    found |= {node: observer.of_hazards(hazards) for node, hazards in by_place.items()}
     sources = {each.source for each in found.values()}
     for node, (site, _) in sites.items():
         if node in run.executed and node not in found and site.span not in sources:
-            found[node] = observer.of_unwritten(node, site)
+            found[node] = observer.of_kept(node, site) if site.kind == "keeps" else observer.of_unwritten(node, site)
     entered = {
         f"{unit.path}:{each.key}": _may_be_trained(run, results, made) for each, (unit, made) in run.built.items()
     }
@@ -68,7 +72,9 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         results.took_defaults,
         run.truncated,
         run.has_gaps,
+        bool(run.focus and (run.focus.given_up or run.truncated)),
         has_backward and not session(run).stand_ins and results.loops,
+        has_backward and not session(run).stand_ins and not session(run).has_lent_code,
     )
 
 
@@ -87,7 +93,7 @@ def _holder(site: Evaluation) -> str:
     return _name(site.frame.unit, site.frame.function.definition if site.frame.function else None)
 
 
-def _sites(run: Run) -> Iterator[tuple[ir.Node, tuple[Site, ParsedModule]]]:
+def sites_of(run: Run) -> Iterator[tuple[ir.Node, tuple[Site, ParsedModule]]]:
     """The index's sites in the scopes that ran, by their nodes."""
     entered = {(unit.path, definition.key) for definition, (unit, _) in run.entered.items()}
     for path, frame in run.modules.items():
@@ -96,7 +102,7 @@ def _sites(run: Run) -> Iterator[tuple[ir.Node, tuple[Site, ParsedModule]]]:
                 lines = [site.span.line for site in scope.sites]
                 nodes = frame.unit.sites_between(min(lines), max(lines))
                 for site in scope.sites:
-                    if site.span in nodes and site.kind != "keeps":
+                    if site.span in nodes:
                         yield nodes[site.span], (site, frame.unit)
 
 
@@ -125,13 +131,15 @@ class _Observer:
             return found
         return replace(found, name=_target(write) if write else "", reason=reason, where=span(where) if where else None)
 
-    def of_hazard(self, hazard: Hazard) -> Observation:
+    def of_hazards(self, hazards: list[Hazard]) -> Observation:
+        hazard = min(reversed(hazards), key=lambda each: len(self.results.rests_on[each]))
         write = getattr(hazard, "write", None)
         return replace(
             self._observation(place_of(hazard), write, _breaks(hazard)),
             is_open=self.has_callers,
             is_write=write is not None,
             rests_on=self.results.rests_on[hazard],
+            flags=tuple(sorted({self.results.flags[each] for each in hazards})),
         )
 
     def of_writes(self, runs: list[WriteRun]) -> Observation:
@@ -139,7 +147,7 @@ class _Observer:
         doubts = [(each, doubt) for each in proven or runs if (doubt := _doubt(each))]
         worst = doubts[0][0] if doubts else max(runs, key=lambda each: len(each.write.tensor.memory.saves))
         site, is_general = worst.site, self.results.entry.mode in ("alone", "configurable")
-        is_open = self.results.took_defaults or worst.write.form == "step"
+        is_open = (self.results.took_defaults and bool(proven)) or worst.write.form == "step"
         if site.node in self.results.doubts:
             judgement: Judgement = "suspect", self.results.doubts[site.node], None
         elif doubts:
@@ -175,6 +183,11 @@ class _Observer:
         is_write = site.kind not in ("backward", "inference")
         found = Observation(site.span, site.span, state, _holder(evaluation), is_open and self.has_callers, is_write)
         return replace(found, is_tensor=site.is_tensor, reason=reason if self.explain else "")
+
+    def of_kept(self, node: ir.Node, site: Site) -> Observation:
+        evaluation = self.run.executed[node]
+        kept = any(tensor.has_graph() for _, tensor in tensors.inside(self.run, list(evaluation.arguments)))
+        return Observation(site.span, site.span, "suspect" if kept else "plain", _holder(evaluation), is_write=False)
 
     def _is_followed(self, call: Evaluation) -> bool:
         """Whether the flag went to code with source, whose own sites then speak for it."""

@@ -30,6 +30,7 @@ Assumption = Literal[
     "plain code",  # it does so although the entry point is no module and returns no loss
     "eval",  # a backward pass follows in eval mode
     "two steps",
+    "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]
 
 
@@ -42,6 +43,8 @@ class Entry:
     mode: Mode = "ordinary"
     kept: Span | None = None
     """For the mode `twice`: the assignment to the attribute."""
+    focus: tuple[Place, ...] = ()
+    """For a sketch: the definition that it asks about, and those on the way to it."""
 
     @property
     def place(self) -> Place:
@@ -71,6 +74,8 @@ class Observation:
     is_write: bool = True
     is_tensor: bool = True
     rests_on: tuple[Assumption, ...] = ()
+    flags: tuple[tuple[str, ...], ...] = ()
+    """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""
     name: str = ""
     reason: str = ""
     where: Span | None = None
@@ -96,8 +101,12 @@ class Report:
     exhausted: bool = False
     has_gaps: bool = False
     """A call was given up, so that what the run did not come by may still be in its way."""
+    is_sketch: bool = False
+    """It speaks for the sites in its entry point's focus alone."""
     is_closed: bool = False
     """It has its own training loop and knows its models, so no caller can change what its backward passes meet."""
+    knows_its_models: bool = False
+    """It has a backward pass, calls no unknown model, and hands none of its objects to unknown code."""
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:

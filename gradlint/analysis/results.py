@@ -47,6 +47,10 @@ class Results:
     covers: dict[Hazard, Evaluation] = field(default_factory=dict)
     """A hidden write in the same run as a hazard, which may do harm once the hazard no longer stops the program."""
     rests_on: dict[Hazard, tuple[Assumption, ...]] = field(default_factory=dict)
+    flags: dict[Hazard, tuple[str, ...]] = field(default_factory=dict)
+    """The settings of unknown objects that must be on and, as `name=`, the options that must be given."""
+    options: dict[str, tuple[Value, Value]] = field(default_factory=dict)
+    """The constructor's undecided parameters, each with its default."""
     training: Guard = ALWAYS
     """When the entry point's module is in training mode."""
     differentiates: bool = False

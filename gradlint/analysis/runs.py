@@ -5,21 +5,20 @@ from __future__ import annotations
 import gc
 from collections import deque
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from gradlint.analysis.entry_points import EntryPoints
 from gradlint.analysis.reports import Entry, Report
-from gradlint.index.call_graph import CallGraph
+from gradlint.index.call_graph import CallGraph, Place
 from gradlint.index.project import Project
 from gradlint.model.findings import Span
+from gradlint.model.limits import LIMITS
 
 if TYPE_CHECKING:
     from gradlint.analysis.results import Results
-
-RECENT_RESULTS = 4
 
 
 @dataclass
@@ -27,9 +26,16 @@ class Kept:
     """What a process keeps from one file's check to the next."""
 
     reports: dict[Hashable, Report] = field(default_factory=dict)
-    results: deque[tuple[Report, Results]] = field(default_factory=lambda: deque(maxlen=RECENT_RESULTS))
+    results: deque[tuple[Report, Results]] = field(default_factory=deque)
     """Of the latest runs with a hazard, since each file that takes part in one asks for it."""
+    aged: int = 0
+    """The work of the runs that have been dropped from them since the last full collection, which alone frees these."""
     whole: EntryPoints | None = None
+
+    def add(self, report: Report, results: Results) -> None:
+        self.results.append((report, results))
+        while sum(each.work for each, _ in self.results) > LIMITS.kept:
+            self.aged += self.results.popleft()[0].work
 
 
 class Runs:
@@ -59,6 +65,19 @@ class Runs:
             self.reports[entry] = self._known(entry) or self._run(entry)[0]
             self._project.reads.add(self.reports[entry].reads)
         return self.reports[entry]
+
+    def sketch(self, entry: Entry, focus: tuple[Place, ...]) -> Report:
+        """A report that speaks for `focus[0]` at least. A training loop needs its full run in any case."""
+        if entry in self.reports or self.entries.trains(entry):
+            return self.report(entry)
+        report = self.report(focused := replace(entry, focus=focus))
+        if not report.is_sketch:
+            self.reports[entry] = self.reports.pop(focused)
+            self._results |= {entry: self._results.pop(focused)} if focused in self._results else {}
+        return report
+
+    def work(self) -> int:
+        return sum(report.work for report in self.reports.values())
 
     def callers(self, entry: Entry, is_unrecorded: bool = False) -> Iterable[Entry]:
         """The entry points to ask next. A run that has used up its budget would do so in theirs too."""
@@ -101,15 +120,16 @@ class Runs:
         return report
 
     def _run(self, entry: Entry) -> tuple[Report, Results]:
-        from gradlint.analysis import harness, observe  # brings in LibCST, which a cached run does without
+        from gradlint.analysis import harness, observe, sketches  # brings in LibCST, which a cached run does without
 
         gc.collect(0)  # the last run; walking the older objects too, with all the kept trees, would double the cost
-        run, results = harness.run_entry(self._project.seen_from(entry.path), entry)
-        report = observe.report(run, results, self._explain)
+        project = self._project.seen_from(entry.path)
+        run, results, work = sketches.sketch(project, entry) if entry.focus else (*harness.run_entry(project, entry), 0)
+        report = replace(observe.report(run, results, self._explain), work=work or run.work())
         self._faulty.update(each.span for each in report.observations if each.state == "breaks")
         if any(each.span in self._faulty for each in report.observations):
             self._results[entry] = results
-            self._kept.results.append((self.reports.get(entry, report), results))
+            self._kept.add(self.reports.get(entry, report), results)
         if entry not in self.reports:
             self._kept.reports[self._key(entry)] = report
             if self._project.disk.store and self._project.is_on_disk(report.reads):

@@ -153,6 +153,8 @@ def _leader(group: list[Stale] | list[Forbidden], results: Results) -> Write | N
         leader, earlier = None, hazard.write.follows
         while earlier is not None:
             leader, earlier = earlier if earlier in same else leader, earlier.follows
+        if hazard.write.tensor.hidden and hazard.write.tensor.memory.retained and type(hazard) is Stale:
+            leader = min(same, key=lambda write: write.time, default=leader)  # only a clone at the save cures it
         if leader is None:
             return None
         leaders += [leader] if site_of(leader).node is not site_of(hazard.write).node else []

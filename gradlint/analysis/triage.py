@@ -10,9 +10,10 @@ from gradlint.analysis.reports import Assumption
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
-from gradlint.interpret.limits import LIMITS
+from gradlint.interpret import conditions
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.torch_api import stand_ins
 from gradlint.torch_api.session import session, trained_models
@@ -85,14 +86,37 @@ def _note_risks(run: Run, results: Results, hazards: list[Hazard], writes: list[
 
 
 def _rests_on(
-    run: Run, results: Results, guard: Guard, literals: list[Guard], is_plain: bool
+    run: Run, results: Results, hazard: Hazard, literals: list[Guard], is_plain: bool
 ) -> tuple[Assumption, ...]:
+    guard = hazard.guard
     found: list[Assumption] = ["two steps"] if results.entry.mode == "twice" else []
+    if type(hazard) is Stale and not hazard.backward.place and _is_optional_state(hazard.write):
+        found.append("cache")
     if not assumptions.holds(run, guard, [literals[0], *assumptions.settled(run, trained=False)[1:]]):
         found += ["input", "plain code"] if is_plain else ["input"]
+    elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
+        untrained = [run.logic.negate(literals[0]), *assumptions.settled(run, trained=False)[1:]]
+        found += [] if assumptions.holds(run, guard, untrained) else ["plain code"]
     if results.training != ALWAYS:
         found += [] if assumptions.holds(run, guard, [*literals, results.training]) else ["eval"]
     return tuple(found)
+
+
+def _is_optional_state(write: Write) -> bool:
+    """Whether it hits a part of an argument that callers may leave out."""
+    assumption = write.tensor.memory.assumption
+    return assumption is not None and not assumption.whole and assumption.provenance.parameter.default is not None
+
+
+def _flags(run: Run, guard: Guard) -> tuple[str, ...]:
+    paths = (run.tested[each].keys()[-2:] for each in run.logic.required(guard) if each in run.tested)
+    return tuple(sorted({".".join(path) for path in paths if path}))
+
+
+def _options(run: Run, results: Results, guard: Guard) -> tuple[str, ...]:
+    """The constructor's parameters that must differ from their defaults."""
+    same = {name: conditions.compare(run, "==", *pair) for name, pair in results.options.items()}
+    return tuple(f"{name}=" for name, is_default in same.items() if not assumptions.holds(run, guard, [is_default]))
 
 
 def _story(hazard: Hazard) -> Hashable:
@@ -121,6 +145,8 @@ def _searched(
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
+        if node in found and type(hazard) is Stale and hazard.write.form == "step":
+            continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
             has_path = run.logic.has_path([*premises[hazard], hazard.guard])
             failures[node] += has_path is None
@@ -157,7 +183,8 @@ def settle_hazards(
     sure, unsure = _searched(run, _thinned(run, holding), premises)
     for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):
         results.hazards.append(hazard)
-        results.rests_on[hazard] = _rests_on(run, results, hazard.guard, literals, is_plain)
+        results.rests_on[hazard] = _rests_on(run, results, hazard, literals, is_plain)
+        results.flags[hazard] = _flags(run, hazard.guard) + _options(run, results, hazard.guard)
     for found, reason in ((hazards, ONLY_WITH_GRAD), (unsure, UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     _note_risks(run, results, sure, writes, literals)

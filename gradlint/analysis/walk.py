@@ -12,7 +12,7 @@ from gradlint.analysis.runs import Runs
 from gradlint.index import effects
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import EPOCH_HOOKS, MAIN_METHODS, Scope, Site
-from gradlint.interpret.limits import LIMITS
+from gradlint.model.limits import LIMITS
 
 CONSTRUCTING = "it runs only while the model is built, before anything is saved"
 NO_TENSOR = "nothing shows whether the target is a tensor"
@@ -30,12 +30,15 @@ class _Step:
     is_complete: bool = True
     """None of its own callers may reach the site in a way that was not seen."""
     further: list[_Step] = field(default_factory=list)
+    way: tuple[Place, ...] = ()
 
 
 class Walk:
     def __init__(self, runs: Runs) -> None:
         self.entries, self.graph, self.runs = runs.entries, runs.entries.graph, runs
         self._open: dict[Place, bool] = {}
+        self._focus = Place("", "")
+        """The scope of the site that is being decided."""
         self._abroad = 0
         """The work of the runs in other files by which `lead_outward` finds its way."""
         self.trainers: set[Entry] = set()
@@ -43,9 +46,12 @@ class Walk:
 
     def decide(self, place: Place, site: Site) -> list[Observation]:
         """The last word of each chain of callers on a site, and on the calls of the layer that it builds."""
+        self._focus = place
         if site.kind == "keeps":
             for entry in self._two_steps(place, site):
-                self.runs.report(entry)
+                found = _about(self.runs.sketch(entry, (place.outermost,)), site)
+                if not found or any(each.state != "plain" for each in found):
+                    self.runs.report(replace(entry, mode="twice", kept=site.span))
             return []
         if site.kind == "unrecorded" and self.entries.only_constructs(place):
             return [Observation(site.span, site.span, "safe", "", is_tensor=site.is_tensor, reason=CONSTRUCTING)]
@@ -87,7 +93,7 @@ class Walk:
             return self._unrun(site, entry)
         entry = self.runs.covering(entry)
         seen.add(entry)
-        report = self.runs.report(entry)
+        report = self._report(site, entry, must_reach=len(seen) == 1)
         found = _about(report, site)
         if site.kind in ("backward", "step"):
             return found if report.is_closed and found else self._from_callers(site, entry, found, seen)
@@ -97,7 +103,7 @@ class Walk:
             and not report.has_gaps
             and all(each.state in ("safe", "plain") for each in found)
         ):
-            general = _about(self.runs.report(replace(entry, mode="configurable")), site)
+            general = _about(self._report(site, replace(entry, mode="configurable")), site)
         elif entry.method:
             general = [each for each in general if each.state == "suspect" or not found]
         # What is safe with the defaults is proven only if it is with any settings.
@@ -108,7 +114,7 @@ class Walk:
             else each
             for each in found
         ] + [each for span, each in doubted.items() if not any(own.span == span for own in found)]
-        is_open = _needs_callers(found) if found else site.is_tensor or site.on_argument or site.on_self
+        is_open = _needs_callers(found) if found else site.is_tensor or self._may_hit_outside(site)
         return self._from_callers(site, entry, found, seen) if is_open else found
 
     def _from_callers(self, site: Site, entry: Entry, found: list[Observation], seen: set[Entry]) -> list[Observation]:
@@ -132,11 +138,13 @@ class Walk:
                     known = step.found if caller.key else self._unrun(site, caller)
                     following = _Step(caller, known, has_run=not caller.key)
                 else:
-                    report = self.runs.report(caller := self.runs.covering(caller))
+                    report = self._report(site, caller := self.runs.covering(caller), step.way)
                     seen.add(caller)
                     work, known = work + report.work, _about(report, site)
                     following = _Step(caller, known, _goes_on(site, caller, report, step.entry))
-                    step.is_complete &= bool(known) or not (report.exhausted or report.has_gaps or report.has_backward)
+                    is_partial = report.exhausted or report.has_gaps or report.is_sketch
+                    step.is_complete &= bool(known) or not (is_partial or report.has_backward)
+                following.way = (*step.way, caller.place)
                 step.further.append(following)
                 steps.append(following)
         for step in reversed(steps):
@@ -144,6 +152,18 @@ class Walk:
             step.is_complete &= all(each.has_run or each.is_complete for each in step.further)
             step.found = _replaced(step.found, further, step.is_complete) if step.has_run else further
         return steps[0].found
+
+    def _report(self, site: Site, entry: Entry, way: tuple[Place, ...] = (), must_reach: bool = False) -> Report:
+        """A sketch will do unless it suspects the site. `way` holds the callers on the way from it."""
+        if site.kind not in ("backward", "step", "inference"):
+            report = self.runs.sketch(entry, tuple(dict.fromkeys((self._focus.outermost, *way))))
+            states = {each.state for each in report.by_source.get(site.span, ())} - {"idle"}
+            if not report.is_sketch or not ("suspect" in states or (must_reach and (report.exhausted or not states))):
+                return report
+        return self.runs.report(entry)
+
+    def _may_hit_outside(self, site: Site) -> bool:
+        return (site.on_argument or site.on_self) and self.graph.scope(self._focus).shows_tensors
 
     def _is_spent(self, work: int) -> bool:
         return work > LIMITS.trainers or (work > LIMITS.callers and not self.runs.whole.is_application)
@@ -165,7 +185,7 @@ class Walk:
             if is_step and any(name in each.own for each in scopes) and (scope.name == CONSTRUCTOR or scope in scopes):
                 resets = self.graph.scopes_with(name, partial(_may_reset, name))
                 if not any(self.graph.scope(each) not in scopes and self._reaches(each, cls, name) for each in resets):
-                    yield replace(entry, mode="twice", kept=site.span)
+                    yield entry
 
     def _reaches(self, reset: Place, cls: Place, name: str) -> bool:
         """Whether a scope that resets an attribute can do so on an object of this class, after it has been built."""
@@ -180,15 +200,20 @@ class Walk:
             self._is_open(Place(path, scope.key), path, is_checked)
 
     def lead_inward(self, path: str) -> None:
-        """Runs the training programs that use a file: they can break a write that is harmless in any run of its own."""
-        scopes, work = self.graph.summary(path).scopes, 0
-        places = [Place(path, scope.key) for scope in scopes]
-        if any(scope.shows_tensors for scope in scopes[1:]) and self.runs.whole.is_application:
-            for program in self.runs.whole.graph.programs_using(places):
-                if work > LIMITS.trainers:
-                    return
-                if self.runs.whole.trains(entry := Entry(*program)):
-                    work += self.runs.report(entry).work
+        """Follows the backward passes of the programs that use a file, as the checks of their own files would."""
+        scopes, whole = self.graph.summary(path).scopes, self.runs.whole
+        if not any(site.kind != "keeps" for scope in scopes for site in scope.sites) or not whole.is_application:
+            return
+        before = self.runs.work()
+        programs = whole.graph.programs_using(Place(path, scope.key) for scope in scopes)
+        for place in (each for program in programs for each in effects.backward_passes(whole.graph, program)):
+            if self.runs.work() - before > LIMITS.trainers:
+                return
+            if place.path != path and not whole.graph.project.is_installed(place.path):
+                trainers = set(self.trainers)
+                for site in (each for each in self.graph.scope(place).sites if each.kind in ("backward", "step")):
+                    self.decide(place, site)
+                self.trainers = trainers
 
     def _is_open(self, place: Place, home: str, is_checked: Callable[[str], bool], depth: int = 0) -> bool:
         """Whether a scope leads to a write, outside the file `home`, on which its callers have a say."""

@@ -25,10 +25,17 @@ def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict
     for node, guard in starts:
         if node in reached:
             reached[node] = logic.either(reached[node], guard)
-    for node, guard in reached.items():
-        for edge in node.edges if guard else ():
-            if edge.node in reached and not (node.may_detach and edge.node.was_run and not node.was_run):
-                reached[edge.node] = logic.either(reached[edge.node], logic.both(guard, edge.guard))
+    doubted: dict[Node, Guard] = {}  # the paths through code that may detach, which lead to no spent graph
+    for node, sure in reached.items():
+        behind = doubted.get(node, NEVER)
+        reached[node] = logic.either(sure, behind) if behind else sure
+        if node.may_detach and node.run_at in (None, tape.at.site):
+            sure, behind = NEVER, reached[node]
+        for edge in node.edges if reached[node] else ():
+            if sure and edge.node in reached:
+                reached[edge.node] = logic.either(reached[edge.node], logic.both(sure, edge.guard))
+            if behind and edge.node in reached and not edge.node.was_run:
+                doubted[edge.node] = logic.either(doubted.get(edge.node, NEVER), logic.both(behind, edge.guard))
     return reached
 
 
@@ -102,7 +109,8 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
         if accumulate and (leaf := node.accumulates) is not None:
             leaf.has_grad = logic.either(leaf.has_grad, logic.both(guard, leaf.needs))
         _execute(tape, node, logic.without(guard, second_time), run, buffers)
-        node.was_run |= bool(guard) and node.accumulates is None
+        if guard and node.accumulates is None:
+            node.run_at = node.run_at or run.place
         holds = NEVER if not node.keeps else node.model.needs if node.model else ALWAYS
         if freed := holds and logic.without(logic.both(guard, holds), retain):
             node.freed = [*(node.freed or ())[-2:], (freed, run)]

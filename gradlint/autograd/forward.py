@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from gradlint.autograd import strides, transforms
 from gradlint.autograd.state import (
     EITHER_SIGN,
@@ -31,6 +33,7 @@ BOUNDS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("rand", "sigmoid", "softmax"), (0, 1)),
     **dict.fromkeys(("randn", "linear", "conv1d", "conv2d", "conv3d"), EITHER_SIGN),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "groupnorm", "layernorm"), EITHER_SIGN),
+    **dict.fromkeys(("abs", "exp", "relu", "softplus"), (0, math.inf)),
     "tanh": (-1, 1),
 }
 REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "unfold", "as_strided"})

@@ -86,7 +86,7 @@ class Paste:
         at, new = self._tape.at, self._nodes[old]
         assert new is not None
         new.time, new.guard = at.tick(), at.logic.both(old.guard, at.guard)
-        new.freed, new.was_run, new.saves = None, False, []
+        new.freed, new.run_at, new.saves = None, None, []
         new.edges = [
             Edge(edge.guard, node, self.tensor(edge.tensor), edge.is_zero, edge.hands_on)
             for edge in old.edges

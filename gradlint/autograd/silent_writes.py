@@ -50,6 +50,11 @@ def _is_given_either_sign(save: Save) -> bool:
     )
 
 
+def _is_given_no_negatives(save: Save) -> bool:
+    operands = [each.memory for each in save.node.saves if each.role == "operand"]
+    return bool(operands) and all(each.bounds and each.bounds[0] >= 0 and not each.writes for each in operands)
+
+
 def _keeps_signs(write: Write) -> bool:
     """Whether values that are spread around zero stay so: it scales them, or adds a tensor."""
     return write.effect == "scales" or (write.operation in ("add_", "+=") and write.effect != "shifts")
@@ -71,6 +76,8 @@ def _alters_values(write: Write, save: Save) -> bool:
     if write.effect == "nothing":
         return False
     if write.effect in ("scales", "masks") and save.memory.constant == 0 and save.memory.writes[0] is write:
+        return False
+    if saver(save) == "prelu" and save.role == "parameter" and _is_given_no_negatives(save):
         return False
     is_transposed = save.role == "parameter" and saver(save) == "linear" and not _is_read_again(save)
     if write.effect == "rebinds" and (save.tensor is not write.rebound or is_transposed):

@@ -168,6 +168,9 @@ class Tensor:
         """The latest move between devices that led to it, if that copies with a GPU and not without."""
         self.batched_by: Transform | None = None
 
+    def has_graph(self) -> bool:
+        return self.base.node is not None and self.base.node.accumulates is None
+
 
 Uses = list[tuple[Guard, Tensor]]
 """The tensors that an operand can be."""
@@ -213,9 +216,13 @@ class Node:
     """It stands for a function that is not known, which could be the one that cuts the state off its old graph."""
     model: Tensor | None = None
     """For the call of an unknown model: the stand-in for its weights."""
-    was_run: bool = False
-    """A backward pass has been through it."""
+    run_at: Place = None
+    """The first backward pass that went through it. One call makes a pass for each value that its loss can have."""
     handlers: tuple[Handler, ...] = ()
+
+    @property
+    def was_run(self) -> bool:
+        return self.run_at is not None
 
 
 @dataclass(slots=True, eq=False)

@@ -9,13 +9,10 @@ from typing import NamedTuple
 from gradlint.index.files import REFLECTION, REFLECTS, STAR
 from gradlint.index.project import Project
 from gradlint.index.summary import MAIN_METHODS, Scope, Summary
+from gradlint.model.limits import LIMITS
 from gradlint.source.bounds import Imported
 from gradlint.source.resolver import ModulePath
 
-MOST_REFLECTED = 200
-"""A package that gathers more names is a whole library, of which a computed name says nothing."""
-MOST_FOLLOWED = 60
-"""Definitions on the way to a program. In a library that has none, the search would take in every file."""
 _EMPTY = Summary(None, (Scope("", "program", 1, 1),), ())
 
 
@@ -103,10 +100,13 @@ class CallGraph:
             found = self.places(place.path, scope.names)
             for file in self._reflected(place):
                 found += self.members(Place(file, ""))
-                imported = self.summary(file).bindings.keys() - {STAR}
-                found += self.places(file, imported if len(imported) <= MOST_REFLECTED else ())
+                if not self._is_library(file):
+                    found += self.places(file, self.summary(file).bindings.keys() - {STAR})
             self._used[place] = sorted(set(found))
         return self._used[place]
+
+    def _is_library(self, path: str) -> bool:
+        return len(self.summary(path).imports) > LIMITS.reflected
 
     def _reflected(self, place: Place) -> list[str]:
         """The modules from which a scope may take any member."""
@@ -130,20 +130,23 @@ class CallGraph:
                 for summary in [self.summary(path)]
                 for position in sorted({at for word in (*names, *REFLECTION) for at in summary.using.get(word, ())})
             )
-            self._users[place] = [user for user in candidates if user != place and self._uses(user, place, names)]
+            found = [user for user in candidates if self._uses(user, place, names)]
+            if (scope := self.scope(place)).kind == "class" and scope.decorators:  # which may enter it in a registry
+                found += self.scopes_with(scope.name, lambda each: scope.name in each.labels)
+            self._users[place] = [user for user in dict.fromkeys(found) if user != place]
         return self._users[place]
 
     def _uses(self, user: Place, place: Place, names: set[str]) -> bool:
         """As `place in self.used_by(user)`, but no other name is resolved."""
         spelt = (name for name in self.scope(user).names if not names.isdisjoint(name.split(".")))
         return place in self.places(user.path, spelt) or any(
-            place in self.places(file, names) for file in self._reflected(user)
+            place in self.places(file, names) for file in self._reflected(user) if not self._is_library(file)
         )
 
     def programs_using(self, places: Iterable[Place]) -> Iterator[Place]:
         """The top levels that act and lead to one of these scopes, the nearest first."""
         found = set(pending := list(dict.fromkeys(place.outermost for place in places)))
-        most = len(pending) + MOST_FOLLOWED
+        most = len(pending) + LIMITS.users
         for position, place in enumerate(pending):
             if not place.key and self.scope(place).acts:
                 yield place

@@ -7,16 +7,15 @@ from itertools import islice
 
 from gradlint.index.call_graph import CallGraph, Place
 from gradlint.index.summary import Scope
+from gradlint.model.limits import LIMITS
 
-MOST_SCOPES = 300
 FRAMEWORK_STEPS = ("training_step", "compute_loss")
 COMPUTED_IMPORTS = ("import_module", "__import__", "instantiate")
 EXPANDERS = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
 
 
 def _any(graph: CallGraph, places: Iterator[Place], test: Callable[[Scope], object], if_many: bool) -> bool:
-    """Only the nearest are looked at, since in a large library everything leads to everything."""
-    found = any(test(graph.scope(each)) for each in islice(places, MOST_SCOPES))
+    found = any(test(graph.scope(each)) for each in islice(places, LIMITS.scopes))
     return found or (if_many and next(places, None) is not None)
 
 
@@ -36,6 +35,10 @@ def may_use_tensors(graph: CallGraph, place: Place) -> bool:
 
 def may_differentiate(graph: CallGraph, place: Place) -> bool:
     return _any(graph, graph.runnable(place), _has_backward, if_many=False)
+
+
+def backward_passes(graph: CallGraph, place: Place) -> Iterator[Place]:
+    return (each for each in islice(graph.runnable(place), LIMITS.scopes) if _has_backward(graph.scope(each)))
 
 
 def may_train(graph: CallGraph, place: Place) -> bool:
@@ -58,8 +61,8 @@ def may_keep_expansion(graph: CallGraph, place: Place) -> bool:
     return _any(graph, graph.runnable(place), expands, if_many=True)
 
 
-def stored_attributes(graph: CallGraph, place: Place) -> set[str]:
-    return {name for each in islice(graph.runnable(place), MOST_SCOPES) for name in graph.scope(each).stored}
+def stored_attributes(graph: CallGraph, place: Place, scopes: int) -> set[str]:
+    return {name for each in islice(graph.runnable(place), scopes) for name in graph.scope(each).stored}
 
 
 def returns_its_argument(graph: CallGraph, place: Place) -> bool:
@@ -77,19 +80,23 @@ def returns_its_argument(graph: CallGraph, place: Place) -> bool:
     return True
 
 
-def runs_only_without_grad(graph: CallGraph, place: Place, seen: frozenset[Place] = frozenset()) -> bool:
-    """Whether a function or method has users, all under `no_grad` or in inference mode. Methods go by name alone."""
+def runs_only_without_grad(graph: CallGraph, place: Place) -> bool:
+    """Whether a function or method has users, all under `no_grad` or in inference mode."""
+    pending = [place]
+    for each in pending:
+        uses = _uses(graph, each)
+        with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
+        if not uses or len(pending) > LIMITS.scopes or any(graph.scope(user).is_main for user in with_grad):
+            return False
+        pending += [user for user in with_grad if user not in pending]
+    return True
+
+
+def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:
+    """Each user, with the names by which it uses a definition. Methods go by name alone."""
     scope = graph.scope(place)
     if scope.kind == "method":
-        name = scope.name
-        users = graph.scopes_with(name, lambda each: name in each.own or name in each.attributes)
-        uses = [(user, [name]) for user in users if user != place]
-    else:
-        users = iter(graph.users(place) if scope.kind == "function" else ())
-        uses = [(user, [n for n in graph.scope(user).names if place in graph.meanings(user.path, n)]) for user in users]
-    return bool(uses) and all(
-        user in seen
-        or (names and set(names) <= set(graph.scope(user).without_grad))
-        or (not graph.scope(user).is_main and runs_only_without_grad(graph, user, seen | {place}))
-        for user, names in uses
-    )
+        users = graph.scopes_with(scope.name, lambda each: scope.name in each.own or scope.name in each.attributes)
+        return [(user, [scope.name]) for user in users if user != place]
+    found = graph.users(place) if scope.kind == "function" else []
+    return [(user, [n for n in graph.scope(user).names if place in graph.meanings(user.path, n)]) for user in found]

@@ -132,6 +132,11 @@ def _fingerprint_of(documents: Sequence[Document]) -> str:
 
 
 @dataclass
+class _Listing:
+    digests: dict[str, str]
+
+
+@dataclass
 class Disk:
     """One run's view of the disk, which looks at each file once."""
 
@@ -145,6 +150,7 @@ class Disk:
         self.digest = cache(self._digest)
         self.files = cache(self._files)
         self.fingerprint = cache(self._fingerprint)
+        self.is_outlined_alike = cache(self._is_outlined_alike)
         self.words = cache(self._words)
         self.is_built_on_torch = cache(installed.is_built_on_torch)
         self.data_documents = cache(self._data_documents)
@@ -170,7 +176,27 @@ class Disk:
 
     def _fingerprint(self, layout: Layout) -> str:
         """Changes with any file of the project."""
-        return hashlib.sha256(ascii([(path, self.digest(path)) for path in self.files(layout)]).encode()).hexdigest()
+        digests = {path: self.digest(path) for path in self.files(layout)}
+        fingerprint = hashlib.sha256(ascii(digests).encode()).hexdigest()
+        if self.store and not self.store.get(fingerprint, _Listing):
+            self.store.put(fingerprint, _Listing(digests))
+        return fingerprint
+
+    def _is_outlined_alike(self, layout: Layout, fingerprint: str) -> bool:
+        """Whether the edits since an earlier state of the project leave every search of its summaries as it was."""
+        store = self.store
+        earlier = store.get(fingerprint, _Listing) if store else None
+        if store is None or earlier is None or earlier.digests.keys() != set(self.files(layout)):
+            return False
+        for path, digest in earlier.digests.items():
+            if digest != self.digest(path):
+                old, document = store.get((path, digest), Summary), self.document(path)
+                try:
+                    if not (old and document and old.outline() == self.shelf.summary(document, store).outline()):
+                        return False
+                except SourceError:
+                    return False
+        return True
 
     def _data_documents(self, layout: Layout) -> tuple[Document, ...]:
         return tuple(filter(None, map(self.document, data_files.listed(layout.root, layout.is_tree))))

@@ -31,9 +31,11 @@ class Reads:
     present: set[str] = field(default_factory=set)
     """Files and folders whose existence, but not content, it relied on."""
     fingerprint: str = ""
-    """Of the whole project, if that was searched, since any file could come to hold a caller."""
+    """Of the whole project, if its summaries were searched, since any file could come to hold a caller."""
     data_fingerprint: str = ""
     """Of all its data files and scripts, if those were searched."""
+    is_literal: bool = False
+    """Its text was searched too, so that any edit counts."""
 
     def add(self, other: Reads) -> None:
         self.read |= other.read
@@ -41,6 +43,7 @@ class Reads:
         self.present |= other.present
         self.fingerprint = self.fingerprint or other.fingerprint
         self.data_fingerprint = self.data_fingerprint or other.data_fingerprint
+        self.is_literal |= other.is_literal
 
 
 class Project:
@@ -136,9 +139,12 @@ class Project:
             all((overrides[p].digest if p in overrides else disk.digest(p)) == d for p, d in reads.read.items())
             and not any(path in overrides or disk.exists(path) for path in reads.missing)
             and all(path in overrides or disk.exists(path) for path in reads.present)
-            and (not reads.fingerprint or reads.fingerprint == self.fingerprint)
+            and (not reads.fingerprint or reads.fingerprint == self.fingerprint or self._is_outlined_alike(reads))
             and (not reads.data_fingerprint or reads.data_fingerprint == disk.data_fingerprint(self.layout))
         )
+
+    def _is_outlined_alike(self, reads: Reads) -> bool:
+        return not (reads.is_literal or self._changed) and self.disk.is_outlined_alike(self.layout, reads.fingerprint)
 
     def is_on_disk(self, reads: Reads) -> bool:
         """Whether an answer is about the files as they are saved, and so worth keeping for another process."""

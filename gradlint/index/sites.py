@@ -12,6 +12,8 @@ from gradlint.operators import table
 
 BACKWARD_CALLS = frozenset({"backward", "manual_backward", "grad"})
 WITHOUT_GRAD = frozenset({"no_grad", "inference_mode"})
+DEFINE_OPERATORS = frozenset({"custom_op", "triton_op", "register_autograd", "register_fake", "register_kernel"})
+"""The functions that these are given run below autograd."""
 _TRANSFORMS = ("grad_and_value", "hessian", "hvp", "jacfwd", "jacobian", "jacrev", "jvp", "vhp", "vjp", "vmap")
 """They differentiate a function, or refuse writes in it that are harmless anywhere else."""
 _REWRITE_A_MODULE = ("load_state_dict", "reset_parameters", "reset_running_stats", "update_parameters")

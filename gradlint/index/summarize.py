@@ -60,7 +60,7 @@ class _Judge:
             if root == variables.receiver and read:
                 own[read[0]] = None
             elif root == variables.receiver and is_called:
-                own["forward"] = None
+                own["__init__" if "classmethod" in uses.flags["decorators"] else "forward"] = None
             elif root and not self._is_local(root):
                 used.append(name := ".".join(path))
                 names[name] = names.get(name) or is_called
@@ -91,6 +91,7 @@ class _Judge:
             without_grad=tuple(name for name in (*names, *own, *attributes) if name not in with_grad),
             stored=tuple(dict.fromkeys(each.attr for each in stored)),
             stored_outside=tuple(dict.fromkeys(each.attr for each in stored if not variables.home(each))),
+            labels=tuple(dict.fromkeys(self._labels())),
             rows=tuple(dict.fromkeys(self._rows())),
             shows_tensors=shows_torch or shows_arithmetic or uses.key.endswith(".forward"),
             shows_arithmetic=shows_arithmetic,
@@ -101,6 +102,11 @@ class _Judge:
 
     def _is_local(self, name: str) -> bool:
         return self.uses.kind in ("function", "method") and name in self.uses.variables.values
+
+    def _labels(self) -> Iterator[str]:
+        firsts = (call.args[0] for call, *_ in self.uses.calls if call.args)
+        texts = (each.value for each in firsts if type(each) is ast.Constant)
+        return (text for text in texts if type(text) is str and text.isidentifier())
 
     def _own_called(self) -> Iterator[str]:
         variables = self.uses.variables

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -67,6 +67,8 @@ class Scope:
     """The attributes that it assigns, on any object."""
     stored_outside: tuple[str, ...] = ()
     """Those of them that it assigns on another object than `self`."""
+    labels: tuple[str, ...] = ()
+    """The identifiers that it passes to a call as its first argument, as when it asks a registry for a class."""
     bases: tuple[str, ...] = ()
     decorators: tuple[str, ...] = ()
     rows: tuple[str, ...] = ()
@@ -145,6 +147,12 @@ class Summary:
         for each in self.imports:
             found.setdefault(each.member, []).append(each)
         return found
+
+    def outline(self) -> object:
+        """All that the call graph and the effects go by, which leaves out where things stand."""
+        sites = [[replace(site, span=Span("", 0, 0, 0, 0)) for site in scope.sites] for scope in self.scopes]
+        scopes = [replace(scope, first=0, last=0, sites=()) for scope in self.scopes]
+        return scopes, sites, self.imports, self.search_path
 
     @property
     def is_script(self) -> bool:

@@ -148,7 +148,11 @@ class Walk:
                 into.paths.append((tuple(reversed(path)), is_called, is_off))
             elif kind is ast.Call:
                 into.calls.append((node, node is discarded, is_off))
-                pending += node.args
+                name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+                if name in sites.DEFINE_OPERATORS:
+                    self.visit(node.args, into, True)
+                else:  # to test for a class is not to use it
+                    pending += node.args[:1] if name == "isinstance" else node.args
                 pending += [each.value for each in node.keywords]
                 pending.append(callee := node.func)
             elif kind is ast.Subscript:

@@ -206,6 +206,8 @@ def _follow(run: Run, function: Function, arguments: Arguments, keywords: Keywor
 def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
     caller, site = run.frame, run.site
     run.stack.append(frame)
+    if run.focus:
+        run.focus.enter(run.stack)
     if frame.function and not run.entered.get(definition := frame.function.definition, (None, False))[1]:
         run.entered[definition] = frame.unit, run.library.is_training()
     run.frame, run.raised, frame.began = frame, NEVER, run.work()

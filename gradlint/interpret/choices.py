@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeGuard
 
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import MISSING, Choice, Const, Options, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, MISSING, Choice, Const, Options, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 
 PLAIN_KINDS = ("number", "flag", "text")
 
@@ -72,16 +72,36 @@ def _is_bare(value: Value) -> TypeGuard[Unknown]:
     return value.parent is None and not value.facts
 
 
+def _is_vague(value: Value) -> bool:
+    """Whether it is a number, or an unknown that names nothing and whose memory has no story."""
+    if type(value) is not Unknown:
+        return type(value) is Const and type(value.value) in (int, float) and not value.count
+    if value.hint or value.usual or value.recipe or value.offers or value.kind == "flag":
+        return False
+    memory = value.as_tensor and value.as_tensor.tensor.memory
+    is_argument = value.origin == FROM_CALLER and value.parent is None
+    return not is_argument and not (memory and (memory.proven or memory.saves))
+
+
 def _widened(run: Run, flat: Options) -> Options:
-    """A choice among bare unknowns says no more than one of them, and its guards would go into all that follows."""
-    bare = [(guard, value) for guard, value in flat if _is_bare(value)]
-    if len(bare) < 2 or len({value.kind for _, value in bare}) > 1:
+    """A choice among such unknowns says little more than one of them, and its guards would go into all that follows."""
+    vague = [option for option in flat if _is_vague(option[1])] if len(flat) > 2 else []
+    if len(vague) <= 2:
+        vague = [option for option in flat if _is_bare(option[1])]
+    kinds = {value.kind if type(value) is Unknown else "number" for _, value in vague}
+    unknowns = [value for _, value in vague if type(value) is Unknown]
+    if len(vague) < 2 or (len(vague) == 2 and len(kinds) > 1) or (not unknowns and len(vague) <= LIMITS.options // 2):
         return flat
-    first, guard = bare[0][1], NEVER
-    for each_guard, _ in bare:
+    joined = run.library.unknown_from([Choice(vague)], "it has too many possible values")
+    joined.kind = kinds.pop() if len(kinds) == 1 else ""
+    if unknowns:
+        joined.reason, joined.site = unknowns[0].reason, unknowns[0].site
+    if all(each.kind or each.facts.get(("==", None)) == NEVER for each in unknowns):
+        joined.facts["==", None] = NEVER
+    others, guard = [option for option in flat if option not in vague], NEVER
+    for each_guard, _ in vague:
         guard = run.logic.either(guard, each_guard)
-    joined = Unknown(first.reason, first.site, first.kind)
-    return [*(option for option in flat if not _is_bare(option[1])), (guard, joined)]
+    return [*others, (guard, joined)]
 
 
 def _capped(run: Run, flat: Options) -> Options:

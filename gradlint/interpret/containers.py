@@ -6,7 +6,6 @@ from collections.abc import Hashable
 
 from gradlint.interpret import facts, guesses
 from gradlint.interpret.choices import each, merge, narrow, note_store, or_else, overwrite, split_missing
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -25,6 +24,7 @@ from gradlint.interpret.values import (
     integer,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 
 MAX_ITEMS = 512
 MAX_GUESSED_KEYS = 6
@@ -152,7 +152,7 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
         members[key] = free[0]
     elif key not in members:
-        members[key] = run.library.unknown_from([items], "it is an item whose position is not known")
+        members[key] = run.library.one_of([items], "it is an item whose position is not known")
     return members[key]
 
 
@@ -177,16 +177,24 @@ def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:
     note_store(run, items.time, value)
     if position is None:
         if not _are_objects(items):
+            key, old = ("[]", key_of(index)), get_item(run, items, index)
             forget_items(run, items, value)
+            if type(index) is Unknown:
+                rest(run, items).members[key] = overwrite(run, old, value, items.born)
         return
+    if items.open and not _positions(run, items, position) and not _are_objects(items):
+        rest(run, items).members["[]", position] = overwrite(run, get_item(run, items, index), value, items.born)
     for guard, at in _positions(run, items, position):
         items.items[at] = overwrite(run, items.items[at], value, items.born, run.logic.both(run.guard, guard))
 
 
 def forget_items(run: Run, items: Sequence, *added: Value) -> None:
     """After a change that could have hit any position."""
-    blurred = run.library.unknown_from([items, *added], "its list was changed at a position that is not known")
+    blurred = run.library.one_of([items, *added], "its list was changed at a position that is not known")
     items.items = [overwrite(run, item, blurred.derived(), items.born) for item in items.items]
+    if items.rest is not None:
+        members = items.rest.members
+        items.rest.members = {key: members[key] for key in members if type(key) is not tuple or key[0] != "[]"}
 
 
 def insert(run: Run, items: Sequence, position: int, value: Value, guard: Guard = ALWAYS) -> None:

@@ -65,8 +65,8 @@ def truth(run: Run, value: Unknown) -> Guard:
         elif value.kind == "number" or value.sum:
             value.facts["true"] = run.logic.negate(equals(run, value, 0))
         else:
-            absent = equals(run, value, None)
-            value.facts["true"] = run.logic.without(run.logic.atom(), absent)
+            absent, atom = equals(run, value, None), run.logic.atom()
+            value.facts["true"], run.tested[atom] = run.logic.without(atom, absent), value
     return value.facts["true"]
 
 

@@ -74,12 +74,8 @@ def _offered(run: Run, value: Unknown) -> Iterator[Const]:
         yield value.hint
     if value.usual is not None:
         yield value.usual
-    keys: list[str] = []
-    step: Unknown | None = value
-    while step is not None and isinstance(key := step.key[-1] if type(step.key) is tuple else step.key, str):
-        keys.insert(0, key)
-        step = step.parent
-    for setting in data_files.settings_at(run.project, tuple(keys)) if keys else ():
+    keys = value.keys()
+    for setting in data_files.settings_at(run.project, keys) if keys else ():
         if not value.offers or any(each.value == setting.value for each in value.offers):
             yield Const(setting.value, origin=origin_of(run, setting))
     yield from value.offers

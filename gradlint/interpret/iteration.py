@@ -22,8 +22,7 @@ from gradlint.interpret.values import (
     Value,
     integer,
 )
-
-MAX_UNROLLED = 48
+from gradlint.model.limits import LIMITS
 
 
 def items(run: Run, value: Value, count: int | None = None) -> Sequence:
@@ -42,7 +41,7 @@ def items(run: Run, value: Value, count: int | None = None) -> Sequence:
         return _exhausted(run, value)
     if type(value) is Const:
         letters = value.value if isinstance(value.value, str) else ""
-        return containers.sequence(run, "list", [Const(letter) for letter in letters[:MAX_UNROLLED]])
+        return containers.sequence(run, "list", [Const(letter) for letter in letters[: LIMITS.unrolled]])
     if type(value) is Instance and (method := attributes.special(run, value, "__iter__")):
         iterator = calls.call(run, method, [], {})
         if type(iterator) is not Instance:
@@ -60,7 +59,7 @@ def _counted(run: Run, numbers: Range, count: int | None) -> Sequence:
     listed = count or PASSES
     if start is not None and stop is not None and step:
         whole = range(start, stop, step)
-        is_short = not whole[count or loops.MAX_PASSES :]
+        is_short = not whole[count or LIMITS.passes :]
         counter = counters.Counter(start, step, run.tick(), whole[-1] if whole else None)
         shown = whole if is_short else whole[:listed]
         return containers.sequence(run, "list", [counter.at(number) for number in shown], not is_short)

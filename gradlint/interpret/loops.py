@@ -10,20 +10,13 @@ from itertools import islice
 from gradlint.interpret import containers, facts
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.counters import Count, Counter, Loop
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Const, Instance, Options, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
+from gradlint.model.limits import LIMITS
 
 PASSES = 2
 """For a loop of unknown or great length: many bugs save in one pass and write in the next."""
-MAX_PASSES = 8
-"""The longest range that is unrolled in full, and the most passes that a loop's tests of its counter can ask for."""
-MAX_REPEATS = 32
-"""Of the passes of nested loops together. Past this, tests of a counter get no further passes."""
-COSTLY_PASS = 60
-"""If a pass takes more work than this, those that are like the two before them are skipped."""
-MAX_COSTLY_PASSES = 48
 
 
 @contextmanager
@@ -55,12 +48,12 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
 
 def _is_late(run: Run) -> bool:
     """Once a quarter of the budget is gone, loops make only the passes that they must."""
-    return 4 * run.work() > LIMITS.work
+    return 4 * run.work() > run.budget
 
 
 def has_room(run: Run, done: int, repeats: int) -> bool:
     """Whether a loop inside `repeats` passes of others may make one more than it must."""
-    return done < MAX_PASSES and done * repeats < MAX_REPEATS and not _is_late(run)
+    return done < LIMITS.passes and done * repeats < LIMITS.nested_passes and not _is_late(run)
 
 
 def is_decided_anew(run: Run, guard: Guard) -> bool:
@@ -80,7 +73,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         can_grow = found.open and guarded[-1][0] == ALWAYS and _can_continue(last)
         if found.open:
             loop = cut_short(run, start, _length(last), can_grow)
-        node, stores, is_long = run.site.node, len(run.stores), len(guarded) > MAX_PASSES
+        node, stores, is_long = run.site.node, len(run.stores), len(guarded) > LIMITS.passes
         if is_long and node in run.swept:
             guarded, run.inexact_since, run.has_replayed = guarded[:PASSES] + guarded[-PASSES:], start, True
         passes = _grown(run, loop, guarded, repeats) if loop and can_grow else _thinned(run, guarded, start)
@@ -88,7 +81,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         for done, (guard, item) in enumerate(passes, 1):
             if not run.guard:
                 break
-            run.repeats = repeats * max(done, min(len(guarded), MAX_PASSES))
+            run.repeats = repeats * max(done, min(len(guarded), LIMITS.passes))
             begin_pass(run, loop, work)
             if guard == ALWAYS:
                 body(item)
@@ -106,7 +99,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
 
 def _parts(item: Value) -> list[Value]:
     """The values that unpacking an item of `enumerate` or `zip` gives."""
-    if type(item) is Sequence and item.kind == "tuple" and item.present is None and len(item.items) <= MAX_PASSES:
+    if type(item) is Sequence and item.kind == "tuple" and item.present is None and len(item.items) <= LIMITS.passes:
         return [inner for part in item.items for inner in (part.items if type(part) is Sequence else [part])]
     return [item]
 
@@ -211,7 +204,7 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
     """All passes if they are cheap. Leaving out an unlike one would join what is not adjacent."""
     work, made = run.work(), 0
     for at, entry in enumerate(guarded):
-        is_costly = run.work() - work > COSTLY_PASS * made or _is_late(run)
+        is_costly = run.work() - work > LIMITS.costly_pass * made or _is_late(run)
         is_output_layer = at == len(guarded) - 1 and _classes(entry[1])
         if at >= PASSES and is_costly and not is_output_layer and _is_repeat(run, guarded, at, made):
             continue
@@ -231,4 +224,4 @@ def _is_repeat(run: Run, guarded: Options, at: int, made: int) -> bool:
     if guarded[at][0] != ALWAYS and not _classes(guarded[at][1]) and not run.library.holds_data([guarded[at][1]]):
         return True  # a plain item that need not be there
     likeness = _likeness(guarded[at][1])
-    return made >= MAX_COSTLY_PASSES or all(_likeness(item) == likeness for _, item in guarded[at - PASSES : at])
+    return made >= LIMITS.costly_passes or all(_likeness(item) == likeness for _, item in guarded[at - PASSES : at])

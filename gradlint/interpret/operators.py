@@ -41,6 +41,7 @@ from gradlint.interpret.values import (
     string,
 )
 from gradlint.model.guards import ALWAYS
+from gradlint.model.limits import LIMITS
 
 BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
@@ -159,7 +160,7 @@ def _structured(run: Run, symbol: str, left: Value, right: Value) -> Value:
     if type(items) is Sequence and symbol in ("+", "*") and other is not NONE:
         result = containers.sequence(run, items.kind, [])
         times = integer(other)
-        count = loops.PASSES if times is None else min(times, iteration.MAX_UNROLLED)
+        count = loops.PASSES if times is None else min(times, LIMITS.unrolled)
         for part in (left, right) if symbol == "+" else [items] * count:
             containers.extend(run, result, iteration.items(run, part))
         result.open |= symbol == "*" and count != times

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gradlint.index.call_graph import CallGraph
 from gradlint.index.project import Project
-from gradlint.interpret.limits import LIMITS
+from gradlint.interpret.focus import Focus
 from gradlint.interpret.values import (
     Arguments,
     Choice,
@@ -28,6 +28,7 @@ from gradlint.interpret.values import (
     Value,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic, OutOfBudgetError
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.source.bindings import Outline
 from gradlint.source.module import ParsedModule
@@ -99,6 +100,8 @@ class Library(Protocol):
     def implied_base(self, definition: ir.Class) -> Class | None:
         """What a class with an unresolved base probably derives from."""
 
+    def is_model(self, value: Value) -> bool: ...
+
     def is_training(self) -> bool:
         """Whether what runs now could be a part of training, and not only of serving."""
 
@@ -141,6 +144,9 @@ class Library(Protocol):
     def unknown_from(self, values: list[Value], reason: str) -> Unknown:
         """An unknown that depends on these values."""
 
+    def one_of(self, values: list[Value], reason: str) -> Unknown:
+        """An unknown that is among these values, and so need not be one whose graph is spent."""
+
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         """When `isinstance(value, kind)` holds. The guard is the answer unless the library knows better."""
 
@@ -175,10 +181,10 @@ class Run:
     library: Library
     python: Builtins
 
-    def __init__(self, project: Project) -> None:
-        self.project = project
+    def __init__(self, project: Project, budget: int = LIMITS.work) -> None:
+        self.project, self.budget = project, budget
         self.graph = CallGraph(project)
-        self.logic = Logic(LIMITS.work * LIMITS.operations_per_step)
+        self.logic = Logic(budget * LIMITS.operations_per_step)
         self.guard = ALWAYS
         self.raised = NEVER
         """Paths that raised since the innermost branch began."""
@@ -205,6 +211,7 @@ class Run:
         self.abandoned: Frame | None = None
         """A running call that has been given up. No statement runs until it has ended."""
         self.too_costly: set[ir.Function] = set()
+        self.focus: Focus | None = None
         self.has_gaps = False
         """One of those was more than a chore."""
         self.allowance = LIMITS.chore
@@ -231,6 +238,8 @@ class Run:
         self.memo: dict[Hashable, Value] = {}
         self.repeatable: dict[Hashable, tuple[Guard, Value]] = {}
         """Results of calls, and the paths on which they were worked out."""
+        self.tested: dict[Guard, Unknown] = {}
+        """The unknown whose truth each of these atoms stands for."""
         self.conditions: dict[Hashable, Guard] = {}
 
     def module_frame(self, unit: ParsedModule) -> Frame:
@@ -244,7 +253,7 @@ class Run:
     def spend(self, steps: int) -> bool:
         """Returns whether the running calls are due to be weighed."""
         self.steps += steps
-        if (work := self.work()) > LIMITS.work:
+        if (work := self.work()) > self.budget:
             raise OutOfBudgetError
         return work > self.allowance
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from gradlint.index import effects
 from gradlint.index.call_graph import CallGraph, Place
 from gradlint.interpret import containers
-from gradlint.interpret.limits import LIMITS
+from gradlint.interpret.focus import Focus
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
     Arguments,
@@ -24,8 +24,10 @@ from gradlint.interpret.values import (
     Sequence,
     Unknown,
     Value,
+    string,
 )
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.model.limits import LIMITS
 
 TOO_COSTLY = "it comes from `{}`, which is too costly to follow"
 
@@ -48,15 +50,15 @@ def is_irrelevant(run: Run, function: Function, given: list[Value]) -> bool:
     """Whether the result is unused and the call has no effect, like most logging, plotting and saving."""
     return (
         run.site.node is run.discarded
-        and not any(map(_holds_code, given))
+        and not any(map(holds_code, given))
         and is_proven(run, function, effects.is_inert)
     )
 
 
-def _holds_code(value: Value) -> bool:
+def holds_code(value: Value) -> bool:
     """Whether a callee could reach code through it that the callee's summary does not name."""
     if type(value) is Choice:
-        return any(_holds_code(option) for _, option in value.options)
+        return any(holds_code(option) for _, option in value.options)
     if isinstance(value, (Sequence, Mapping)):
         parts = value.items if isinstance(value, Sequence) else value.entries.values()
         return any(not isinstance(part, (Const, Unknown, Foreign)) for part in parts)
@@ -67,7 +69,7 @@ def refusal(run: Run, function: Function, first: Value | None) -> str | None:
     """Why a call cannot be followed, if it cannot."""
     if run.stays_local and run.stack and function.definition.key:
         return f"it comes from `{function.definition.name}`"
-    if run.abandoned or function.definition in run.too_costly:
+    if run.abandoned or (function.definition in run.too_costly and not (run.focus and run.focus.wants(function))):
         return TOO_COSTLY.format(function.definition.name)
     if len(run.stack) >= LIMITS.depth:
         run.truncated = True
@@ -77,28 +79,45 @@ def refusal(run: Run, function: Function, first: Value | None) -> str | None:
     active = [frame.receiver for frame in run.stack if frame.function is function]
     if type(first) is Instance:
         is_nested = function.definition.name == "__init__" and len(active) > LIMITS.recursion
-        return "the call is recursive" if first in active or is_nested else None
+        is_again = first in active and (len(active) >= LIMITS.recursion or not _names_another(run, function))
+        return "the call is recursive" if is_again or is_nested else None
     is_endless = len(active) >= LIMITS.recursion or (active and isinstance(first, (Unknown, Choice)))
     return "the call is recursive" if is_endless else None
 
 
+def _names_another(run: Run, function: Function) -> bool:
+    """Whether it is given another name or configuration than in its running calls, as a registry's builder is."""
+    given = [each.site.arguments[:1] for each in run.stack if each.function is function and each.site]
+    own = next(iter(run.site.arguments), None)
+    is_named = type(own) is Mapping or string(own) is not None
+    return own is not None and is_named and all(containers.key_of(own) not in map(containers.key_of, e) for e in given)
+
+
 def weigh_calls(run: Run) -> None:
     """Give up a call that has used its share: the innermost that has used half of that, since it is the cause."""
-    work = run.work()
-    run.allowance = work + LIMITS.chore // 4
-    costly = [] if run.abandoned else [each for each in run.stack if 2 * (work - each.began) > LIMITS.chore]
+    work, least = run.work(), LIMITS.glance if run.focus else LIMITS.chore
+    run.allowance = work + least // 4
+    costly = [] if run.abandoned else [each for each in run.stack if 2 * (work - each.began) > least]
+    if run.focus:
+        costly = [each for each in costly if _is_aside(run.focus, each) and each is not run.stack[0]]
     for frame in costly:
-        is_chore = frame is not run.stack[0] and _is_chore(run, frame)
-        share = LIMITS.chore if is_chore else LIMITS.call
-        if work - frame.began > share and not _is_needed(run, frame):
+        is_chore = not run.focus and frame is not run.stack[0] and _is_chore(run, frame)
+        share = least if is_chore or run.focus else LIMITS.call
+        if work - frame.began > share and (run.focus or not _is_needed(run, frame)):
             heavy = (each for each in reversed(costly) if 2 * (work - each.began) > share and not each.on_yield)
             culprit = run.abandoned = next(heavy)
             assert culprit.function
             run.too_costly.add(culprit.function.definition)
-            run.has_gaps |= not is_chore
+            run.has_gaps |= not (is_chore or run.focus)
             for each in run.stack[: run.stack.index(culprit)]:
                 each.began += work - culprit.began
             return
+
+
+def _is_aside(focus: Focus, frame: Frame) -> bool:
+    """A nested function, such as a decorator's wrapper, counts as a part of its caller."""
+    function = frame.function
+    return bool(function and function.definition.key and not frame.on_yield and not focus.wants(function))
 
 
 def _is_chore(run: Run, frame: Frame) -> bool:
@@ -111,7 +130,8 @@ def _is_chore(run: Run, frame: Frame) -> bool:
 
 def _is_needed(run: Run, frame: Frame) -> bool:
     """Whether it is the training, the model under study, or a generator, whose frame also runs its consumer."""
-    inner = (each.function for each in run.stack[run.stack.index(frame) :] if each.function)
+    builds = any(_builds_model(run, each) for each in run.stack[: run.stack.index(frame)])
+    inner = (each.function for each in run.stack[run.stack.index(frame) :] if each.function and not builds)
     return (
         frame.on_yield is not None
         or (frame is run.stack[0] and type(frame.receiver) is Instance)
@@ -120,10 +140,19 @@ def _is_needed(run: Run, frame: Frame) -> bool:
     )
 
 
+def _builds_model(run: Run, frame: Frame) -> bool:
+    is_constructor = frame.function is not None and frame.function.definition.name == "__init__"
+    return is_constructor and frame.receiver is not None and run.library.is_model(frame.receiver)
+
+
 def not_followed(run: Run, function: Function, arguments: Arguments, keywords: Keywords, reason: str) -> Value:
     """Forgets what the call could change, and returns an unknown. No write to what it was given is then safe."""
+    if run.focus and function.definition in run.too_costly:
+        run.focus.give_up(function, run.site.node, arguments[0] if arguments else None)
     place = None if run.stays_local else place_of(run, function)
-    names = effects.stored_attributes(run.graph, place) if place else set()
+    holders = any(type(value) is Instance for value in (*arguments, *keywords.values()))
+    scopes = LIMITS.glanced_scopes if run.focus else LIMITS.scopes
+    names = effects.stored_attributes(run.graph, place, scopes) if place and holders else set()
     for value in (*arguments, *keywords.values()) if names else ():
         run.library.forget(value, names)
     run.unresolved[run.site.node] = function

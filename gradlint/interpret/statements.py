@@ -23,6 +23,7 @@ from gradlint.interpret.choices import each
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import NONE, Foreign, Generator, Instance, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 
@@ -156,18 +157,18 @@ def _while(run: Run, node: ir.While) -> None:
         logic, left, repeats, work, start = run.logic, NEVER, run.repeats, run.work(), run.tick()
         with loops.nested(run):
             loop, inexact, is_hurried = None, 0, run.hurries
-            for done in range(loops.MAX_PASSES):
+            for done in range(LIMITS.passes):
                 is_over = inexact >= loops.PASSES and not (
                     loop and loops.has_room(run, done, repeats) and loop.wants_pass()
                 )
                 if not run.guard or is_over or (inexact and is_hurried):
                     break
                 holds = expressions.test(run, node.test)
-                is_long = done >= loops.PASSES and run.work() - work > loops.COSTLY_PASS * done
+                is_long = done >= loops.PASSES and run.work() - work > LIMITS.costly_pass * done
                 if (
                     loop is None
                     and holds
-                    and (holds > ALWAYS or type(node.test) is ir.Constant or is_long or done == loops.MAX_PASSES // 2)
+                    and (holds > ALWAYS or type(node.test) is ir.Constant or is_long or done == LIMITS.passes // 2)
                 ):
                     loop = loops.cut_short(run, start, math.inf, can_grow=True)
                 inexact += loop is not None

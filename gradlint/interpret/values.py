@@ -111,6 +111,11 @@ class Unknown(Value):
             known.key = key
         return known
 
+    def keys(self) -> tuple[str, ...]:
+        """`("a", "b")` for `x.a["b"]`: the names by which it was reached."""
+        key = self.key[-1] if type(self.key) is tuple else self.key
+        return (*self.parent.keys(), key) if self.parent is not None and isinstance(key, str) else ()
+
     def derived(self, kind: str = "") -> Unknown:
         child = Unknown(self.reason, self.site, kind)
         child.parent, child.provenance, child.origin = self, self.provenance, self.origin

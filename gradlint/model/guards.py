@@ -32,6 +32,8 @@ class Logic:
         "_conjunctions",
         "_definitions",
         "_excluded_atoms",
+        "_excluded_by_top",
+        "_excluded_tops",
         "_feasible",
         "_high",
         "_low",
@@ -61,7 +63,8 @@ class Logic:
         self._stand_ins: dict[Guard, Guard] = {}
         self._restrictions: dict[int, Guard] = {}
         self._definitions: dict[int, Guard] = {}
-        self._vague = self._excluded_atoms = 0
+        self._vague = self._excluded_atoms = self._excluded_tops = 0
+        self._excluded_by_top: dict[int, list[Guard]] = {}
         self._feasible: dict[Guard, bool] = {}
 
     @property
@@ -189,6 +192,22 @@ class Logic:
         """Whether part of it was too large to keep, so that it may only seem to be possible."""
         return bool(self.support[guard] & self._vague)
 
+    def required(self, guard: Guard) -> set[Guard]:
+        """The atoms and negated atoms without which it cannot hold, also those behind stand-ins."""
+        found: set[Guard] = set()
+        pending = [guard]
+        for each in pending:
+            support = self.support[each]
+            while support:
+                support ^= 1 << (position := support.bit_length() - 1)
+                atom = self._node(position, NEVER, ALWAYS)
+                for literal in {atom, atom ^ 1} - found:
+                    if not self._conjoin(each, literal ^ 1):
+                        found.add(literal)
+                        if position in self._definitions:
+                            pending.append(self._definitions[position] ^ (literal != atom))
+        return found
+
     def has_path(self, guards: list[Guard]) -> bool | None:
         """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard.
 
@@ -230,24 +249,35 @@ class Logic:
     def exclude(self, guard: Guard) -> None:
         """Rule these paths out. Large formulas are let through, since they rarely decide a later test."""
         if len(self.excluded) < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
-            self.reset_excluded((*self.excluded, guard))
+            self.excluded += (guard,)
+            self._note_excluded(guard)
+            self._feasible.clear()
 
     def reset_excluded(self, excluded: tuple[Guard, ...]) -> None:
         if excluded is not self.excluded:
-            self.excluded, self._excluded_atoms = excluded, 0
+            self.excluded, self._excluded_atoms, self._excluded_tops, self._excluded_by_top = excluded, 0, 0, {}
             for guard in excluded:
-                self._excluded_atoms |= self.support[guard]
+                self._note_excluded(guard)
             self._feasible.clear()
 
+    def _note_excluded(self, guard: Guard) -> None:
+        if guard > ALWAYS:
+            self._excluded_atoms |= self.support[guard]
+            self._excluded_tops |= 1 << self._top[guard]
+            self._excluded_by_top.setdefault(self._top[guard], []).append(guard)
+
     def feasible(self, guard: Guard) -> bool:
-        if guard <= ALWAYS or not self.excluded:
+        support = self.support
+        if guard <= ALWAYS or not (tops := support[guard] & self._excluded_tops):
             return guard != NEVER
         known = self._feasible.get(guard)
         if known is None:
             # An exclusion with an atom that the guard lacks can be escaped through that atom.
-            support, foreign, left = self.support, ~self.support[guard], guard
-            for excluded in self.excluded:
-                if not support[excluded] & foreign:
-                    left = self._conjoin(left, excluded ^ 1)
+            own, left = support[guard], guard
+            while tops:
+                tops ^= 1 << (top := tops.bit_length() - 1)
+                for excluded in self._excluded_by_top[top]:
+                    if support[excluded] & own == support[excluded]:
+                        left = self._conjoin(left, excluded ^ 1)
             known = self._feasible[guard] = left != NEVER
         return known

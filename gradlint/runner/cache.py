@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradlint.index.layout import layout_of
-from gradlint.index.project import Project, Reads
+from gradlint.index.project import Project
 from gradlint.rules import RULES
 from gradlint.runner.check import Outcome, Overrides, Task
 from gradlint.runner.store import open_disk
@@ -19,11 +19,8 @@ class Cache:
         outcome = self.disk.store.get(task, Outcome) if self.disk.store else None
         if outcome is None or task.path not in outcome.read or any(each.code not in RULES for each in outcome.findings):
             return None
-        reads = Reads(
-            outcome.read, set(outcome.missing), set(outcome.present), outcome.fingerprint, outcome.data_fingerprint
-        )
         project = Project(self.disk, task.layout or layout_of(task.path), overrides, task.path)
-        return outcome if project.holds(reads) else None
+        return outcome if project.holds(outcome.reads) else None
 
     def store(self, task: Task, outcome: Outcome) -> None:
         if self.disk.store and not outcome.crash and task.path in outcome.read:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gradlint.index.files import Disk
 from gradlint.index.layout import Layout, layout_of
-from gradlint.index.project import Project
+from gradlint.index.project import Project, Reads
 from gradlint.model.events import Verdict
 from gradlint.model.findings import Finding, Span
 from gradlint.rules import findings_for
@@ -53,12 +53,7 @@ class Outcome:
 
     findings: tuple[Finding, ...]
     verdicts: tuple[Verdict, ...] = ()
-    read: dict[str, str] = field(default_factory=dict)
-    missing: tuple[str, ...] = ()
-    present: tuple[str, ...] = ()
-    fingerprint: str = ""
-    data_fingerprint: str = ""
-    """These four are as in `Reads`."""
+    reads: Reads = field(default_factory=Reads)
     entries: dict[str, bool] = field(default_factory=dict)
     """The entry points that it took, and whether each ran out of budget."""
     trainers: tuple[str, ...] = ()
@@ -66,6 +61,10 @@ class Outcome:
     work: int = 0
     crash: str = ""
     """The details of an internal error."""
+
+    @property
+    def read(self) -> dict[str, str]:
+        return self.reads.read
 
 
 class Checker:
@@ -83,7 +82,7 @@ class Checker:
             return self._analyse(task, document, overrides, visit or Visit())
         except SourceError as error:
             read = {task.path: document.digest} if document else {}
-            return Outcome((unchecked(task.path, error.message, error.line, error.column),), read=read)
+            return Outcome((unchecked(task.path, error.message, error.line, error.column),), reads=Reads(read))
         except Exception as error:
             self._analyser = self._disk = None
             return crashed(task.path, Crash.of(error))
@@ -115,21 +114,11 @@ class Checker:
             holder = project.document(span.path)
             return holder.locate(span.line) if holder else (None, span.line)
 
-        findings, reads = tuple(findings_for(analysis.events, task.codes, locate)), project.reads
+        findings = tuple(findings_for(analysis.events, task.codes, locate))
+        project.reads.read[document.path] = document.digest
         singly = [each for event in analysis.by_caller for each in findings_for([event], task.codes, locate)]
         findings = tuple(_with_variants(each, singly) for each in findings)
-        return Outcome(
-            findings,
-            analysis.verdicts,
-            {**reads.read, document.path: document.digest},
-            tuple(sorted(reads.missing)),
-            tuple(sorted(reads.present)),
-            reads.fingerprint,
-            reads.data_fingerprint,
-            analysis.entries,
-            analysis.trainers,
-            analysis.work,
-        )
+        return Outcome(findings, analysis.verdicts, project.reads, analysis.entries, analysis.trainers, analysis.work)
 
 
 def _with_variants(finding: Finding, singly: list[Finding]) -> Finding:

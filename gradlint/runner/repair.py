@@ -10,6 +10,7 @@ from gradlint.index.files import Disk
 from gradlint.index.layout import layout_of
 from gradlint.index.project import Project
 from gradlint.model.findings import Finding, Offer
+from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Crash, Outcome, Overrides, Read, Task, Visit, digest_of, reader
 from gradlint.runner.placement import place
 from gradlint.runner.store import open_disk
@@ -17,8 +18,6 @@ from gradlint.runner.workspace import Workspace, task_for
 from gradlint.settings.selection import default_codes
 from gradlint.settings.suppress import STALE_COMMENT
 from gradlint.source.document import Document
-
-MOST_WORK_FOR_A_COUNT = 3_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def offered(project: Workspace, outcomes: Mapping[str, Outcome], findings: Seque
 
 def is_quick_to_try(outcomes: Mapping[str, Outcome]) -> bool:
     """Trying the repairs analyses each file with a finding several times over."""
-    return sum(each.work for each in outcomes.values() if each.findings) <= MOST_WORK_FOR_A_COUNT
+    return sum(each.work for each in outcomes.values() if each.findings) <= LIMITS.counted_repairs
 
 
 def _offers(project: Workspace, outcomes: Mapping[str, Outcome], fixable: Sequence[Finding]) -> tuple[Offer, ...]:

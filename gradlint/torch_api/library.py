@@ -52,6 +52,9 @@ class Torch(Session):
         is_module = any(member.name in MODULE_METHODS for member in body.definitions)
         return modules.MODULE if is_module else None
 
+    def is_model(self, value: Value) -> bool:
+        return modules.is_module(value)
+
     def is_training(self) -> bool:
         run = self.run
         holders = (frame.receiver for frame in reversed(run.stack) if type(frame.receiver) is Instance)
@@ -183,6 +186,12 @@ class Torch(Session):
 
     def unknown_from(self, values: list[Value], reason: str) -> Unknown:
         return unknowns.unknown_from(self.run, values, reason)
+
+    def one_of(self, values: list[Value], reason: str) -> Unknown:
+        found = self.unknown_from(values, reason)
+        if node := found.provenance and found.provenance.node:
+            node.may_detach = not all(edge.node.was_run for edge in node.edges)
+        return found
 
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         logic, facts = self.run.logic, value.facts

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from gradlint.autograd import forward, strides
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.autograd.strides import Layout
-from gradlint.interpret import containers, iteration, loops
+from gradlint.interpret import containers, loops
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value, number
 from gradlint.model.events import WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import autocast, devices, result_types, scalar_buffers, tensors, writes
@@ -348,7 +349,7 @@ def _aliased(run: Run, form: Form, source: Tensor, call: Call) -> Value:
 
 def many(run: Run, make: Callable[[], Value], count: int | None = None) -> Value:
     """A tuple of like tensors. If their number is not known, it is as long as its user expects."""
-    if count is not None and count <= iteration.MAX_UNROLLED:
+    if count is not None and count <= LIMITS.unrolled:
         return containers.sequence(run, "tuple", [make() for _ in range(count)])
     result = containers.sequence(run, "tuple", [make() for _ in range(loops.PASSES)], True)
     result.spare = [make() for _ in range(7)]

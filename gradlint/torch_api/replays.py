@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from gradlint.autograd import segments
 from gradlint.autograd.state import Node, Tensor, Write
 from gradlint.interpret.choices import is_reading
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Lookup, Run
 from gradlint.interpret.values import (
     MISSING,
@@ -25,6 +24,7 @@ from gradlint.interpret.values import (
     Unknown,
     Value,
 )
+from gradlint.model.limits import LIMITS
 from gradlint.torch_api import tensors
 from gradlint.torch_api.session import Provenance, session
 from gradlint.torch_api.tensors import TensorValue
@@ -71,7 +71,8 @@ def call(run: Run, function: Function, arguments: Arguments, keywords: Keywords,
         first = {(id(each.holder), each.name): each for each in reversed(run.lookups[lookups:]) if each.born < start}
         read = list(first.values())
         states = _states(each.value for each in read)
-        state.recordings[key] = Recording(_cut(run, start, given, result), given, nodes, _mapped(result), read, states)
+        kept = _mapped(result, lambda part: part if part in given else _anew(part, lambda node: node))
+        state.recordings[key] = Recording(_cut(run, start, given, result), given, nodes, kept, read, states)
     return result
 
 
@@ -184,6 +185,16 @@ def _mapped(value: Value, change: Callable[[Value], Value] = lambda same: same, 
     return change(value)
 
 
+def _anew(value: Value, node_for: Callable[[Node | None], Node | None]) -> Value:
+    """An unknown that depends on tensors is another one in each call. Its caller may yet take it for a tensor."""
+    if type(value) is not Unknown or value.provenance is None or value.as_tensor:
+        return value
+    made, old = Unknown(value.reason, value.site, value.kind), value.provenance
+    made.provenance = Provenance(node_for(old.node), old.needs, holds_tensors=old.holds_tensors)
+    made.origin = value.origin
+    return made
+
+
 def _replay(run: Run, recording: Recording, given: list[Value]) -> Value:
     state, inputs = session(run), []
     passed = dict(zip(recording.given, given, strict=True))
@@ -203,12 +214,7 @@ def _replay(run: Run, recording: Recording, given: list[Value]) -> Value:
             return passed[value]
         if (tensor := _tensor(value)) and tensor in recording.segment.outputs:
             return tensors.wrap(run, paste.tensor(tensor))
-        if type(value) is not Unknown or value.provenance is None or tensor:
-            return value
-        made, old = Unknown(value.reason, value.site, value.kind), value.provenance
-        made.provenance = Provenance(paste.node(old.node), old.needs, holds_tensors=old.holds_tensors)
-        made.origin = value.origin
-        return made
+        return _anew(value, paste.node)
 
     run.lookups += recording.lookups
     run.has_replayed = True

@@ -80,6 +80,8 @@ class Session:
     """The dotted name of the unmodelled function or class that returned an unknown, when given no tensor."""
     altered: set[Unknown] = field(default_factory=set)
     """Unknowns that went into unknown code, which may have frozen them."""
+    has_lent_code: bool = False
+    """Unknown code was given an object or a function, and may run it."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None
     """Inside `parametrize.cached()`: the weights that have been computed."""
     callables: dict[Value, Model] = field(default_factory=dict)

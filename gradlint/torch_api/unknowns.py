@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Uses
-from gradlint.interpret import attributes, calls, containers
+from gradlint.interpret import attributes, calls, containers, shortcuts
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_OUTSIDE,
@@ -12,6 +12,7 @@ from gradlint.interpret.values import (
     Arguments,
     Bound,
     External,
+    Function,
     Instance,
     Keywords,
     Mapping,
@@ -20,6 +21,8 @@ from gradlint.interpret.values import (
     Value,
 )
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.source import ir
+from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import stand_ins, tensors
 from gradlint.torch_api.frameworks import transformers
@@ -78,11 +81,15 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     for _, tensor in found:
         state.doubt(tensor.memory)
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
-    model = None if _builds_layer(run, found) else model
+    model = None if _builds_layer(run, callee, found) else model
     weight = stand_ins.weights(run, model) if model and found and (model is receiver or not is_method) else None
     if weight is not None:
         state.model_calls[bool(run.under(state.tape.grad))] = run.tick()
-    node = forward.record(state.tape, "the unknown call", [found, [(ALWAYS, weight)] if weight else []], keeps=False)
+    # A call that a sketch has given up may use weights that it is not handed.
+    unseen = run.condition("weights were not seen") if _is_given_up(run, callee) else NEVER
+    state.strangers_need_grad = state.strangers_need_grad or unseen
+    operands = [found, [(ALWAYS, weight)] if weight else []]
+    node = forward.record(state.tape, "the unknown call", operands, False, unseen and state.strangers_need_grad)
     if node is not None and weight is None:
         node.may_detach = (
             not is_method and len([value for value in given if tensors.references(run, [value], False)]) == 1
@@ -91,6 +98,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         node.operation, node.model, node.keeps = "the model", weight, True
         forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter")
     _forget(run, [*given, *([callee.receiver] if type(callee) is Bound else [])])
+    state.has_lent_code = state.has_lent_code or any(map(shortcuts.holds_code, given))
     state.altered.update(value for value in (*given, receiver if is_method else None) if type(value) is Unknown)
     result = run.unknown(reason)
     if type(callee) is External and not found:
@@ -106,10 +114,17 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     return result
 
 
-def _builds_layer(run: Run, given: Uses) -> bool:
-    """A constructor that hands nothing but weights to unknown code makes a layer, and calls none."""
-    function = run.frame.function
-    return bool(function and function.definition.name == "__init__") and all(each.is_parameter for _, each in given)
+def _is_given_up(run: Run, callee: Value) -> bool:
+    return run.focus is not None and type(callee) is Function and callee.definition in run.too_costly
+
+
+def _builds_layer(run: Run, callee: Value, given: Uses) -> bool:
+    """A constructor makes a layer, and calls none, if it looks the callee up by name or hands it only weights."""
+    function, source = run.frame.function, callee.site.node if type(callee) is Unknown and callee.site else None
+    is_named = type(source) is ir.Call and last_name(source) in ("getattr", "eval")
+    is_named |= type(callee) is Unknown and type(callee.key) is tuple and type(callee.key[-1]) is not int
+    is_constructor = function is not None and function.definition.name == "__init__"
+    return is_constructor and (is_named or all(each.is_parameter for _, each in given))
 
 
 def _forget(run: Run, given: list[Value]) -> None:

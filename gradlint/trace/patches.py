@@ -8,9 +8,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -76,6 +78,8 @@ def _gain_sight(replace: Function, wrap: Function) -> None:
     replace(_holder_of_apply(), "apply", classmethod(_watch_apply))
     for part in ("real", "imag"):
         replace(torch.Tensor, part, _watch_part(part))
+    for module in _modules_of_optimizers():
+        wrap(module, module.__name__.rpartition(".")[2], _watch_update)
     wrap(_C, "_increment_version", _watch_increment)
     wrap(_C._autograd, "_push_saved_tensors_default_hooks", _watch_hooks)
     _sight.callback(after_import(compiling.MODULE, lambda: compiling.run_eagerly(replace, wrap)))
@@ -234,6 +238,25 @@ def _watch_part(name: str) -> property:
         recording.run_write(called, "call", [(0, tensor)], functools.partial(real.__set__, tensor, value))
 
     return property(real.__get__, assign, doc=real.__doc__)
+
+
+def _modules_of_optimizers() -> list[ModuleType]:
+    """Those of torch's that do the arithmetic in a function of their own name, as `torch.optim.adam.adam`."""
+    names = {each.__module__ for each in vars(torch.optim).values() if isinstance(each, type)}
+    return [sys.modules[name] for name in sorted(names) if hasattr(sys.modules[name], name.rpartition(".")[2])]
+
+
+def _watch_update(real: Function) -> Function:
+    """An update is one write of its weights and gradients. Watching each operation would cost a tenth of a step."""
+
+    def update(*arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or torch.is_grad_enabled() or not modes.top_watcher():
+            return real(*arguments, **keywords)
+        with modes.pushed(None):
+            written, run = all_tensors(arguments, keywords), functools.partial(real, *arguments, **keywords)
+            return recording.run_write(Callee(real.__name__, "write"), "call", written, run)
+
+    return update
 
 
 def _watch_increment(real: Function) -> Function:

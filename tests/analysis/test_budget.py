@@ -1,10 +1,19 @@
 """A long program is still judged: repeated calls are replayed, and a call that costs too much is given up."""
 
+import json
+
 import pytest
+from commandline import run
 from judged import agree, lay_out, program
 
 import gradlint
 from gradlint.analysis import harness
+from gradlint.analysis.reports import Entry
+from gradlint.index.layout import layout_of
+from gradlint.index.project import Project
+from gradlint.interpret.run import Run
+from gradlint.runner.store import open_disk
+from gradlint.torch_api.library import Torch
 
 LAYERS = "".join("        x = self.linear(x).tanh()\n" for _ in range(20))
 MODEL = f"""
@@ -58,3 +67,55 @@ def test_a_bug_is_found_after_a_call_that_costs_more_than_the_budget(tmp_path):
 def test_odd_constants_get_a_quick_answer(tmp_path, odd):
     lay_out(tmp_path, program(f"n = {odd}\ny = net(x).exp()\ny += 1\ny.sum().backward()"))
     assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
+
+
+BUSY = "".join(f"    log.append(len(log) + {at})\n" for at in range(300))
+SKETCHED = f"""
+import torch
+from torch import nn
+log = []
+
+def chore():
+{BUSY}
+def made(x):
+    chore()
+{BUSY}
+    return x.{{operation}}()
+
+def looked_at(x):
+{BUSY}
+    return x.{{use}}()
+
+class Model(nn.Linear):
+    def forward(self, x):
+        chore()
+        y = made(super().forward(x))
+        z = looked_at(y)
+        y += 1
+        return y + z
+"""
+
+
+@pytest.mark.parametrize(
+    ("operation", "use", "verdict"), [("neg", "neg", "safe"), ("exp", "neg", "breaks"), ("neg", "sin", "breaks")]
+)
+def test_a_sketch_follows_the_costly_calls_that_bear_on_a_write(tmp_path, operation, use, verdict):
+    lay_out(tmp_path, {"model.py": SKETCHED.format(operation=operation, use=use)})
+    done = run(tmp_path, "gradlint", "audit", "--no-cache", "--output-format", "json")
+    assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == [verdict]
+
+
+def test_a_replayed_call_gives_an_unknown_of_its_own(tmp_path):
+    mode = f"""
+def mode(x):
+{LAYERS.replace("        x = self.linear", "    x = net")}
+    return torch.distributions.Laplace(x, 1).mean
+
+for _ in range(3):
+    mode(torch.ones(3)).view(3).sum().backward()
+"""
+    lay_out(tmp_path, program(mode))
+    entry = Entry(str(tmp_path / "main.py"), "")
+    project = Project(open_disk(None), layout_of(entry.path), {}, entry.path)
+    quick, results = harness._run(Run(project), entry, Torch, may_replay=True)
+    assert (quick.has_replayed, results.has_backward, results.hazards) == (True, True, [])

@@ -103,7 +103,7 @@ def test_another_class_with_the_same_attribute_resets_nothing(tmp_path):
                 return x * self.scale
     """
     files = {"a.py": model.format(name="A", derived=".exp()"), "b.py": model.format(name="B", derived="")}
-    assert set(codes(tmp_path, files)) == {"GL103"}
+    assert codes(tmp_path, files) == ["GL103"]
 
 
 def test_an_unknown_layer_that_is_built_from_a_weight_has_no_graph(tmp_path):
@@ -127,3 +127,179 @@ def test_an_unknown_layer_that_is_built_from_a_weight_has_no_graph(tmp_path):
             optimizer.step()
     """
     agree(tmp_path, {"main.py": main})
+
+
+TRAINER = "import torch\ntorch.nn.Linear(3, 3)(torch.ones(3)).sum().backward()\n"
+SETTINGS = "from somewhere import Node\ndef reset(cfg):\n    cfg.gate.doubled = False\ncfg = Node()\nreset(cfg)\n"
+CONFIGURED = "from settings import cfg\n" + GATE.replace("cache is not None", "cfg.gate.doubled").format(mark="")
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({"train.py": TRAINER}, "GL903"),
+        ({"train.py": TRAINER, "small.yaml": "gate:\n  doubled: false\n"}, "GL903"),
+        ({"train.py": TRAINER, "large.yaml": "gate:\n  doubled: true\n"}, "GL101"),
+        ({"train.py": TRAINER, "run.sh": "python train.py gate.doubled True\n"}, "GL101"),
+        ({"train.py": TRAINER + "from settings import cfg\ncfg.gate.doubled = len(input())\n"}, "GL101"),
+        ({"train.py": TRAINER + "parser.add_argument('--doubled')\n"}, "GL101"),
+        ({}, "GL101"),
+    ],
+    ids=["never set", "off in a file", "on in a file", "on in a script", "assigned", "an option", "a library"],
+)
+def test_a_setting_that_nobody_switches_on_is_dormant(tmp_path, others, code):
+    assert codes(tmp_path, {"gate.py": CONFIGURED, "settings.py": SETTINGS, **others}) == [code]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("base.py", "model = dict(type='Gate')", "GL903"),
+        ("base.py", "model = {'type': 'Gate', 'doubled': True}", "GL101"),
+        ("base.yaml", "model:\n  target: gate.Gate\n", "GL903"),
+        ("base.yaml", "model:\n  target: gate.Gate\n  params: {doubled: true}\n", "GL101"),
+        ("base.py", "model = dict(type='Other')", "GL101"),
+    ],
+)
+def test_an_option_that_no_configuration_gives_is_dormant(tmp_path, name, text, code):
+    assert codes(tmp_path, {"gate.py": OPTIONAL.format(mark=""), "train.py": TRAINER, name: text}) == [code]
+
+
+def test_state_that_a_caller_may_hand_in_is_for_decoding(tmp_path):
+    layer = """
+        import torch
+        class Cell(torch.nn.Linear):
+            def forward(self, x, cache=None):
+                y = super().forward(x)
+                if cache is not None:
+                    y = y * cache.state
+                    cache.state.copy_(y)
+                return y
+    """
+    assert codes(tmp_path, {"cell.py": layer}) == ["GL903"]
+
+
+def test_a_factory_does_not_make_raw_input_need_grad(tmp_path):
+    model = """
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.linear = torch.nn.Linear(3, 3)
+            def forward(self, images):
+                padded = torch.zeros(2, 3)
+                for image, row in zip(images, padded):
+                    row.copy_(image)
+                return self.linear(padded)
+        def pretrained():
+            return Model()
+    """
+    files = {"model.py": model, "main.py": "import torch, model\nmodel.Model()(torch.ones(2, 3)).sum().backward()"}
+    agree(tmp_path, files)
+
+
+def test_a_result_that_the_only_caller_does_not_differentiate(tmp_path):
+    main = """
+        import torch
+        class Picker(torch.nn.Module):
+            def __init__(self, width=3):
+                super().__init__()
+                self.linear = torch.nn.Linear(width, width)
+            def scores(self, x):
+                log_p = self.linear(x).log_softmax(-1)
+                p = log_p.exp()
+                p[:, 0] = 0
+                return log_p, p
+            def forward(self, x):
+                log_p, p = self.scores(x)
+                return log_p.gather(1, p.multinomial(1))
+    """
+    agree(tmp_path, {"main.py": main})
+
+
+def test_what_plain_code_calls_need_not_be_a_model(tmp_path):
+    data = """
+        def labels(texts, tokenizer):
+            targets = tokenizer([text for text in texts]).input_ids.clone()
+            for target in targets:
+                target[:1] = -100
+            return targets
+    """
+    assert codes(tmp_path, {"data.py": data, "train.py": TRAINER}) == ["GL903"]
+
+
+def test_a_function_that_is_made_an_operator_runs_without_grad(tmp_path):
+    operator = """
+        import torch
+        def product(a, b):
+            out = torch.empty(3, 3)
+            torch.mm(a, b, out=out)
+            return out
+        torch.library.custom_op("kit::product", product, mutates_args=(), schema="(Tensor a, Tensor b) -> Tensor")
+    """
+    assert codes(tmp_path, {"kit.py": operator}) == ["GL903"]
+
+
+def test_methods_that_all_use_each_other_get_a_quick_answer(tmp_path):
+    calls = "".join(f"        other.step_{at}(other)\n" for at in range(14))
+    steps = "".join(f"    def step_{at}(self, other):\n        other.remember(other)\n{calls}" for at in range(14))
+    gate = GATE.format(mark="").replace("self.remember(y)", "pass").replace("y.mul_(2)", "return y.exp().mul_(2)")
+    assert codes(tmp_path, {"gate.py": gate, "ring.py": f"class Ring:\n{steps}"}) == ["GL903"]
+
+
+def test_a_registry_builds_a_model_and_its_parts_by_name(tmp_path):
+    parts = """
+        import torch
+        class Registry:
+            def __init__(self):
+                self.known = {}
+            def add(self, cls):
+                self.known[cls.__name__] = cls
+                return cls
+            def build(self, name):
+                return self.known[name]()
+        PARTS = Registry()
+        @PARTS.add
+        class Head(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.linear = torch.nn.Linear(3, 3)
+            def forward(self, x):
+                return self.linear(x)
+        @PARTS.add
+        class Learner:
+            def __init__(self):
+                self.head = PARTS.build("Head")
+                self.optimizer = torch.optim.SGD(self.head.parameters(), lr=0.1)
+            def learn(self, x):
+                loss = self.head(self.head(x)).sum()
+                loss.backward(retain_graph=True)
+                self.optimizer.step()  # fails
+                return loss
+    """
+    main = "import torch\nfrom parts import PARTS\nPARTS.build('Learner').learn(torch.ones(3)).backward()"
+    agree(tmp_path, {"parts.py": parts, "main.py": main})
+
+
+def test_a_graph_that_is_kept_and_then_moved_is_one_finding(tmp_path):
+    model = """
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scale = torch.nn.Parameter(torch.ones(3)).exp()
+            def forward(self, x):
+                self.scale = self.scale.to(x.device)
+                return x * self.scale
+    """
+    assert codes(tmp_path, {"model.py": model}) == ["GL103"]
+
+
+def test_a_model_that_a_known_program_builds_and_never_calls(tmp_path):
+    files = {"gate.py": GATE.format(mark=""), "main.py": HEAD + "if x is None:\n    model(x, {})\n" + TRAINER}
+    agree(tmp_path, files)
+
+
+def test_a_program_answers_for_the_helper_through_which_it_calls(tmp_path):
+    helper = "def probe(x):\n    return model(x, {})\nprobe(x)\n"
+    agree(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": HEAD + helper + TRAINER})

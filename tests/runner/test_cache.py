@@ -3,13 +3,17 @@
 import hashlib
 import os
 import subprocess
+from dataclasses import replace
 
 import pytest
 from commandline import BUG, CALLER, HARMLESS, HELPER, found, gradlint, places, run, startup, write
 
+from gradlint.index.project import Reads
 from gradlint.model.findings import Change, Finding, Label, Repair, Span
 from gradlint.runner import cache, store
-from gradlint.runner.check import Outcome, Task
+from gradlint.runner.check import Checker, Outcome, Task, Visit
+from gradlint.runner.workspace import task_for
+from gradlint.settings.config import Configuration
 from gradlint.source.document import read_document
 
 NO_ANALYSIS = """\
@@ -41,6 +45,22 @@ def test_a_new_caller_changes_the_verdict_of_a_cached_file(tmp_path):
     serving = "import torch\nfrom gate import Gate\nwith torch.no_grad():\n    print(Gate(3, 3)(torch.ones(3)))\n"
     write(tmp_path, {"serve.py": serving})
     assert found(tmp_path) == []
+
+
+def test_an_edit_that_changes_no_use_keeps_the_answers_about_callers(tmp_path):
+    layer = "import torch\nclass Gate(torch.nn.Linear):\n    def forward(self, x):\n"
+    write(tmp_path, {"gate.py": layer + "        return super().forward(x).sigmoid().mul_(2)\n"})
+    task = replace(task_for(str(tmp_path / "gate.py"), Configuration()), is_whole=True)
+    folder = str(tmp_path / store.FOLDER_NAME)
+    write(tmp_path, {"pyproject.toml": "", "other.py": "def size():\n    return 1\n"})
+    cache.Cache(folder).disk.shelf.summary(read_document(str(tmp_path / "other.py")), store.JsonStore(folder))
+    outcome = Checker().check(task, {}, Visit(folder))
+    cache.Cache(folder).store(task, outcome)
+    assert outcome.reads.fingerprint
+    write(tmp_path, {"other.py": "# A remark.\ndef size():\n    return 2\n"})
+    assert cache.Cache(folder).load(task, {}) == outcome
+    write(tmp_path, {"other.py": "from gate import Gate\ndef size():\n    return Gate(3, 3)\n"})
+    assert cache.Cache(folder).load(task, {}) is None
 
 
 def test_settings_are_part_of_the_key(tmp_path):
@@ -81,7 +101,7 @@ def stored(tmp_path):
     span = Span(path, 1, 2, 3, 4)
     repairs = (Repair((Change("clone", span),), safe=True),)
     finding = Finding("GL101", span, "message", related=(Label(span, "saved"),), repairs=repairs, callers=(span,))
-    task, outcome = Task(path, ("GL101",)), Outcome((finding,), read={path: read_document(path).digest})
+    task, outcome = Task(path, ("GL101",)), Outcome((finding,), reads=Reads({path: read_document(path).digest}))
     cache.Cache(str(folder)).store(task, outcome)
     assert cache.Cache(str(folder)).load(task, {}) == outcome
     return task, outcome, folder

@@ -8,7 +8,6 @@ from typing import Any
 
 from gradlint.interpret import attributes, calls, conditions, containers, counters, folding, iteration, operators
 from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.models import instances, lookups, methods, paths
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
@@ -35,6 +34,7 @@ from gradlint.interpret.values import (
     string,
 )
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.model.limits import LIMITS
 
 
 def first(arguments: Arguments, position: int = 0) -> Value:

@@ -9,10 +9,10 @@ from gradlint.autograd.state import Tensor, Uses
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.choices import is_plain
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Choice, Const, Sequence, Slice, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.torch_api import operations, scalar_buffers, stand_ins, tensors, writes
 from gradlint.torch_api.overlay import views

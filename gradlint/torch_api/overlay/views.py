@@ -11,10 +11,10 @@ from gradlint.autograd.state import Tensor
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
-from gradlint.interpret.limits import LIMITS
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Keywords, Sequence, Value, integer
 from gradlint.model.guards import ALWAYS
+from gradlint.model.limits import LIMITS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import operations, out_of_place, tensors
 from gradlint.torch_api.session import session

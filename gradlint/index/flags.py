@@ -1,0 +1,109 @@
+"""Whether the project ever switches a setting on."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gradlint.index.project import Project
+from gradlint.source import data
+from gradlint.source.parse import python_tree
+
+
+class _Store(NamedTuple):
+    holder: str
+    """The attribute or key that holds the setting's object, if that is spelt out."""
+    may_be_on: bool
+
+
+def is_never_set(project: Project, path: str) -> bool:
+    """`path` is a key, or `holder.key`. True if the project turns it off somewhere, and offers it nowhere."""
+    project.reads.is_literal = True
+    holder, _, name = path.rpartition(".")
+    stores = [each for file in sorted(project.files_with(name)) for each in _in_code(project, file, name)]
+    exact = [each for each in stores if holder and each.holder == holder]
+    found = [each.may_be_on for each in exact or stores] + list(_in_data(project, name))
+    return bool(found) and not any(found) and not _is_option(project, name)
+
+
+def is_never_given(project: Project, cls: str, option: str) -> bool:
+    """Whether the project's configurations name a class, as `type="Neck"` does, and none of them gives it an option."""
+    project.reads.is_literal = True
+    found = [option in keys for file in sorted(project.files_with(cls)) for keys in _tables_in_code(project, file, cls)]
+    for document in project.data_documents():
+        if cls in document.text and (kind := data.format_of(document.path)):
+            found += [bool([*_values(each, option)]) for each in _tables(data.parse(document.text, kind), cls)]
+    return bool(found) and not any(found)
+
+
+def _nodes(project: Project, file: str) -> Iterator[ast.AST]:
+    document = project.document(file)
+    tree = python_tree(document) if document and project.summary(file) else None
+    return ast.walk(tree) if tree else iter(())
+
+
+def _tables_in_code(project: Project, file: str, cls: str) -> Iterator[list[str | None]]:
+    """The keys of each dict that names a class."""
+    for node in _nodes(project, file):
+        given = node.keywords if isinstance(node, ast.Call) and _key(node.func) == "dict" else []
+        if isinstance(node, ast.Dict) and cls in map(_text, node.values):
+            yield [*map(_text, node.keys)]
+        elif cls in (_text(each.value) for each in given):
+            yield [each.arg for each in given]
+
+
+def _tables(tree: object, cls: str) -> Iterator[object]:
+    parts = list(tree.values()) if isinstance(tree, dict) else tree if isinstance(tree, list) else []
+    if isinstance(tree, dict) and any(isinstance(each, str) and each.rpartition(".")[2] == cls for each in parts):
+        yield tree
+    yield from (table for each in parts for table in _tables(each, cls))
+
+
+def _is_option(project: Project, name: str) -> bool:
+    spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
+    documents = filter(None, map(project.document, sorted(project.files_with(name.partition("_")[0]))))
+    return any(each in document.text for document in documents for each in spellings)
+
+
+def _in_code(project: Project, file: str, name: str) -> Iterator[_Store]:
+    for node in _nodes(project, file):
+        if isinstance(node, (ast.Assign, ast.AnnAssign)):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if any(_key(each) == name for each in getattr(target, "elts", [target])):
+                    is_field = isinstance(node, ast.AnnAssign)  # a signature offers it
+                    yield _Store(_key(getattr(target, "value", None)), is_field or _may_be_true(node.value))
+        elif isinstance(node, ast.Dict):
+            values = (value for key, value in zip(node.keys, node.values, strict=True) if _text(key) == name)
+            yield from (_Store("", _may_be_true(value)) for value in values)
+        elif isinstance(node, (ast.keyword, ast.arg)) and node.arg == name:
+            yield _Store("", _may_be_true(getattr(node, "value", None)))
+        elif isinstance(node, ast.Call) and _key(node.func) == "setattr" and name in map(_text, node.args):
+            yield _Store("", _may_be_true(node.args[-1]))
+
+
+def _text(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _key(node: ast.AST | None) -> str:
+    """`b` for `b`, `a.b` and `a["b"]`."""
+    return _text(node.slice) if isinstance(node, ast.Subscript) else getattr(node, "attr", getattr(node, "id", ""))
+
+
+def _may_be_true(value: ast.AST | None) -> bool:
+    return not isinstance(value, ast.Constant) or bool(value.value)
+
+
+def _in_data(project: Project, name: str) -> Iterator[bool]:
+    """A launch script or an instruction that names a setting is taken to switch it on."""
+    for document in project.data_documents():
+        if name in document.text:
+            kind = data.format_of(document.path)
+            tree = data.parse(document.text, kind) if kind else data.UNREAD
+            yield from [True] if tree is data.UNREAD else map(bool, _values(tree, name))
+
+
+def _values(tree: object, name: str) -> Iterator[object]:
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree if isinstance(tree, list) else ()):
+        yield from [value] if str(key).rpartition(".")[2] == name else _values(value, name)
