@@ -17,7 +17,19 @@ from gradlint.interpret import attributes, calls, classes, iteration, scopes, st
 from gradlint.interpret.choices import options
 from gradlint.interpret.focus import Focus
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import FROM_CALLER, Bound, Class, Const, Descriptor, Function, Generator, Instance, Value
+from gradlint.interpret.values import (
+    FROM_CALLER,
+    MISSING,
+    Bound,
+    Choice,
+    Class,
+    Const,
+    Descriptor,
+    Function,
+    Generator,
+    Instance,
+    Value,
+)
 from gradlint.model.guards import ALWAYS, NEVER, OutOfBudgetError
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -234,8 +246,16 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
 
 def _run_method(run: Run, results: Results, instance: Instance, name: str) -> None:
     found = _definition_of(instance.cls, name)
+    before, start = dict(instance.attributes), len(run.lookups)
     result = _call_method(run, results, instance, name)
+    read = [each for each in run.lookups[start:] if each.holder is instance.attributes]
+    old = {each.name for each in read if not _parts(each.value).isdisjoint(_parts(before.get(each.name, MISSING)))}
+    results.renewed = {each.name for each in read} - old
     _finish(run, results, result, instance, found[0].definition if found else None)
+
+
+def _parts(value: Value) -> set[Value]:
+    return {option for _, option in value.options} if type(value) is Choice else {value}
 
 
 def _call_method(run: Run, results: Results, instance: Instance, name: str) -> Value:

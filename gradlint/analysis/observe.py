@@ -187,6 +187,7 @@ class _Observer:
     def of_kept(self, node: ir.Node, site: Site) -> Observation:
         evaluation = self.run.executed[node]
         kept = any(tensor.has_graph() for _, tensor in tensors.inside(self.run, list(evaluation.arguments)))
+        kept &= site.attribute not in self.results.renewed
         return Observation(site.span, site.span, "suspect" if kept else "plain", _holder(evaluation), is_write=False)
 
     def _is_followed(self, call: Evaluation) -> bool:

@@ -51,6 +51,8 @@ class Results:
     """The settings of unknown objects that must be on and, as `name=`, the options that must be given."""
     options: dict[str, tuple[Value, Value]] = field(default_factory=dict)
     """The constructor's undecided parameters, each with its default."""
+    renewed: set[str] = field(default_factory=set)
+    """The attributes that its method reads only after it has assigned them."""
     training: Guard = ALWAYS
     """When the entry point's module is in training mode."""
     differentiates: bool = False

@@ -49,8 +49,8 @@ class Walk:
         self._focus = place
         if site.kind == "keeps":
             for entry in self._two_steps(place, site):
-                found = _about(self.runs.sketch(entry, (place.outermost,)), site)
-                if not found or any(each.state != "plain" for each in found):
+                once = self.runs.sketch(entry, (place.outermost,))
+                if {each.state for each in _about(once, site)} != {"plain"} and (once.is_sketch or not once.exhausted):
                     self.runs.report(replace(entry, mode="twice", kept=site.span))
             return []
         if site.kind == "unrecorded" and self.entries.only_constructs(place):

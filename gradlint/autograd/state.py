@@ -332,6 +332,7 @@ class Backward:
     starts: list[tuple[Node, Guard]]
     reached: dict[Node, Guard] = field(default_factory=dict)
     _live: set[Node] | None = None
+    _parts: dict[Tensor | None, set[object]] | None = None
     goals: set[Node | None] | None = None
     """If only some gradients are asked for: their nodes."""
     until: float = math.inf
@@ -341,9 +342,13 @@ class Backward:
 
     def parts(self, model: Tensor) -> set[object]:
         """The outputs of an unknown model through which this pass enters it. None stands for a whole result."""
-        edges = [edge for node, guard in self.reached.items() if guard for edge in node.edges]
-        entries = [(edge.node, edge.tensor) for edge in edges] + [(root.base.node, root) for _, root in self.roots]
-        return {tensor.base.part for node, tensor in entries if node is not None and node.model is model}
+        if self._parts is None:
+            edges = [edge for node, guard in self.reached.items() if guard for edge in node.edges]
+            entries = [(edge.node, edge.tensor) for edge in edges] + [(root.base.node, root) for _, root in self.roots]
+            self._parts = {}
+            for node, tensor in entries:
+                self._parts.setdefault(node and node.model, set()).add(tensor.base.part)
+        return self._parts.get(model, set())
 
     def live(self) -> set[Node]:
         """The nodes whose work shows in a gradient."""
