@@ -12,6 +12,7 @@ from gradlint.analysis.runs import Runs
 from gradlint.index import effects, flags
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import MAIN_METHODS
+from gradlint.model.findings import Span
 from gradlint.model.limits import LIMITS
 
 WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
@@ -46,6 +47,8 @@ class Callers:
         self.entries, self.graph, self.runs = runs.entries, runs.entries.graph, runs
         self._work = 0
         self._is_never_set = cache(lambda flag: flag[-1] != "=" and flags.is_never_set(self.graph.project, flag))
+        self._with_grad: set[Span] = set()
+        """The hazards whose input a training run has shown to need grad, before it lost track of the result."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -85,20 +88,26 @@ class Callers:
                 answers += [seen[caller]] if seen[caller].kind == "dormant" else []
             elif caller.path not in witnesses:  # one in each file, where a comment can silence it
                 seen[caller] = Answer("silent")
-                self._work += self.runs.report(covering := self.runs.covering(caller)).work
-                answer = seen[caller] = self._ask(question, covering, inner, seen)
+                answer = seen[caller] = self._ask(question, self.runs.covering(caller), inner, seen)
                 answers.append(answer)
                 witnesses |= {caller.path: answer.witnesses} if answer.kind == "live" else {}
         if witnesses:
             return Answer("live", tuple(each for found in witnesses.values() for each in found))
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
-        if "input" in question.hazard.rests_on and (raw := [each for each in answers if each.waking == INPUT]):
+        is_doubted = "input" in question.hazard.rests_on and question.hazard.span not in self._with_grad
+        if is_doubted and (raw := [each for each in answers if each.waking == INPUT]):
             return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
 
     def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
+        if self._lets_it_stand(question, caller, inner):
+            further = self._ask_callers(question, caller, seen)
+            return further if further.kind in ("live", "dormant") else Answer("undecided")
         hazard, report = question.hazard, self.runs.report(caller)
+        self._work += report.work
         found = report.at(hazard.span)
+        if found and found.spoils and (report.has_gaps or report.exhausted) and self.runs.whole.trains(caller):
+            self._with_grad.add(hazard.span)
         if found and found.state == "breaks":
             answer = self._judge(caller, found)
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
@@ -113,6 +122,16 @@ class Callers:
         if further.kind == "live" or own.kind == "silent":
             return further
         return further if own.kind == "undecided" and further.kind == "dormant" else own
+
+    def _lets_it_stand(self, question: _Question, caller: Entry, inner: Entry) -> bool:
+        """In a library a caller can only refute what rests on nothing, and a sketch shows whether it might."""
+        if question.hazard.rests_on or self.runs.whole.is_application:
+            return False
+        sketch = self.runs.sketch(caller, tuple(dict.fromkeys((question.entry.place, inner.place))))
+        found = sketch.at(question.hazard.span)
+        stands = sketch.is_sketch and found is not None and found.state == "suspect"
+        self._work += sketch.work * stands
+        return stands
 
     def _own_answer(
         self, question: _Question, caller: Entry, inner: Entry, report: Report, found: Observation | None
@@ -182,6 +201,8 @@ class Callers:
             return WITHOUT_GRAD
         if "two steps" in rests_on and is_used and self.graph.project.files_with("retain_graph"):
             return RETAINED
+        if question.hazard.span in self._with_grad:
+            return ""
         if "plain code" in rests_on and (is_used or self.runs.whole.is_application):
             return INPUT
         if "input" in rests_on and self.runs.report(entry).has_layers and self._is_top_level(entry):

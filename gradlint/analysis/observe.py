@@ -162,7 +162,9 @@ class _Observer:
         else:
             judgement = _safe(worst, runs) if proven else ("plain", "", None)
         is_open = self.has_callers and (is_open or judgement[0] == "suspect")
-        return replace(self._observation(site, worst.write, judgement), is_open=is_open, is_tensor=bool(proven))
+        is_sure = any(each.spoils and not each.is_assumed for each in runs)
+        found = self._observation(site, worst.write, judgement)
+        return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
         """For a site that ran and wrote no tensor that is known."""

@@ -73,6 +73,8 @@ class Observation:
     """A run from further out could know more."""
     is_write: bool = True
     is_tensor: bool = True
+    spoils: bool = False
+    """It overwrites a saved tensor with no assumption about inputs, whether or not a backward pass needs that."""
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""

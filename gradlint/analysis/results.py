@@ -26,6 +26,8 @@ class WriteRun:
     """The public entry point whose argument it hits."""
     spoils: bool
     """It overwrites a saved tensor, whether or not a backward pass then needs that."""
+    is_assumed: bool
+    """It does so only if an argument, or a value that is not known, needs grad."""
 
     @property
     def site(self) -> Evaluation:

@@ -159,10 +159,10 @@ def _searched(
     return sure, [hazard for hazard in unsure if place_of(hazard).node not in found]
 
 
-def _spoils(run: Run, write: Write) -> bool:
+def _spoils(run: Run, write: Write, literals: list[Guard]) -> bool:
     """Whether it hits a tensor that a graph holds which no backward pass has been through."""
     waiting = (save for save in write.tensor.memory.saves if save.time < write.time and not save.node.was_run)
-    return any(run.logic.feasible(run.logic.both(save.guard, write.guard)) for save in waiting)
+    return any(assumptions.holds(run, run.logic.both(save.guard, write.guard), literals) for save in waiting)
 
 
 def settle_hazards(
@@ -199,6 +199,7 @@ def settle_hazards(
                 assumptions.holds(run, write.value_needs, literals),
                 escape[0] if escape and escape[1] < write.time else None,
                 public if memory.assumption is not None else None,
-                _spoils(run, write),
+                spoils := _spoils(run, write, []),
+                spoils and not _spoils(run, write, assumptions.settled(run, trained=False)[1:]),
             )
             results.writes.setdefault(site_of(write).node, []).append(occurrence)

@@ -231,12 +231,20 @@ class Walk:
             self._open[place] = any(answers)
         return self._open[place]
 
+    def _handing(self, entry: Entry, home: str) -> Report:
+        """For a library's model a sketch will do, unless it suspects a write in another file."""
+        if entry.method and not self.runs.whole.is_application:
+            report = self.runs.sketch(entry, (entry.place,))
+            if not any(each.state == "suspect" and each.span.path != home for each in report.observations):
+                return report
+        return self.runs.report(entry)
+
     def _hands_on(self, entry: Entry, home: str) -> bool:
         if self.entries.is_relay(entry):
             return True
         if entry.path != home and self._abroad > LIMITS.callers:
             return not entry.method
-        report = self.runs.report(self.runs.covering(entry))
+        report = self._handing(self.runs.covering(entry), home)
         self._abroad += report.work * (entry.path != home)
         observations = report.observations
         return not entry.method or any(

@@ -202,6 +202,8 @@ def insert(run: Run, items: Sequence, position: int, value: Value, guard: Guard 
     if items.time < run.inexact_since or len(items.items) >= MAX_ITEMS:
         items.open = True
     if len(items.items) >= MAX_ITEMS:
+        if position == len(items.items):  # the last item is the one that is most often asked for
+            items.items[-1] = overwrite(run, items.items[-1], value, items.born, run.logic.both(run.guard, guard))
         return
     present = guard if run.guard == items.born else run.logic.both(run.guard, guard)
     if present != ALWAYS and items.present is None:

@@ -50,7 +50,7 @@ def test_a_replayed_call_has_the_effects_of_the_real_one(tmp_path, ending, monke
     assert bool(quick.hazards) == ("# fails" in ENDINGS[ending])
 
 
-def test_a_bug_is_found_after_more_calls_than_the_budget_would_pay_for(tmp_path):
+def test_a_bug_is_found_after_more_calls_than_the_budget_would_pay_for(tmp_path, without_repairs):
     agree(tmp_path, program(MODEL + "with torch.no_grad():\n" + "    model(x)\n" * 900 + ENDINGS["twice"]))
 
 
@@ -119,3 +119,16 @@ for _ in range(3):
     project = Project(open_disk(None), layout_of(entry.path), {}, entry.path)
     quick, results = harness._run(Run(project), entry, Torch, may_replay=True)
     assert (quick.has_replayed, results.has_backward, results.hazards) == (True, True, [])
+
+
+def test_a_run_that_gives_up_a_call_still_shows_that_an_input_needs_grad(tmp_path, without_repairs):
+    steps = "        y = y + 1\n" * 4100
+    angle = "def angle(x):\n    length = x.norm(dim=-1)\n    length += 1e-6  # fails\n    return length\n"
+    render = f"def render(x):\n    y = angle(net(x))\n    if True:\n{steps}    return y\n"
+    agree(tmp_path, program(f"{angle}{render}render(x).sum().backward()"))
+
+
+def test_the_last_item_of_a_long_list_is_known(tmp_path, without_repairs):
+    filling = "kept = []\n" + "kept.append(x)\n" * 600
+    ending = "y = net(x).exp()\nkept.append(y)\ny += 1  # fails\nkept[-1].sum().backward()"
+    agree(tmp_path, program(filling + ending))

@@ -57,7 +57,9 @@ def home_of(tree: Tree, name: cst.Name) -> cst.CSTNode:
 
 def occurrences(tree: Tree, scope: cst.CSTNode, variable: str) -> list[cst.Name]:
     """Every mention of a variable of this scope, in source order."""
-    return [each for each in tree.names.get(variable, ()) if home_of(tree, each) is scope]
+    if (scope, variable) not in tree.mentions:
+        tree.mentions[scope, variable] = [each for each in tree.names.get(variable, ()) if home_of(tree, each) is scope]
+    return tree.mentions[scope, variable]
 
 
 def is_local(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
