@@ -67,8 +67,9 @@ class Runs:
         return self.reports[entry]
 
     def sketch(self, entry: Entry, focus: tuple[Place, ...]) -> Report:
-        """A report that speaks for `focus[0]` at least. A training loop needs its full run in any case."""
-        if entry in self.reports or self.entries.trains(entry):
+        """A report that speaks for `focus[0]` at least. A training loop is run in full, as its own sites need that."""
+        is_own = not entry.key and focus == (entry.place,) and not self.entries.has_backward(entry)
+        if entry in self.reports or (not is_own and self.entries.trains(entry)):
             return self.report(entry)
         report = self.report(focused := replace(entry, focus=focus))
         if not report.is_sketch:
