@@ -91,7 +91,7 @@ def _judged(path: str, runs: Runs, trainers: set[Entry]) -> Hazards:
     for entry, report in list(runs.reports.items()):
         for each in report.observations:
             is_concerned = path in (entry.path, each.span.path) or entry in trainers
-            if each.state != "breaks" or entry.mode == "alone" or not is_concerned:
+            if each.state != "breaks" or entry.mode == "alone" or entry.focus or not is_concerned:
                 continue
             if entry.mode == "configurable" and runs.report(replace(entry, mode="ordinary")).at(each.span):
                 continue  # the defaults reach it and do no harm, so only a caller can show a setting that does

@@ -88,7 +88,7 @@ class Callers:
                 answers += [seen[caller]] if seen[caller].kind == "dormant" else []
             elif caller.path not in witnesses:  # one in each file, where a comment can silence it
                 seen[caller] = Answer("silent")
-                answer = seen[caller] = self._ask(question, self.runs.covering(caller), inner, seen)
+                answer = seen[caller] = self._ask(question, self._deputy(question, caller, inner), inner, seen)
                 answers.append(answer)
                 witnesses |= {caller.path: answer.witnesses} if answer.kind == "live" else {}
         if witnesses:
@@ -100,9 +100,6 @@ class Callers:
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
 
     def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
-        if self._lets_it_stand(question, caller, inner):
-            further = self._ask_callers(question, caller, seen)
-            return further if further.kind in ("live", "dormant") else Answer("undecided")
         hazard, report = question.hazard, self.runs.report(caller)
         self._work += report.work
         found = report.at(hazard.span)
@@ -123,15 +120,13 @@ class Callers:
             return further
         return further if own.kind == "undecided" and further.kind == "dormant" else own
 
-    def _lets_it_stand(self, question: _Question, caller: Entry, inner: Entry) -> bool:
-        """In a library a caller can only refute what rests on nothing, and a sketch shows whether it might."""
-        if question.hazard.rests_on or self.runs.whole.is_application:
-            return False
-        sketch = self.runs.sketch(caller, tuple(dict.fromkeys((question.entry.place, inner.place))))
-        found = sketch.at(question.hazard.span)
-        stands = sketch.is_sketch and found is not None and found.state == "suspect"
-        self._work += sketch.work * stands
-        return stands
+    def _deputy(self, question: _Question, caller: Entry, inner: Entry) -> Entry:
+        """The run that answers for a caller. In a library that one too rests on assumptions, so a sketch will do."""
+        if self.runs.whole.is_application:
+            return self.runs.covering(caller)
+        return self.runs.sketched(
+            caller, tuple(dict.fromkeys((*question.entry.focus, question.entry.place, inner.place)))
+        )
 
     def _own_answer(
         self, question: _Question, caller: Entry, inner: Entry, report: Report, found: Observation | None
@@ -156,7 +151,7 @@ class Callers:
         if not report.differentiates:
             is_served = question.needs_training and report.only_serves(entry.place)
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
-        if report.has_gaps:
+        if report.has_gaps or report.is_sketch:
             return Answer("undecided")
         if self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place)):
             return Answer("dormant", waking=SETTINGS)

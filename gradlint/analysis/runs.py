@@ -66,16 +66,19 @@ class Runs:
             self._project.reads.add(self.reports[entry].reads)
         return self.reports[entry]
 
-    def sketch(self, entry: Entry, focus: tuple[Place, ...]) -> Report:
-        """A report that speaks for `focus[0]` at least. A training loop is run in full, as its own sites need that."""
+    def sketched(self, entry: Entry, focus: tuple[Place, ...]) -> Entry:
+        """An entry point whose report speaks for `focus[0]` at least. A training loop's own sites need its full run."""
         is_own = not entry.key and focus == (entry.place,) and not self.entries.has_backward(entry)
         if entry in self.reports or (not is_own and self.entries.trains(entry)):
-            return self.report(entry)
-        report = self.report(focused := replace(entry, focus=focus))
-        if not report.is_sketch:
-            self.reports[entry] = self.reports.pop(focused)
-            self._results |= {entry: self._results.pop(focused)} if focused in self._results else {}
-        return report
+            return entry
+        if self.report(focused := replace(entry, focus=focus)).is_sketch:
+            return focused
+        self.reports[entry] = self.reports.pop(focused)
+        self._results |= {entry: self._results.pop(focused)} if focused in self._results else {}
+        return entry
+
+    def sketch(self, entry: Entry, focus: tuple[Place, ...]) -> Report:
+        return self.report(self.sketched(entry, focus))
 
     def work(self) -> int:
         return sum(report.work for report in self.reports.values())

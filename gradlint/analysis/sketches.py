@@ -1,7 +1,7 @@
 """Decides the writes of one definition without running all that an entry point leads to.
 
 A call that costs more than a glance is given up. If a write's target comes from such a call or went into one, the entry
-point runs again with that call followed. A write that could do harm stays suspect, and is left to the full run.
+point runs again with that call followed. A write that could do harm is never called safe.
 """
 
 from __future__ import annotations
@@ -32,7 +32,6 @@ def sketch(project: Project, entry: Entry) -> tuple[Run, Results, int]:
             is_unconfirmed = run.has_replayed and results.hazards
             return (*harness.run_entry(project, entry), work) if is_unconfirmed else (run, results, work)
         results.doubts |= dict.fromkeys(_at_risk(results), UNSETTLED)
-        results.hazards = []
         lacking = {node: found - wanted for node, found in _causes(run, results, entry.focus[0]) if found - wanted}
         if not lacking or run.truncated or work > LIMITS.sketch:
             results.doubts |= dict.fromkeys(() if run.truncated else lacking, UNSETTLED)

@@ -158,7 +158,7 @@ class Walk:
         if site.kind not in ("backward", "step", "inference"):
             report = self.runs.sketch(entry, tuple(dict.fromkeys((self._focus.outermost, *way))))
             states = {each.state for each in report.by_source.get(site.span, ())} - {"idle"}
-            if not report.is_sketch or not ("suspect" in states or (must_reach and (report.exhausted or not states))):
+            if not report.is_sketch or not (states & _AT_RISK or (must_reach and (report.exhausted or not states))):
                 return report
         return self.runs.report(entry)
 
@@ -235,7 +235,7 @@ class Walk:
         """For a library's model a sketch will do, unless it suspects a write in another file."""
         if entry.method and not self.runs.whole.is_application:
             report = self.runs.sketch(entry, (entry.place,))
-            if not any(each.state == "suspect" and each.span.path != home for each in report.observations):
+            if not any(each.state in _AT_RISK and each.span.path != home for each in report.observations):
                 return report
         return self.runs.report(entry)
 
@@ -253,6 +253,7 @@ class Walk:
         )
 
 
+_AT_RISK = {"breaks", "suspect"}
 _HANDED = ("write", "layer", "backward")
 _OF_CALLERS = ("breaks", "suspect", "argument", "idle")
 

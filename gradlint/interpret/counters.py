@@ -254,3 +254,11 @@ def remainder(run: Run, value: Const, period: Unknown) -> list[tuple[Guard, Valu
     for guard, _ in found:
         longer = run.logic.without(longer, guard)
     return [*found, (longer, Const(at))]
+
+
+def note_settings(run: Run, index: Const, items: list[Value]) -> None:
+    """To index settings with a counter is to test it: a pass that gets another name, or a zero no more, is unlike."""
+    kinds = [bool(each.value) if facts.is_number(each.value) else each.value for each in items if type(each) is Const]
+    for at in range(1, len(kinds)) if len(kinds) == len(items) else ():
+        if kinds[at] != kinds[at - 1]:
+            compare(run, ">=", index, Const(at))

@@ -214,6 +214,8 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
     if type(index) is Choice:
         return each(run, index, lambda option: subscript(run, value, option))
     if type(value) is Sequence:
+        if type(index) is Const and index.count and len(value.items) <= LIMITS.passes:
+            counters.note_settings(run, index, value.items)
         return containers.get_item(run, value, index)
     if type(value) is Mapping:
         return containers.get_entry(run, value, index)

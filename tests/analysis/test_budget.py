@@ -132,3 +132,22 @@ def test_the_last_item_of_a_long_list_is_known(tmp_path, without_repairs):
     filling = "kept = []\n" + "kept.append(x)\n" * 600
     ending = "y = net(x).exp()\nkept.append(y)\ny += 1  # fails\nkept[-1].sum().backward()"
     agree(tmp_path, program(filling + ending))
+
+
+def test_a_stage_is_built_if_its_setting_differs_from_those_before(tmp_path):
+    model = f"""
+class Stage(nn.Module):
+    def __init__(self, gates):
+        super().__init__()
+        self.gates, self.spare = gates, [{", ".join(["nn.Linear(3, 3)"] * 80)}]
+        {"; ".join(f"self.size_{at} = {at}" for at in range(80))}
+
+    def forward(self, x):
+        return x.sigmoid().mul_(2) if self.gates else x  # fails
+
+gates, stages = (0, 0, 0, 2), []
+for at in range(4):
+    stages.append(Stage(gates[at]))
+nn.Sequential(*stages)(net(x)).sum().backward()
+"""
+    agree(tmp_path, program(model))
