@@ -10,7 +10,7 @@ from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
 from gradlint.analysis.triage import settle_hazards
 from gradlint.autograd import backward
-from gradlint.autograd.state import Freed
+from gradlint.autograd.state import Backward, Freed, Hazard, Stale
 from gradlint.index.project import Project
 from gradlint.index.summary import STEP_HOOKS
 from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
@@ -49,7 +49,21 @@ def run_entry(project: Project, entry: Entry, library: type[Torch] = Torch) -> t
     if not (quick[0].has_replayed and quick[1].hazards):
         return quick
     exact = _run(Run(project), entry, library, may_replay=False)
-    return quick if exact[0].truncated and len(_places(exact[1])) < len(_places(quick[1])) else exact
+    # Only what the exact run had no budget left to come by can stand without it.
+    passed = session(quick[0]).tape.backwards[: len(session(exact[0]).tape.backwards)]
+    unseen = {
+        place_of(each).node for each in quick[1].hazards if exact[0].truncated and _is_later(each, passed, exact[0])
+    }
+    if unseen <= _places(exact[1]):
+        return exact
+    quick[1].hazards = [each for each in quick[1].hazards if place_of(each).node in unseen | _places(exact[1])]
+    return quick
+
+
+def _is_later(hazard: Hazard, passed: list[Backward], exact: Run) -> bool:
+    if isinstance(hazard, (Stale, Freed)):
+        return hazard.backward not in passed
+    return place_of(hazard).node not in exact.executed
 
 
 def run_in_focus(project: Project, entry: Entry, focus: Focus, too_costly: set[ir.Function]) -> tuple[Run, Results]:

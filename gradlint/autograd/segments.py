@@ -97,6 +97,7 @@ class Paste:
                 own = _copy(save)
                 own.node, own.tensor, own.time = new, self.tensor(save.tensor), new.time
                 own.memory, own.guard = own.tensor.memory, at.logic.both(save.guard, at.guard)
+                own.source = self.node(save.source)
                 own.serves = save.serves and list(map(self.node, save.serves))
                 new.saves.append(own)
                 own.memory.saves.append(own)

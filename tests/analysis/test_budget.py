@@ -105,6 +105,14 @@ def test_a_sketch_follows_the_costly_calls_that_bear_on_a_write(tmp_path, operat
     assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == [verdict]
 
 
+def replayed_hazards(folder):
+    entry = Entry(str(folder / "main.py"), "")
+    project = Project(open_disk(None), layout_of(entry.path), {}, entry.path)
+    quick, results = harness._run(Run(project), entry, Torch, may_replay=True)
+    assert quick.has_replayed and results.has_backward
+    return results.hazards
+
+
 def test_a_replayed_call_gives_an_unknown_of_its_own(tmp_path):
     mode = f"""
 def mode(x):
@@ -115,10 +123,7 @@ for _ in range(3):
     mode(torch.ones(3)).view(3).sum().backward()
 """
     lay_out(tmp_path, program(mode))
-    entry = Entry(str(tmp_path / "main.py"), "")
-    project = Project(open_disk(None), layout_of(entry.path), {}, entry.path)
-    quick, results = harness._run(Run(project), entry, Torch, may_replay=True)
-    assert (quick.has_replayed, results.has_backward, results.hazards) == (True, True, [])
+    assert replayed_hazards(tmp_path) == []
 
 
 def test_a_run_that_gives_up_a_call_still_shows_that_an_input_needs_grad(tmp_path, without_repairs):
@@ -151,3 +156,12 @@ for at in range(4):
 nn.Sequential(*stages)(net(x)).sum().backward()
 """
     agree(tmp_path, program(model))
+
+
+def test_a_gradient_penalty_through_a_replayed_call_has_its_own_graph(tmp_path):
+    step = "for _ in range(3):\n    y = torch.ones(3, requires_grad=True)\n    score = critic(y * 2).sum()\n"
+    step = "def critic(x):\n" + "    x = x.sin()\n" * 20 + "    return x\n" + step
+    lay_out(
+        tmp_path, program(MODEL + step + "    torch.autograd.grad(score, y, create_graph=True)[0].sum().backward()")
+    )
+    assert replayed_hazards(tmp_path) == []
