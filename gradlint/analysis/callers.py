@@ -40,6 +40,8 @@ class _Question:
     entry: Entry
     needs_training: bool
     """It does not happen if its function runs with grad off or in eval mode."""
+    may_sketch: bool
+    """A library's callers are many and rest on assumptions too, so their sketches are asked first."""
 
 
 class Callers:
@@ -62,13 +64,24 @@ class Callers:
             self._answers[key] = Answer("dormant", (entry,), UNSET.format(flag))
         if key not in self._answers:
             self._answers[key] = Answer("silent")  # callers can form a cycle
-            question = _Question(hazard, entry, self.runs.report(entry).entered.get(hazard.holder, False))
-            answer = self._ask_callers(question, entry, {})
+            needs_training = self.runs.report(entry).entered.get(hazard.holder, False)
+            question = _Question(hazard, entry, needs_training, may_sketch=not self.runs.whole.is_application)
+            answer = self._poll(question)
             if answer.kind in ("undecided", "silent"):
                 waking = self._unusual(question, is_used=answer.kind == "undecided")
                 answer = Answer("dormant" if waking else "live", (entry,), waking)
             self._answers[key] = answer if answer.witnesses else Answer("dormant", (entry,), answer.waking)
         return self._answers[key]
+
+    def _poll(self, question: _Question) -> Answer:
+        """A sketch's doubt must not outvote a caller that vetoes the hazard: then the full runs decide."""
+        seen: dict[Entry, Answer] = {}
+        answer, work = self._ask_callers(question, question.entry, seen), self._work
+        if question.may_sketch and answer.kind == "undecided" and any(a.kind == "dormant" for a in seen.values()):
+            self._work = 0
+            answer = self._ask_callers(replace(question, may_sketch=False), question.entry, {})
+            self._work += work
+        return answer
 
     def _unset(self, hazard: Observation, is_unset: Callable[[str], bool]) -> str:
         """One of the settings that keep a hazard from happening, if they do. A library's users can set any."""
@@ -121,8 +134,8 @@ class Callers:
         return further if own.kind == "undecided" and further.kind == "dormant" else own
 
     def _deputy(self, question: _Question, caller: Entry, inner: Entry) -> Entry:
-        """The run that answers for a caller. In a library that one too rests on assumptions, so a sketch will do."""
-        if self.runs.whole.is_application:
+        """The run that answers for a caller."""
+        if not question.may_sketch:
             return self.runs.covering(caller)
         return self.runs.sketched(
             caller, tuple(dict.fromkeys((*question.entry.focus, question.entry.place, inner.place)))

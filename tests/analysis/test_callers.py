@@ -303,3 +303,43 @@ def test_a_model_that_a_known_program_builds_and_never_calls(tmp_path):
 def test_a_program_answers_for_the_helper_through_which_it_calls(tmp_path):
     helper = "def probe(x):\n    return model(x, {})\nprobe(x)\n"
     agree(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": HEAD + helper + TRAINER})
+
+
+def test_a_library_method_that_never_gets_there_does_not_outvote_one_that_serves(tmp_path):
+    holder = f"""
+import torch
+from torch import nn
+from gate import Gate
+
+def smooth(x):
+    {"; ".join(["x = x + 1"] * 300)}
+    return x
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.head = Gate(doubled=True), nn.Linear(3, 3)
+
+    @torch.no_grad()
+    def predict(self, x):
+        return self.gate(x)
+
+    def forward(self, x):
+        return smooth(self.head(x))
+"""
+    gate = """
+from torch import nn
+
+class Gate(nn.Module):
+    def __init__(self, doubled=False):
+        super().__init__()
+        self.linear, self.doubled = nn.Linear(3, 3), doubled
+
+    def sample(self, x):
+        y = self.linear(x).sigmoid()
+        return y.mul_(2) if self.doubled else y
+
+    def forward(self, x):
+        return self.sample(x)
+"""
+    assert codes(tmp_path, {"gate.py": gate, "model.py": holder}) == ["GL903"]
