@@ -173,7 +173,7 @@ def _can_spoil(tape: Tape, node: Node, save: Save, write: Write, run: Backward) 
         if before and _are_apart(node, run, before[-1]):
             return False
     block = save.block
-    if block is None or save.time < write.time <= block.stop:
+    if block is None or (save.derived or save.time) < write.time <= block.stop:
         return True
     # A write that comes before the save is made a second time by the rerun.
     return block.captures(save.tensor) and (write.time > save.time or not is_idempotent(write))
@@ -182,7 +182,7 @@ def _can_spoil(tape: Tape, node: Node, save: Save, write: Write, run: Backward) 
 def _route(write: Write, save: Save) -> Route:
     """How a write escapes the version check, or "" if it does not."""
     block = save.block
-    if block is not None and not save.time < write.time <= block.stop:
+    if block is not None and (save.derived or not save.time < write.time <= block.stop):
         return "recomputation"
     if write.tensor.counter is not save.tensor.counter:
         return "numpy" if (write.tensor.hidden or save.tensor.hidden) == "numpy" else "data"

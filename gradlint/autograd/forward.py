@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
-from gradlint.autograd import strides, transforms
+from gradlint.autograd import signs, strides, transforms
 from gradlint.autograd.state import (
-    EITHER_SIGN,
     Device,
     Edge,
     Forbidden,
@@ -31,9 +28,6 @@ KEEP_CLEAR_OF_OVERLAP = RESHAPES | {"fill_diagonal_"}
 NOT_DIFFERENTIABLE = ("bool", "int")
 BOUNDS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("rand", "sigmoid", "softmax"), (0, 1)),
-    **dict.fromkeys(("randn", "linear", "conv1d", "conv2d", "conv3d"), EITHER_SIGN),
-    **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "groupnorm", "layernorm"), EITHER_SIGN),
-    **dict.fromkeys(("abs", "exp", "relu", "softplus"), (0, math.inf)),
     "tanh": (-1, 1),
 }
 REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "unfold", "as_strided"})
@@ -43,6 +37,7 @@ def allocate(tape: Tape, layout: Layout, dtype: str | None, operation: str, node
     tape.allocated = tape.at.tick()
     tensor = Tensor(Memory(tape.allocated), layout, dtype, tape.at.site, operation)
     tensor.inference, tensor.memory.bounds = tape.inference, BOUNDS.get(operation.lower())
+    tensor.memory.signs = signs.made_by(operation)
     if node is not None and dtype not in NOT_DIFFERENTIABLE:
         logic = tape.at.logic
         tensor.node = node
@@ -54,6 +49,7 @@ def allocate(tape: Tape, layout: Layout, dtype: str | None, operation: str, node
 def inherit(tape: Tape, tensor: Tensor, sources: list[Tensor]) -> None:
     """Give a new tensor what it takes from those that it is computed from."""
     tensor.device = common_device(sources)
+    tensor.memory.signs = tensor.memory.signs or signs.computed(tensor.operation, sources)
     if tape.transforms:
         transforms.inherit(tape, tensor, sources)
     _note_sources(tape, tensor, sources)
@@ -204,7 +200,8 @@ def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str =
         saved.is_unchecked = bool(kept)
         # The rerun of a checkpointed block computes it from what its sources hold by then.
         for source in tensor.memory.made_from if tape.block else ():
-            _keep(tape, node, source, guard, "parameter" if source.is_parameter else "operand", "")
+            read = _keep(tape, node, source, guard, "parameter" if source.is_parameter else "operand", "")
+            read.derived = tensor.memory.born
         if illegal := logic.both(guard, tensor.inference):
             tape.hazards.append(SavedInference(illegal, saved))
     return node.saves[first:]

@@ -17,11 +17,11 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic
 Place = Any
 Device = str | None
 """Such as `cpu`, `cuda` or `cuda:1`; `either` where the program chooses at run time; None where nothing is known."""
-EITHER_SIGN = (-math.inf, math.inf)
-"""The bounds of values that are known to be spread around zero."""
-Effect = Literal["", "scales", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
-"""What is known of a write's new values. In order, it keeps every sign; multiplies by a fixed tensor; adds a number;
-changes only negative values; keeps no old value; assigns `.data`; goes through a mask that selects nothing."""
+Signs = Literal["", "both", "positive"]
+"""Values that are known to be spread around zero, or never to be below it."""
+Effect = Literal["", "scales", "negates", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
+"""What is known of a write's new values. In order, it keeps every sign; turns every sign; multiplies by a fixed
+tensor; adds a number; changes only negative values; keeps no old value; assigns `.data`; changes no value."""
 
 
 class Position(Protocol):
@@ -52,6 +52,7 @@ class Memory:
         "proven",
         "retained",
         "saves",
+        "signs",
         "unknown_source",
         "was_cast",
         "writes",
@@ -68,6 +69,7 @@ class Memory:
         self.assumption: Any = None
         self.bounds: tuple[float, float] | None = None
         """Of its values when it was made."""
+        self.signs: Signs = ""
         self.constant: float | None = None
         """The one number that it was made from."""
         self.in_eval: Tensor | None = None
@@ -281,6 +283,8 @@ class Save:
     """The operands whose gradients depend on its values; None for all."""
     is_hooked: bool = False
     """A hook of its layer got the tensor, and would keep the old one if the layer's caller made a copy."""
+    derived: int = 0
+    """If what was saved is not this tensor but is computed again from it in a checkpoint: when that was first made."""
     is_apart: bool = False
     """Its operation is several nodes in torch, so it is not even checked unless one of those gradients is wanted."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradlint.autograd import forward, strides
+from gradlint.autograd import forward, signs, strides
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
@@ -32,7 +32,8 @@ KEEP_OWN_WEIGHT = ("BatchNorm", "Conv", "GroupNorm", "LayerNorm")
 PRODUCTS = frozenset({"*", "*=", "mul", "mul_", "@", "matmul", "mm"})
 SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
 SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
-RECTIFIERS = frozenset({"relu_", "relu", "ReLU", "abs_"})
+RECTIFIERS = frozenset({"relu", "abs"})
+KEEP_POSITIVES = RECTIFIERS | {"elu", "celu", "leakyrelu", "prelu", "rrelu"}
 HAND_ON_TO = {"+": 2, "+=": 2, "add": 2, "add_": 2, "-": 1, "-=": 1, "sub": 1, "sub_": 1, "clone": 1}
 """How many of its first operands get an operation's own gradient tensor."""
 STATISTICS = ("self.running_mean", "self.running_var", "self.num_batches_tracked")
@@ -224,12 +225,18 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
             if forward.is_zeros(other):
-                node.zero_by = other[0][1].memory
-                flowing = [tensor for _, tensor in operands[own_name]]
-                node.edges = [edge._replace(is_zero=edge.tensor in flowing) for edge in node.edges]
+                _stop_by(node, other, operands[own_name])
+    elif call.name.endswith("_norm") and "input" in operands and forward.is_zeros(scale := operands.get("weight", [])):
+        _stop_by(node, scale, operands["input"])
     node.layer = state.layer.site if state.layer else None
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
+
+
+def _stop_by(node: Node, factor: Uses, scaled: Uses) -> None:
+    """A factor of zeros lets no gradient through to what it multiplies."""
+    node.zero_by, flowing = factor[0][1].memory, [tensor for _, tensor in scaled]
+    node.edges = [edge._replace(is_zero=edge.tensor in flowing) for edge in node.edges]
 
 
 def _note_handed_on(run: Run, node: Node, operands: dict[str, Uses], name: str) -> None:
@@ -295,10 +302,17 @@ def _effect(run: Run, write: Write, values: Uses) -> Effect:
         return "nothing"
     if write.operation in SHIFTS and not values:
         return "shifts"
-    if write.operation in RECTIFIERS:
+    if write.operation in SHIFTS and forward.is_zeros(values):
+        return "nothing"
+    name = signs.plain(write.operation)
+    if name in KEEP_POSITIVES and signs.of(write.tensor.memory, write.time) == "positive":
+        return "nothing"
+    if name in RECTIFIERS:
         return "rectifies"
-    if write.operation not in SCALINGS or any((number(value) or 1) < 0 for value in run.site.arguments):
-        return ""
+    if write.operation not in SCALINGS:
+        return "negates" if name == "neg" else ""
+    if any((number(value) or 1) < 0 for value in run.site.arguments):
+        return "negates"
     previous = max((each.time for each in write.tensor.memory.writes[-2:] if each is not write), default=write.time)
     is_fixed = bool(values) and all(not t.memory.writes or t.memory.writes[-1].time < previous for _, t in values)
     return "masks" if is_fixed and write.operation in ("mul_", "*=") else "scales"
@@ -371,7 +385,7 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
             return containers.sequence(run, "tuple", [make(result._replace(members=0)) for _ in range(result.members)])
         shape = call.layout or result_types.layout_of(run, result, row, operands, bound)
         dtype = result_types.dtype_of(result, form, operands, bound, call.name, call.dtype)
-        dtype = dtype if read.given(bound.get("dtype")) else autocast.result_dtype(run, policy, dtype)
+        dtype = dtype if call.dtype or read.given(bound.get("dtype")) else autocast.result_dtype(run, policy, dtype)
         tensor = forward.allocate(state.tape, shape, dtype, call.name, node if result.differentiable else None)
         tensor.memory.proven, tensor.memory.is_viewed = proven, call.gives_view
         forward.inherit(state.tape, tensor, sources)

@@ -316,9 +316,9 @@ def smooth(x):
     return x
 
 class Model(nn.Module):
-    def __init__(self):
+    def __init__(self, options):
         super().__init__()
-        self.gate, self.head = Gate(doubled=True), nn.Linear(3, 3)
+        self.gate, self.head = Gate(options.target), nn.Linear(3, 3)
 
     @torch.no_grad()
     def predict(self, x):
@@ -331,13 +331,13 @@ class Model(nn.Module):
 from torch import nn
 
 class Gate(nn.Module):
-    def __init__(self, doubled=False):
+    def __init__(self, target="image"):
         super().__init__()
-        self.linear, self.doubled = nn.Linear(3, 3), doubled
+        self.linear, self.target = nn.Linear(3, 3), target
 
     def sample(self, x):
         y = self.linear(x).sigmoid()
-        return y.mul_(2) if self.doubled else y
+        return y.mul_(2) if self.target == "noise" else y
 
     def forward(self, x):
         return self.sample(x)

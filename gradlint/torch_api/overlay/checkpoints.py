@@ -41,7 +41,7 @@ from gradlint.torch_api.overlay import custom, modes, wrappers
 from gradlint.torch_api.session import session
 
 SETTINGS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
-KEEP_A_NUMBER = ("*", "/", "*=", "/=", "mul", "div", "mul_", "div_")
+KEEP_A_NUMBER = ("*", "/", "*=", "/=", "mul", "div", "mul_", "div_", "fill_diagonal_")
 """With a number for an operand they hold no tensor, so nothing of theirs is computed again."""
 
 
@@ -92,12 +92,21 @@ def _holds_a_tensor(node: Node) -> bool:
     return bool(node.saves) or (node.keeps and node.operation not in KEEP_A_NUMBER and not is_copy_into_view)
 
 
+def _unrecord(block: Block) -> None:
+    """A tensor that a reentrant block captures and writes keeps its old place in the graph outside."""
+    for node in reversed(block.nodes):
+        base = node.in_place.base if node.in_place else None
+        if base and base.node is node and block.captures(base) and node.edges and node.edges[-1].tensor.base is base:
+            base.node = node.edges[-1].node
+
+
 def _watch_unrecorded(run: Run, write: Write, tensor: Tensor) -> None:
     """The block's first run records nothing, so a later use of what it wrote gets the gradient of the old values."""
     base = tensor.base
     # A sum leaves the gradient as it is, and a write to a part may miss what is used.
     is_sum = write.operation in SHIFTS or write.operation.startswith("add")
-    alters = not is_sum and write.effect not in ("nothing", "rectifies") and not write.tensor.region
+    is_partial = write.tensor.region or (write.form == "subscript" and write.effect != "replaces")
+    alters = not (is_sum or is_partial) and write.effect not in ("nothing", "rectifies")
     if alters and base.node is not None and base.node.accumulates is None:
         node = Node(run.tick(), write.guard, run.site, "checkpoint", [Edge(base.needs, base.node, base)])
         save = Save(node, tensor, tensor.memory, write.guard, write.time, "operand")
@@ -143,8 +152,9 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
         for save in forward.save(tape, node, found, ALWAYS, "operand"):
             save.read = NEVER
 
+    _unrecord(block)
     for write in tape.writes[first_write:]:
-        if block.captures(write.tensor) and write.tensor.base.needs and not write.tensor.hidden:
+        if block.captures(write.tensor) and write.tensor.base.needs and not (write.tensor.hidden or write.unrecorded):
             given_as = (tensor for found in inputs for _, tensor in found if tensor.memory is write.tensor.memory)
             _watch_unrecorded(run, write, next(given_as, write.tensor))
 

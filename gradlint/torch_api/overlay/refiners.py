@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from gradlint.autograd import forward, strides
-from gradlint.autograd.state import Node, Tensor
+from gradlint.autograd.state import Tensor
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
 from gradlint.interpret.choices import cases, on_paths
@@ -24,6 +24,7 @@ from gradlint.torch_api.session import session
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
 MODELLED_SETTINGS = ("batch_first", "bidirectional", "copy", "dtype", "max_norm", "need_weights", "padding_mode")
 DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
+WIDE_CASTS = ("float", "double")
 Refiner = Callable[[Run, Keywords, Call], Call]
 
 
@@ -104,7 +105,8 @@ def linear(run: Run, bound: Keywords, call: Call) -> Call:
     has_bias = tensors.is_tensor(run, bound.get("bias") or bound.get("self.bias"))
     is_dense = _all(run, bound.get("input"), lambda tensor: strides.is_contiguous(tensor.layout))
     unfolds = has_bias and is_dense and len(sizes or ()) > 2
-    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=True, gives_view=unfolds)
+    views_one = len(sizes or ()) != 2 or "weight" in bound
+    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=views_one, gives_view=unfolds)
 
 
 def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
@@ -128,7 +130,8 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
             copied += [n for n, b in zip(names, own, strict=True) if b != batch and max(b) > 1]
     for name in names:
         operations.note_activation(run, bound[name])
-    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=True)
+    are_matrices = len(left or ()) == len(right or ()) == 2
+    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=not are_matrices)
 
 
 def convolution(run: Run, bound: Keywords, call: Call) -> Call:
@@ -178,19 +181,20 @@ def _cancel(a: Tensor | None, b: Tensor | None) -> bool:
     """Whether the gradient of their distance is zero: one is the other, `detach()` of it, or it plus a constant."""
     if a is None or b is None:
         return False
-    if a.base is a and b.base is b and _unshifted(a.node) is _unshifted(b.node) is not None:
-        return True
-    return a is b or (a.base is a and b.base is b and (a.memory, a.region, a.layout) == (b.memory, b.region, b.layout))
+    if a.memory is not b.memory:
+        a, b = _unshifted(a), _unshifted(b)
+    return a is b or (a.memory, a.region, a.layout) == (b.memory, b.region, b.layout)
 
 
-def _unshifted(node: Node | None) -> Node | None:
-    while (
-        node is not None
-        and [edge.hands_on for edge in node.edges] == ["same"]
-        and node.edges[0].tensor.base is node.edges[0].tensor
-    ):
-        node = node.edges[0].node
-    return node
+def _unshifted(tensor: Tensor) -> Tensor:
+    """The tensor that gets this one's whole gradient, through copies and sums with constants."""
+    while tensor.base is tensor and tensor.node and len(tensor.node.edges) == 1:
+        (edge,) = tensor.node.edges
+        is_copy = edge.hands_on == "same" or tensor.node.operation in WIDE_CASTS
+        if not is_copy or edge.tensor.base.node is not edge.node:
+            break
+        tensor = edge.tensor
+    return tensor
 
 
 def _embedding(run: Run, bound: Keywords, call: Call) -> Call:
@@ -225,7 +229,15 @@ def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _lstm_cell(run: Run, bound: Keywords, call: Call) -> Call:
     state = containers.exact(run, bound.get("hx"))
-    return call._replace(sure=True, gated=state[1] if state and len(state) == 2 else None)
+    gated = state[1] if state and len(state) == 2 else None
+    return _gated_cell(run, {**bound, "hx": gated or NONE}, call._replace(sure=True, gated=gated))
+
+
+def _gated_cell(run: Run, bound: Keywords, call: Call) -> Call:
+    """The CPU's autocast lowers only the products, so the state, or the zeros made like the input, widen the result."""
+    state = tensors.peek(run, bound.get("hx")) or tensors.peek(run, bound.get("input"))
+    is_wide = state is not None and state.dtype == "float32" and not session(run).autocast_on_cuda
+    return call._replace(dtype="float32") if is_wide and session(run).autocast else call
 
 
 def _join(run: Run, bound: Keywords, call: Call) -> Call:
@@ -319,6 +331,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     "groupnorm": _group_norm,
+    "grucell": _gated_cell,
     "linear": linear,
     "lstmcell": _lstm_cell,
     "multiheadattention": sequence_layer,

@@ -81,7 +81,7 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         source = tensors.peek(run, of)
         shape = strides.Layout(source.layout.sizes) if source else strides.UNKNOWN
         node = graphs.get(source.base.node) if source and source.base.node else None
-        tensor = forward.allocate(tape, shape, "float", "autograd.grad", node)
+        tensor = forward.allocate(tape, shape, (source and source.dtype) or "float", "autograd.grad", node)
         tensor.device = source.device if source else None
         return tensors.wrap(run, tensor)
 

@@ -1,0 +1,51 @@
+"""What is known of the signs of a tensor's values. It tells whether a small change moves any across a kink at zero."""
+
+from __future__ import annotations
+
+from gradlint.autograd.state import Memory, Signs, Tensor, Write
+
+_MADE: dict[str, Signs] = {
+    **dict.fromkeys(("randn", "randnlike", "linear", "conv1d", "conv2d", "conv3d", "embedding"), "both"),
+    **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "groupnorm", "layernorm"), "both"),
+    **dict.fromkeys(("rnn", "gru", "lstm", "rnncell", "grucell", "lstmcell", "multiheadattention"), "both"),
+    **dict.fromkeys(("rand", "randlike", "sigmoid", "softmax", "softplus", "exp", "relu", "relu6"), "positive"),
+    **dict.fromkeys(("abs", "square", "sqrt", "rsqrt", "norm", "var", "std"), "positive"),
+}
+_KEPT = frozenset({
+    "indexing", "indexselect", "gather", "clone", "contiguous", "reshape", "repeat", "flip", "roll", "dropout", "float",
+    "double", "tanh", "atan", "erf", "hardtanh", "leakyrelu", "elu", "gelu", "silu", "mish", "normalize",
+})  # fmt: skip
+"""Each value has the sign of one in their first operand."""
+_PRODUCTS = frozenset({"*", "mul", "@", "matmul", "mm", "bmm", "einsum", "outer"})
+_MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm"})
+
+
+def plain(operation: str) -> str:
+    """One spelling for the function, the method, its in-place twin and the layer."""
+    return operation.replace("_", "").lower()
+
+
+def made_by(operation: str) -> Signs:
+    return _MADE.get(plain(operation), "")
+
+
+def computed(operation: str, sources: list[Tensor]) -> Signs:
+    name = plain(operation)
+    if name in _KEPT and sources:
+        return of(sources[0].memory)
+    if name in _PRODUCTS and len({each.memory for each in sources}) > 1:
+        return "both" if any(of(each.memory) == "both" for each in sources) else ""
+    return "both" if name in _MIXTURES and sources and all(of(each.memory) == "both" for each in sources) else ""
+
+
+def of(memory: Memory, before: float = float("inf")) -> Signs:
+    signs = memory.signs
+    for write in reversed(memory.writes):
+        if write.time < before and not _keeps(write, signs):
+            return "positive" if write.effect == "rectifies" and write.tensor.region is None else ""
+    return signs
+
+
+def _keeps(write: Write, signs: Signs) -> bool:
+    adds_a_tensor = write.operation in ("add_", "+=") and write.effect != "shifts"
+    return write.effect == "nothing" or (signs == "both" and (write.effect in ("scales", "negates") or adds_a_tensor))
