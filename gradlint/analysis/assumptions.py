@@ -109,7 +109,9 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
                 assert type(item) is Unknown
                 item.provenance, item.origin = Provenance(parameter=stand_in, main=not at), FROM_CALLER
         given.append(calls.Spread(rest))
-    if signature.options:
+    if signature.options and takes_defaults and is_data and given:
+        results.took_defaults = True  # that of further keywords is none
+    elif signature.options:
         keywords[calls.MORE_KEYWORDS] = run.unknown(f"it is among `**{signature.options}`")
     return given, keywords
 

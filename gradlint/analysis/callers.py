@@ -70,6 +70,8 @@ class Callers:
             if answer.kind in ("undecided", "silent"):
                 waking = self._unusual(question, is_used=answer.kind == "undecided")
                 answer = Answer("dormant" if waking else "live", (entry,), waking)
+            elif answer.kind == "live" and not entry.focus and all(each.focus for each in answer.witnesses):
+                answer = replace(answer, witnesses=(entry, *answer.witnesses))  # a sketch may tell only half the story
             self._answers[key] = answer if answer.witnesses else Answer("dormant", (entry,), answer.waking)
         return self._answers[key]
 
@@ -107,6 +109,8 @@ class Callers:
         if witnesses:
             return Answer("live", tuple(each for found in witnesses.values() for each in found))
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
+        is_vetoed = any(each.kind == "dormant" for each in answers)
+        answers += [Answer("undecided")] if is_vetoed and self.runs.whole.is_offered(inner) else []
         is_doubted = "input" in question.hazard.rests_on and question.hazard.span not in self._with_grad
         if is_doubted and (raw := [each for each in answers if each.waking == INPUT]):
             return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can
@@ -137,9 +141,9 @@ class Callers:
         """The run that answers for a caller."""
         if not question.may_sketch:
             return self.runs.covering(caller)
-        return self.runs.sketched(
-            caller, tuple(dict.fromkeys((*question.entry.focus, question.entry.place, inner.place)))
-        )
+        entry, (path, _, key) = question.entry, question.hazard.holder.rpartition(":")
+        holder = [Place(path, key).outermost] if key in self.graph.summary(path).by_key else []
+        return self.runs.sketched(caller, tuple(dict.fromkeys((*holder, *entry.focus, entry.place, inner.place))))
 
     def _own_answer(
         self, question: _Question, caller: Entry, inner: Entry, report: Report, found: Observation | None

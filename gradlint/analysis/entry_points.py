@@ -27,6 +27,12 @@ class EntryPoints:
         passes = self.graph.scopes_with("backward", _starts_backward)
         return any(self.trains(Entry(*program)) for program in self.graph.programs_using(passes))
 
+    def is_offered(self, entry: Entry) -> bool:
+        """Whether it is a model that a library which can train exports, so that its users are not in the project."""
+        if entry.method not in MAIN_METHODS or self.is_application or any(c.method for c in self.callers(entry)):
+            return False
+        return any(self.graph.scopes_with("backward", _starts_backward)) and self.graph.is_exported(entry.place)
+
     def methods(self, cls: Place) -> dict[str, list[Scope]]:
         if cls not in self._methods:
             found = self.graph.methods(cls).items()

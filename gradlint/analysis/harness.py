@@ -261,6 +261,7 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
 def _run_method(run: Run, results: Results, instance: Instance, name: str) -> None:
     found = _definition_of(instance.cls, name)
     before, start = dict(instance.attributes), len(run.lookups)
+    run.must_return = not EntryPoints(run.graph).has_backward(results.entry)
     result = _call_method(run, results, instance, name)
     read = [each for each in run.lookups[start:] if each.holder is instance.attributes]
     old = {each.name for each in read if not _parts(each.value).isdisjoint(_parts(before.get(each.name, MISSING)))}

@@ -90,7 +90,7 @@ class Report:
     """`path:key` of each function that ran, and whether it ever did as a part of training; and of each class that was
     built, and whether unknown code may train its object."""
     unknown_methods: dict[str, bool]
-    """The methods that were called on unknown objects, in the same way."""
+    """The methods that were called on unknown objects or handed to unknown code, in the same way."""
     reads: Reads
     work: int = 0
     open_ended: tuple[str, ...] = ()

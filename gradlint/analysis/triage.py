@@ -12,6 +12,7 @@ from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret import conditions
 from gradlint.interpret.run import Run
+from gradlint.model import paths
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -148,7 +149,7 @@ def _searched(
         if node in found and type(hazard) is Stale and hazard.write.form == "step":
             continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
-            has_path = run.logic.has_path([*premises[hazard], hazard.guard])
+            has_path = paths.has_path(run.logic, [*premises[hazard], hazard.guard])
             failures[node] += has_path is None
             if has_path:
                 sure.append(hazard)

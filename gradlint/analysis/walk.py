@@ -158,7 +158,8 @@ class Walk:
         if site.kind not in ("backward", "step", "inference"):
             report = self.runs.sketch(entry, tuple(dict.fromkeys((self._focus.outermost, *way))))
             states = {each.state for each in report.by_source.get(site.span, ())} - {"idle"}
-            if not report.is_sketch or not (states & _AT_RISK or (must_reach and (report.exhausted or not states))):
+            is_cut_short = report.exhausted and bool(states or must_reach)
+            if not report.is_sketch or not (states & _AT_RISK or is_cut_short or (must_reach and not states)):
                 return report
         return self.runs.report(entry)
 

@@ -158,6 +158,12 @@ class CallGraph:
         """Whether a file that cannot be parsed, such as one in Python 2, names a top-level definition."""
         return any(self.project.summary(path) is None for path in self.project.files_with(self.scope(place).name))
 
+    def is_exported(self, place: Place) -> bool:
+        """Whether a package offers a top-level definition under its own name."""
+        name = self.scope(place).name
+        packages = (path for path in self._visibility(place)[1] if os.path.basename(path) == "__init__.py")
+        return any(place in self.meanings(path, name) for path in packages)
+
     def _visibility(self, place: Place) -> tuple[set[str], set[str]]:
         """The names under which a definition is imported, and the files that can see it."""
         files_with = self.project.files_with

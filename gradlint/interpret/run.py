@@ -223,6 +223,8 @@ class Run:
         self.clock = 1
         self.stays_local = False
         """Only the entry point's own statements run. What is safe so is safe whatever its callees do."""
+        self.must_return = False
+        """Nothing is differentiated before the entry point returns, so a part of the budget is held back for that."""
         self.truncated = False
         """The budget ran out, or a call lay too deep to be followed."""
         self.inexact_since = 0

@@ -74,6 +74,9 @@ def refusal(run: Run, function: Function, first: Value | None) -> str | None:
     if len(run.stack) >= LIMITS.depth:
         run.truncated = True
         return f"it comes from a call more than {LIMITS.depth} deep"
+    if run.must_return and 4 * run.work() > 3 * run.budget and function.definition in run.entered:
+        run.truncated = True
+        return TOO_COSTLY.format(function.definition.name)
     if 2 * run.work() > LIMITS.work and run.project.is_installed(function.scope.unit.path):
         return "it comes from an installed package, which has had its half of the budget"
     active = [frame.receiver for frame in run.stack if frame.function is function]
@@ -134,10 +137,17 @@ def _is_needed(run: Run, frame: Frame) -> bool:
     inner = (each.function for each in run.stack[run.stack.index(frame) :] if each.function and not builds)
     return (
         frame.on_yield is not None
-        or (frame is run.stack[0] and type(frame.receiver) is Instance)
+        or _is_under_study(run, frame)
         or run.library.has_trained_since(frame.time)
         or any(is_proven(run, function, effects.may_differentiate) for function in inner)
     )
+
+
+def _is_under_study(run: Run, frame: Frame) -> bool:
+    """Whether it is the outermost method, or that behind its decorators."""
+    outer = run.stack[: run.stack.index(frame)]
+    is_wrapped = all(each.function and not each.function.definition.key for each in outer)
+    return type(frame.receiver) is Instance and is_wrapped
 
 
 def _builds_model(run: Run, frame: Frame) -> bool:

@@ -6,19 +6,13 @@ New atoms go on top of the order, so that adding a branch to a long path costs o
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 Guard = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
-Goals: TypeAlias = "tuple[Guard, Goals] | None"
-"""A linked list, which the branches of a search share."""
 
 MAX_WEIGHT = 160
 """The size of a guard written out as a tree. This bounds the cost of each operation."""
 MAX_TESTED_ATOMS = 8
-MAX_DECISIONS = 5_000
-"""Of one search for a path."""
 MAX_EXCLUDED = 200
 MAX_EXCLUDED_ATOMS = 10
 
@@ -208,43 +202,22 @@ class Logic:
                             pending.append(self._definitions[position] ^ (literal != atom))
         return found
 
-    def has_path(self, guards: list[Guard]) -> bool | None:
-        """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard.
+    def nogoods(self, guard: Guard) -> list[tuple[Guard, ...]]:
+        """What cannot hold together with a guard, one step down: at its top atom, or behind its stand-in."""
+        if guard == ALWAYS:
+            return []
+        top, low, high = self._top[guard], self._low[guard], self._high[guard]
+        atom = self._node(top, NEVER, ALWAYS)
+        if guard ^ atom <= 1:
+            return [(guard, self._definitions[top] ^ (guard == atom))] if top in self._definitions else []
+        return [(guard, atom, high ^ 1), (guard, atom ^ 1, low ^ 1)]
 
-        A depth-first search assigns only the atoms that it meets, so conditions without a bearing cost nothing.
-        """
-        goals: Goals = None
-        for guard in (*(excluded ^ 1 for excluded in self.excluded), *reversed(guards)):
-            goals = guard, goals
-        values: dict[int, bool] = {}
-        untried: list[tuple[int, Guard, bool, Goals]] = []
-
-        def assign(node: Guard, value: bool, rest: Goals) -> Goals:
-            values[atom := self._top[node]] = value
-            if atom in self._definitions:
-                rest = self._definitions[atom] ^ (not value), rest
-            return self._high[node] if value else self._low[node], rest
-
-        for _ in range(MAX_DECISIONS):
-            while goals and (goals[0] == ALWAYS or (goals[0] != NEVER and self._top[goals[0]] in values)):
-                node, rest = goals
-                goals = rest if node == ALWAYS else ((self._high if values[self._top[node]] else self._low)[node], rest)
-            if goals is None:
-                return True
-            node, rest = goals
-            if node != NEVER:
-                low, high = self._low[node], self._high[node]
-                value = low == NEVER or (high != NEVER and self._weights[high] < self._weights[low])
-                if NEVER not in (low, high):
-                    untried.append((len(values), node, not value, rest))
-            elif untried:
-                size, node, value, rest = untried.pop()
-                while len(values) > size:
-                    values.popitem()
-            else:
-                return False
-            goals = assign(node, value, rest)
-        return None
+    def easier_branch(self, guard: Guard) -> Guard:
+        """Its top atom or that negated, whichever leaves less to satisfy."""
+        if guard == ALWAYS:
+            return guard
+        is_low = self._weights[self._low[guard]] <= self._weights[self._high[guard]]
+        return self._node(self._top[guard], NEVER, ALWAYS) ^ is_low
 
     def exclude(self, guard: Guard) -> None:
         """Rule these paths out. Large formulas are let through, since they rarely decide a later test."""

@@ -93,10 +93,13 @@ class Session:
     model_calls: dict[bool, int] = field(default_factory=dict)
     """When an unknown model was last called with grad mode on, and off."""
     unknown_methods: dict[str, bool] = field(default_factory=dict)
-    """The methods that were called on unknown objects, and whether ever with grad mode on."""
+    """The methods that were called on unknown objects or handed to unknown code, and whether ever with grad mode on."""
 
     def doubt(self, memory: Memory) -> None:
-        self.unsure.setdefault(memory, (self.run.site, self.run.clock))
+        run = self.run
+        _, time = self.unsure.setdefault(memory, (run.site, run.clock))
+        if run.focus and run.site.node in run.focus.given_up:  # following that call can settle what the first left open
+            self.unsure[memory] = run.site, time
 
 
 def session(run: Run) -> Session:

@@ -75,8 +75,9 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
             and (own := _known_method(run, receiver, callee.key, arguments, keywords))
         ):
             return own
-    if type(callee) is Unknown and is_method and not state.unknown_methods.get(str(callee.key)):
-        state.unknown_methods[str(callee.key)] = run.library.is_training()
+    lent = [each.function.definition.name for each in given if type(each) is Bound and type(each.function) is Function]
+    for name in [*lent, *([str(callee.key)] if type(callee) is Unknown and is_method else [])]:
+        state.unknown_methods[name] = state.unknown_methods.get(name) or run.library.is_training()
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)

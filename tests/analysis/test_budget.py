@@ -12,6 +12,7 @@ from gradlint.analysis.reports import Entry
 from gradlint.index.layout import layout_of
 from gradlint.index.project import Project
 from gradlint.interpret.run import Run
+from gradlint.model.limits import LIMITS
 from gradlint.runner.store import open_disk
 from gradlint.torch_api.library import Torch
 
@@ -165,3 +166,30 @@ def test_a_gradient_penalty_through_a_replayed_call_has_its_own_graph(tmp_path):
         tmp_path, program(MODEL + step + "    torch.autograd.grad(score, y, create_graph=True)[0].sum().backward()")
     )
     assert replayed_hazards(tmp_path) == []
+
+
+def test_a_sketch_follows_a_costly_call_although_unknown_code_saw_the_tensor_first(tmp_path, without_repairs):
+    model = SKETCHED.format(operation="neg", use="sin").replace("z = looked_at(y)", "show(y)\n        z = looked_at(y)")
+    lay_out(tmp_path, {"model.py": "from somewhere import show\n" + model})
+    assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
+
+
+def test_a_decorated_model_is_not_given_up_as_a_costly_call(tmp_path, without_repairs):
+    model = f"""
+from torch import nn
+
+def logged(method):
+    def wrapper(*arguments):
+        return method(*arguments)
+    return wrapper
+
+class Model(nn.Linear):
+    @logged
+    def forward(self, x):
+        y = super().forward(x).exp()
+        y += 1
+        {"; ".join(["y = y + 1"] * LIMITS.call)}
+        return y
+"""
+    lay_out(tmp_path, {"model.py": model})
+    assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]

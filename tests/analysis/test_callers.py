@@ -343,3 +343,68 @@ class Gate(nn.Module):
         return self.sample(x)
 """
     assert codes(tmp_path, {"gate.py": gate, "model.py": holder}) == ["GL903"]
+
+
+SERVED = """
+import torch
+from torch import nn
+
+class Head(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sigmoid().mul_(2)
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = Head(3, 3)
+
+    def forward(self, x):
+        return self.head(x)
+"""
+
+
+@pytest.mark.parametrize(("exports", "code"), [("from .model import Detector\n", "GL101"), ("", "GL903")])
+def test_a_library_that_can_train_offers_the_models_that_it_exports(tmp_path, exports, code):
+    serving = "import torch\nfrom .model import Detector\n@torch.no_grad()\ndef detect(x):\n    return Detector()(x)\n"
+    training = "def fit(model, x):\n    model(x).sum().backward()\n"
+    files = {"__init__.py": exports, "model.py": SERVED, "serving.py": serving, "training.py": training}
+    assert codes(tmp_path, {f"vision/{name}": text for name, text in files.items()}) == [code]
+
+
+@pytest.mark.parametrize("source", ["builtins import map", "six.moves import map", "somewhere import each as map"])
+def test_a_method_that_is_handed_on_may_be_called(tmp_path, source):
+    model = f"""
+from torch import nn
+from {source}
+
+class Head(nn.Linear):
+    def level(self, x):
+        return super().forward(x).relu().mul_(2)
+
+    def forward(self, levels):
+        return sum(map(self.level, levels)) + self.bias
+"""
+    assert codes(tmp_path, {"model.py": model}) == ["GL101"]
+
+
+def test_a_sketch_of_an_outer_model_follows_the_costly_layer_that_it_is_asked_about(tmp_path, without_repairs):
+    model = f"""
+from torch import nn
+
+class Attention(nn.Linear):
+    def forward(self, x):
+        {"; ".join(["x = x + 1"] * 300)}
+        return super().forward(x).softmax(-1).mul_(2)
+""" + "".join(
+        f"""
+class {outer}(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm = {inner}, nn.LayerNorm(3)
+
+    def forward(self, x):
+        return self.inner(x) + self.norm(x)
+"""
+        for outer, inner in (("Layer", "Attention(3, 3)"), ("Decoder", "Layer()"))
+    )
+    assert codes(tmp_path, {"model.py": model}) == ["GL101"]

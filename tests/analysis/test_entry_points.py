@@ -1,6 +1,7 @@
 """A bug in library code is found however it is spelt, and whatever else its file holds."""
 
 import pytest
+from judged import lay_out
 
 import gradlint
 
@@ -81,3 +82,18 @@ def test_a_global_is_not_taken_at_its_last_value():
 def test_a_syntax_error_is_reported_in_a_function_that_is_never_run():
     (finding,) = gradlint.check_source(HEAD + PADDING + "def broken():\n    return 1 +\n")
     assert (finding.code, finding.location.line) == ("GL001", (HEAD + PADDING).count("\n") + 2)
+
+
+def test_a_write_that_only_further_keywords_lead_to_is_found(tmp_path):
+    model = """
+from torch import nn
+
+class Model(nn.Linear):
+    def forward(self, x, **options):
+        y = super().forward(x).exp()
+        if options.get("cache") is not None:
+            y += 1
+        return y
+"""
+    lay_out(tmp_path, {"model.py": model})
+    assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]

@@ -1,11 +1,15 @@
 """Guards against truth tables."""
 
+from functools import reduce
+from itertools import combinations
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradlint.model.guards import ALWAYS, NEVER, Logic
+from gradlint.model.paths import has_path
 
 ATOMS = 4
 ROWS = frozenset(range(2**ATOMS))
@@ -48,7 +52,19 @@ def test_the_search_sees_through_stand_ins(one, other):
         logic = Logic(10_000)
         atoms = [logic.atom() for _ in range(ATOMS)]
         (a, left), (b, right) = built(logic, atoms, one), built(logic, atoms, other)
-        assert logic.has_path([a, b]) == bool(left & right)
+        assert has_path(logic, [a, b]) == bool(left & right)
+
+
+@pytest.mark.parametrize("pigeons", [5, 6])
+def test_the_search_learns_from_its_conflicts(pigeons):
+    """Pigeons fit five holes just if they are five, whatever choices without a bearing come first."""
+    with mock.patch("gradlint.model.guards.MAX_WEIGHT", 2):
+        logic = Logic(100_000)
+        idle = [logic.either(logic.atom(), logic.atom()) for _ in range(40)]
+        sits = [[logic.atom() for _ in range(5)] for _ in range(pigeons)]
+        housed = [reduce(logic.either, holes) for holes in sits]
+        alone = [logic.both(a, b) ^ 1 for hole in zip(*sits, strict=True) for a, b in combinations(hole, 2)]
+        assert has_path(logic, [*idle, *housed, *alone]) is (pigeons == 5)
 
 
 def test_a_large_formula_is_marked_and_still_agrees_with_itself():

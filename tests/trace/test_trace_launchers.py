@@ -184,13 +184,9 @@ def test_extension_in_a_kernel(tmp_path, monkeypatch):
         f"%%gradlint\nweight.grad = None\n{bug.replace(WRITE, CORRECTION)}\nprint(weight.grad.tolist())",
     ]
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    failed = []
-    nbclient.NotebookClient(
-        book,
-        allow_errors=True,
-        resources={"metadata": {"path": str(tmp_path)}},
-        on_cell_error=lambda cell_index, **_: failed.append(cell_index + 1),
-    ).execute()
+    nbclient.NotebookClient(book, allow_errors=True, resources={"metadata": {"path": str(tmp_path)}}).execute()
+    # Before IPython 9, `%%time` shows an error and then calls the cell a success.
+    failed = [at for at, cell in enumerate(book.cells, 1) if any(out.output_type == "error" for out in cell.outputs)]
     texts = ["".join(output.get("text", "") for output in cell.outputs) for cell in book.cells]
     shown = [(number, line) for number, text in enumerate(texts, 1) for line in text.splitlines() if "-->" in line]
     assert [(number, line.split("<notebook>:")[1]) for number, line in shown] == [

@@ -40,6 +40,9 @@ class Python:
         return builtins.BUILTINS.get(name)
 
     def external(self, name: str) -> Value | None:
+        module, _, member = name.rpartition(".")
+        if module in ("builtins", "six.moves") and member in builtins.BUILTINS:
+            return builtins.BUILTINS[member]
         return _configuration().get(name) or stdlib.model(name)
 
     def method(self, owner: Value, name: str) -> Value | None:

@@ -122,6 +122,9 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
         copied += [names[0]] if needs and not _all(run, bound[names[0]], _folds) else []
     else:
         copied += [name for name in names if not _all(run, bound[name], _batches)]
+    for _, tensor in (use for name in copied for use in tensors.uses(run, bound[name])):
+        if (tensor.layout.sizes or (strides.SOME,))[0] < 0:
+            session(run).doubt(tensor.memory)  # a batch of one is not copied
     if left and right:
         batch = strides.broadcast([Layout(left[:-2]), Layout(right[:-2])]).sizes or ()
         shape = Layout((*batch, *left[-2:-1], *right[-1:][: len(right) - 1]))
