@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import libcst as cst
@@ -299,8 +300,8 @@ def _arithmetic(operands: list[Found]) -> Found:
 
 
 def _named(origins: Origins, tree: Tree, name: cst.Name) -> Found:
-    home = home_of(tree, name)
-    if any(is_bound(tree, each) for each in occurrences(tree, home, name.value)):
+    home, binds = home_of(tree, name), partial(is_bound, tree)
+    if any(origins.solve((is_bound, home, name.value), lambda: map(binds, occurrences(tree, home, name.value)))):
         return origins.variable(tree, home, name.value)
     if hasattr(builtins, name.value):
         return one(Library(f"builtins.{name.value}"))
