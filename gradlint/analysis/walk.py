@@ -147,11 +147,21 @@ class Walk:
                 following.way = (*step.way, caller.place)
                 step.further.append(following)
                 steps.append(following)
+        if work > LIMITS.callers and entry.method and site.kind == "write":
+            steps[0].further += self._outermost_methods(site, entry, seen)
         for step in reversed(steps):
             further = [each for following in step.further for each in following.found]
             step.is_complete &= all(each.has_run or each.is_complete for each in step.further)
             step.found = _replaced(step.found, further, step.is_complete) if step.has_run else further
         return steps[0].found
+
+    def _outermost_methods(self, site: Site, entry: Entry, seen: set[Entry]) -> Iterator[_Step]:
+        """An object's `forward` is asked however many of its own methods lie between it and the site."""
+        scopes = self.entries.methods(entry.place).get(entry.method, [])
+        for outer in (replace(entry, method=name) for name in MAIN_METHODS):
+            if outer not in seen and any(each in scopes for each in self.entries.scopes(outer)):
+                seen.add(outer)
+                yield _Step(outer, _about(self._report(site, outer), site))
 
     def _report(self, site: Site, entry: Entry, way: tuple[Place, ...] = (), must_reach: bool = False) -> Report:
         """A sketch will do unless it suspects the site. `way` holds the callers on the way from it."""

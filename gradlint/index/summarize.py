@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradlint.index import sites
 from gradlint.index.search_path import added_folders
@@ -39,6 +39,10 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     return Summary(bounds_of(tree.body, lines), scopes, tuple(dict.fromkeys(walk.imports)), folders)
 
 
+def _root(expression: ast.expr) -> str:
+    return getattr([*sites.chain(expression)][-1], "id", "")
+
+
 @dataclass(slots=True)
 class _Judge:
     path: str
@@ -46,6 +50,7 @@ class _Judge:
     origins: dict[str, str]
     """The full name of what each import binds."""
     uses: Uses
+    roots: dict[str, set[str]] = field(default_factory=dict)
 
     def scope(self) -> Scope:
         uses, variables = self.uses, self.uses.variables
@@ -131,16 +136,16 @@ class _Judge:
 
     def _roots(self, expression: ast.expr) -> set[str]:
         """The variables that an expression may be a part of."""
-        found: set[str] = set()
-        pending = [expression]
-        for each in pending:
-            root = getattr([*sites.chain(each)][-1], "id", "")
-            if root not in found:
-                found.add(root)
-                values = [value for value, _ in self.uses.variables.values.get(root, ())]
-                pending += [value for value in values if isinstance(value, ast.expr)]
-                found.update(self.uses.parameters if None in values else ())
-        return found
+        pending = [name := _root(expression)]
+        if name not in self.roots:
+            found = self.roots[name] = set()
+            for root in pending:
+                if root not in found:
+                    found.add(root)
+                    values = [value for value, _ in self.uses.variables.values.get(root, ())]
+                    pending += [_root(value) for value in values if isinstance(value, ast.expr)]
+                    found.update(self.uses.parameters if None in values else ())
+        return self.roots[name]
 
     def _site(self, node: ast.stmt | ast.expr, kind: SiteKind, target: ast.expr | None, is_off: bool) -> Site:
         through_data = target is not None and any(getattr(each, "attr", "") == "data" for each in sites.chain(target))

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 from benchmarks import programs
 
+import gradlint
+
 torch = pytest.importorskip("torch")
 
 
@@ -21,3 +23,9 @@ def test_only_the_planted_write_breaks_backward(program, flag):
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         train(program(5), flag)
     train(program(5).replace("gate.mul_(2)", "pass"), flag)
+
+
+@pytest.mark.parametrize(("program", "size"), [(programs.long, 500), (programs.branching, 100), (programs.deep, 30)])
+def test_the_planted_write_is_found_at_the_largest_size(tmp_path, program, size, without_repairs):
+    (tmp_path / "model.py").write_text(program(size))
+    assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
