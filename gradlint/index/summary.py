@@ -71,6 +71,8 @@ class Scope:
     """The identifiers that it passes to a call as its first argument, as when it asks a registry for a class."""
     bases: tuple[str, ...] = ()
     decorators: tuple[str, ...] = ()
+    titles: tuple[str, ...] = ()
+    """The strings in its decorators, under which a registry may know it."""
     rows: tuple[str, ...] = ()
     """The parameters of which it reads one row and writes into another, as a recurrence over a buffer does."""
     shows_tensors: bool = False

@@ -87,6 +87,8 @@ class Walk:
         kind = "class" if isinstance(node, ast.ClassDef) else "method" if outer.kind == "class" else "function"
         uses = Uses(key, kind, node.lineno, node.end_lineno or 0, variables)
         uses.flags["decorators"] = tuple(filter(None, map(dotted, node.decorator_list)))
+        parts = (part for each in node.decorator_list for part in ast.walk(each) if type(part) is ast.Constant)
+        uses.flags["titles"] = tuple(part.value for part in parts if type(part.value) is str and "\n" not in part.value)
         self.scopes.append(uses)
         if isinstance(node, ast.ClassDef):
             variables.attributes = Bindings(values=variables.values)

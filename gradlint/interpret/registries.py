@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gradlint.index.summary import Scope
 from gradlint.interpret import calls, expressions, scopes, statements
@@ -54,7 +55,7 @@ class _Filler:
         run, words = self._run, self._words()
         paths = sorted({self._frame.unit.path, *(path for word in words for path in run.project.files_with(word))})
         decorated = [each for path in paths for each in _decorated(run, path, words)] if words else []
-        fitting = [(path, scope) for path, scope in decorated if is_called(run, path, scope, key)]
+        fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
             if (unit := run.project.unit(path)) and (definition := unit.definition(scope.key)):
                 self._once(unit, definition)
@@ -93,16 +94,12 @@ def _decorated(run: Run, path: str, words: set[str]) -> Iterator[tuple[str, Scop
             yield path, scope
 
 
-def is_called(run: Run, path: str, scope: Scope, key: str) -> bool:
+def is_called(scope: Scope, key: str) -> bool:
     """Whether a definition has this name, in any style, or its decorators spell it out."""
-    if _plain(scope.name) == _plain(key):
-        return True
-    document = run.project.document(path)
-    lines = document.text.split("\n", scope.last)[scope.first - 1 : scope.last] if document else []
-    heading = "\n".join(lines).partition(f" {scope.name}")[0]
-    return f'"{key}"' in heading or f"'{key}'" in heading
+    return key in scope.titles or _plain(scope.name) == _plain(key)
 
 
+@lru_cache(maxsize=1 << 14)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 

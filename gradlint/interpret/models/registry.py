@@ -58,7 +58,7 @@ def _registered(run: Run, name: str) -> Value | None:
     for path in (*sorted(project.files_with(word)), *loaded):
         for scope in run.graph.summary(path).scopes:
             is_registered = any(each.endswith((".register", ".register_module")) for each in scope.decorators)
-            if is_registered and not scope.owner and registries.is_called(run, path, scope, name):
+            if is_registered and not scope.owner and registries.is_called(scope, name):
                 unit = project.unit(path)
                 return scopes.member(run, run.module_frame(unit), scope.name) if unit else None
     return lookups.located(run, f"torch.nn.{LAYERS.get(name, name)}")
