@@ -21,6 +21,7 @@ SETTINGS = "it is reached with other settings or weights than the project gives 
 UNSET = "`{}` is set, which the project does not do"
 EVAL = "a backward pass follows it in eval mode"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
+ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
 
@@ -62,6 +63,8 @@ class Callers:
         key = entry, hazard.span
         if key not in self._answers and (flag := self._unset(hazard, self._is_never_set)):
             self._answers[key] = Answer("dormant", (entry,), UNSET.format(flag))
+        if "one sample" in hazard.rests_on and self.runs.whole.is_application:
+            self._answers[key] = Answer("dormant", (entry,), ONE_SAMPLE)
         if key not in self._answers:
             self._answers[key] = Answer("silent")  # callers can form a cycle
             needs_training = self.runs.report(entry).entered.get(hazard.holder, False)

@@ -30,6 +30,7 @@ Assumption = Literal[
     "plain code",  # it does so although the entry point is no module and returns no loss
     "eval",  # a backward pass follows in eval mode
     "two steps",
+    "one sample",  # the batch has just one
     "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]
 

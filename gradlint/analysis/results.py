@@ -73,6 +73,7 @@ class Results:
         self.hazards += sorted(hazards, key=lambda hazard: len(other.rests_on[hazard]))
         for node, occurrences in other.writes.items():
             self.writes.setdefault(node, []).extend(occurrences)
+        self.rests_on |= other.rests_on
         self.nearby += other.hazards
         self.covers |= other.covers
         self.executed |= other.executed

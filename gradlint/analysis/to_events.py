@@ -22,6 +22,7 @@ from gradlint.model.findings import Span
 from gradlint.source import ir
 from gradlint.torch_api.tensors import are_siblings
 
+ONE_SAMPLE = "this fails only for a batch of one sample: with more, matmul saves a copy"
 MAX_SAVES = 12
 
 
@@ -89,6 +90,8 @@ def _stale(group: list[Stale], results: Results) -> events.StaleSave:
     saves = sorted(distinct.values(), key=lambda save: (save is not first.save, save.time))
     run = first.backward
     ties = ties_of(run, first.write.time, first.save.node) if first.write.form == "step" else Ties()
+    needs_one_sample = all("one sample" in results.rests_on.get(stale, ()) for stale in group)
+    notes = first.save.memory.notes + (ONE_SAMPLE,) * needs_one_sample
     return events.StaleSave(
         write=written(first.write, results, _leader(group, results)),
         saves=tuple(dict.fromkeys(saved(save) for save in saves[: 1 if first.write.form == "step" else MAX_SAVES])),
@@ -98,7 +101,7 @@ def _stale(group: list[Stale], results: Results) -> events.StaleSave:
         carriers=ties.carriers,
         remedy=ties.remedy,
         by_saver=fix_safety.is_by_saver(first),
-        notes=first.save.memory.notes + settings_behind.notes(results.picks, first.write.place, first.save.node),
+        notes=notes + settings_behind.notes(results.picks, first.write.place, first.save.node),
         covers=next((span(results.covers[stale]) for stale in group if stale in results.covers), None),
     )
 

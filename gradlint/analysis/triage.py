@@ -12,12 +12,12 @@ from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret import conditions
 from gradlint.interpret.run import Run
-from gradlint.model import paths
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
+from gradlint.model.paths import PathSearch
 from gradlint.source import ir
 from gradlint.torch_api import stand_ins
-from gradlint.torch_api.session import session, trained_models
+from gradlint.torch_api.session import one_sample, session, trained_models
 
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
@@ -98,6 +98,7 @@ def _rests_on(
     elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
         untrained = [run.logic.negate(literals[0]), *assumptions.settled(run, trained=False)[1:]]
         found += [] if assumptions.holds(run, guard, untrained) else ["plain code"]
+    found += [] if assumptions.holds(run, guard, [*literals, run.logic.negate(one_sample(run))]) else ["one sample"]
     if results.training != ALWAYS:
         found += [] if assumptions.holds(run, guard, [*literals, results.training]) else ["eval"]
     return tuple(found)
@@ -142,14 +143,14 @@ def _searched(
     """Those on a path that exists, and those for which the search gave up at places that have none of the first."""
     sure = [hazard for hazard in hazards if not run.logic.is_vague(hazard.guard)]
     found, failures = {place_of(hazard).node for hazard in sure}, Counter[ir.Node]()
-    unsure, told = [], set[Hashable]()
+    unsure, told, search = [], set[Hashable](), PathSearch(run.logic)
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
         if node in found and type(hazard) is Stale and hazard.write.form == "step":
             continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
-            has_path = paths.has_path(run.logic, [*premises[hazard], hazard.guard])
+            has_path = search.has_path([*premises[hazard], hazard.guard])
             failures[node] += has_path is None
             if has_path:
                 sure.append(hazard)

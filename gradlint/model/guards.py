@@ -204,7 +204,7 @@ class Logic:
 
     def nogoods(self, guard: Guard) -> list[tuple[Guard, ...]]:
         """What cannot hold together with a guard, one step down: at its top atom, or behind its stand-in."""
-        if guard == ALWAYS:
+        if guard <= ALWAYS:
             return []
         top, low, high = self._top[guard], self._low[guard], self._high[guard]
         atom = self._node(top, NEVER, ALWAYS)

@@ -15,24 +15,9 @@ Nogood = tuple[Guard, ...]
 MAX_CONFLICTS = 1_000
 
 
-def has_path(logic: Logic, guards: list[Guard]) -> bool | None:
-    """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard."""
-    search = _Search(logic)
-    for guard in (ALWAYS, *(excluded ^ 1 for excluded in logic.excluded), *guards):
-        if guard ^ 1 in search.held:
-            return False
-        search.hold(guard, ())
-    for _ in range(MAX_CONFLICTS):
-        while (conflict := search.propagate()) is None:
-            if not search.decide():
-                return True
-        if not search.levels:
-            return False
-        search.learn(conflict)
-    return None
+class PathSearch:
+    """What one search learns serves the next, as long as no further paths are excluded."""
 
-
-class _Search:
     def __init__(self, logic: Logic) -> None:
         self.logic = logic
         self.trail: list[Guard] = []
@@ -43,17 +28,38 @@ class _Search:
         self.nogoods: defaultdict[Guard, list[Nogood]] = defaultdict(list)
         self.unfolded: set[Guard] = set()
         self.propagated = self.justified = 0
+        self.is_hopeless = any(each == ALWAYS or each ^ 1 in logic.excluded for each in logic.excluded)
+        for guard in (ALWAYS, *(excluded ^ 1 for excluded in logic.excluded)):
+            self._hold(guard, ())
 
-    def hold(self, guard: Guard, reason: Nogood) -> None:
+    def has_path(self, guards: list[Guard]) -> bool | None:
+        """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard."""
+        self._back_to(0)
+        for _ in range(MAX_CONFLICTS):
+            while (conflict := self._propagate()) is None:
+                choice = next((each for each in guards if each not in self.held), None)
+                if self.is_hopeless or (choice is not None and choice ^ 1 in self.held):
+                    return False
+                if (choice := choice or self._open_branch()) is None:
+                    return True
+                self.levels.append((len(self.trail), self.justified))
+                self._hold(choice, ())
+            if not self.levels:
+                self.is_hopeless = True
+                return False
+            self._learn(conflict)
+        return None
+
+    def _hold(self, guard: Guard, reason: Nogood) -> None:
         if guard not in self.held:
             self.held[guard] = len(self.levels), reason
             self.trail.append(guard)
 
-    def forbid(self, nogood: Nogood) -> None:
+    def _forbid(self, nogood: Nogood) -> None:
         for guard in nogood:
             self.nogoods[guard].append(nogood)
 
-    def propagate(self) -> Nogood | None:
+    def _propagate(self) -> Nogood | None:
         """Holds all that is forced. Returns a nogood that has come true, if one has."""
         held = self.held
         while self.propagated < len(self.trail):
@@ -62,27 +68,32 @@ class _Search:
             if guard not in self.unfolded:
                 self.unfolded.add(guard)
                 for nogood in self.logic.nogoods(guard):
-                    self.forbid(nogood)
+                    self._forbid(nogood)
             for nogood in self.nogoods[guard]:
                 rest = [each for each in nogood if each not in held]
                 if not rest:
                     return nogood
                 if len(rest) == 1:
-                    self.hold(rest[0] ^ 1, nogood)
+                    self._hold(rest[0] ^ 1, nogood)
         return None
 
-    def decide(self) -> bool:
-        """Chooses a branch of the first guard that has none yet. False if all have one."""
+    def _open_branch(self) -> Guard | None:
+        """A branch for the first guard that has none yet."""
         while self.justified < len(self.trail):
             branch = self.logic.easier_branch(self.trail[self.justified])
             if branch not in self.held and branch ^ 1 not in self.held:
-                self.levels.append((len(self.trail), self.justified))
-                self.hold(branch, ())
-                return True
+                return branch
             self.justified += 1
-        return False
+        return None
 
-    def learn(self, conflict: Nogood) -> None:
+    def _back_to(self, level: int) -> None:
+        if level < len(self.levels):
+            self.propagated, self.justified = self.levels[level]
+            for guard in self.trail[self.propagated :]:
+                del self.held[guard]
+            del self.trail[self.propagated :], self.levels[level:]
+
+    def _learn(self, conflict: Nogood) -> None:
         """Resolves a conflict up to its first unique implication point, and jumps back to where that is forced."""
         held, level = self.held, len(self.levels)
         causes = set(conflict)
@@ -93,10 +104,6 @@ class _Search:
                     break
                 causes.update(each for each in held[last][1] if each != last ^ 1)
         nogood = (last, *(each for each in causes if held[each][0]))
-        back = max((held[each][0] for each in nogood[1:]), default=0)
-        self.propagated, self.justified = self.levels[back]
-        for guard in self.trail[self.propagated :]:
-            del held[guard]
-        del self.trail[self.propagated :], self.levels[back:]
-        self.forbid(nogood)
-        self.hold(last ^ 1, nogood)
+        self._back_to(max((held[each][0] for each in nogood[1:]), default=0))
+        self._forbid(nogood)
+        self._hold(last ^ 1, nogood)

@@ -17,7 +17,7 @@ from gradlint.model.limits import LIMITS
 from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import autocast, devices, result_types, scalar_buffers, tensors, writes
-from gradlint.torch_api.session import session
+from gradlint.torch_api.session import one_sample, session
 
 ONLY_IF_SURE = ("dim", "exponent")
 """Parameters that are nearly always numbers, and change what is saved when they are tensors."""
@@ -51,6 +51,8 @@ class Call(NamedTuple):
     """Only a tensor can be the first operand."""
     unsaved: frozenset[str] = frozenset()
     """Operands that are copied first, and `result` if that is not saved after all."""
+    if_single: frozenset[str] = frozenset()
+    """Operands that are copied first unless the batch has one sample."""
     sure: bool | None = None
     """Whether what only some samples saved is saved here. None if there is no telling."""
     layout: Layout | None = None
@@ -200,6 +202,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
                 state.doubt(tensor.memory)
             continue
         guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands, forward.receives)
+        guard = logic.both(guard, one_sample(run)) if operand in call.if_single else guard
         if policy and operand != "gated":
             found = [(logic.without(option, autocast.copies(run, policy, tensor)), tensor) for option, tensor in found]
         own = operand.startswith("self.")

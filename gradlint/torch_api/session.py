@@ -106,6 +106,11 @@ def session(run: Run) -> Session:
     return cast("Session", run.library)
 
 
+def one_sample(run: Run) -> Guard:
+    """That a first size which is not known is 1."""
+    return run.condition("the batch has one sample")
+
+
 def trained_models(run: Run) -> Guard:
     """That an unknown object which is called on tensors is a model with weights that need grad."""
     return run.condition("unknown models are trained")

@@ -408,3 +408,30 @@ class {outer}(nn.Module):
         for outer, inner in (("Layer", "Attention(3, 3)"), ("Decoder", "Layer()"))
     )
     assert codes(tmp_path, {"model.py": model}) == ["GL101"]
+
+
+ATTENTION = """
+import torch
+from torch import nn
+
+class Attention(nn.Linear):
+    def forward(self, x):
+        batch, length, _ = x.shape
+        query = (super().forward(x) + 1).view(batch, length, 2, 2).transpose(1, 2)
+        scores = query @ (self.weight[:2, :2] * torch.ones(batch, 2, 1, 1))
+        query.mul_(2){mark}
+        return scores + query
+"""
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_matmul_saves_a_transposed_view_only_for_one_sample(tmp_path, batch):
+    step = f"Attention(4, 4)(torch.ones({batch}, 3, 4)).sum().backward()\n"
+    agree(tmp_path, {"main.py": ATTENTION.format(mark="  # fails" * (batch == 1)) + step})
+
+
+@pytest.mark.parametrize(
+    ("use", "code"), [("", "GL101"), ("Attention(4, 4)(torch.load('batch.pt')).sum().backward()\n", "GL903")]
+)
+def test_only_a_library_must_expect_a_batch_of_one(tmp_path, use, code):
+    assert codes(tmp_path, {"main.py": ATTENTION.format(mark="") + use}) == [code]

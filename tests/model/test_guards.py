@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradlint.model.guards import ALWAYS, NEVER, Logic
-from gradlint.model.paths import has_path
+from gradlint.model.paths import PathSearch
 
 ATOMS = 4
 ROWS = frozenset(range(2**ATOMS))
@@ -52,7 +52,9 @@ def test_the_search_sees_through_stand_ins(one, other):
         logic = Logic(10_000)
         atoms = [logic.atom() for _ in range(ATOMS)]
         (a, left), (b, right) = built(logic, atoms, one), built(logic, atoms, other)
-        assert has_path(logic, [a, b]) == bool(left & right)
+        search = PathSearch(logic)
+        for guards, rows in (([a, b], left & right), ([a ^ 1, b], right - left), ([b ^ 1, a], left - right)):
+            assert search.has_path(guards) == bool(rows)
 
 
 @pytest.mark.parametrize("pigeons", [5, 6])
@@ -64,7 +66,7 @@ def test_the_search_learns_from_its_conflicts(pigeons):
         sits = [[logic.atom() for _ in range(5)] for _ in range(pigeons)]
         housed = [reduce(logic.either, holes) for holes in sits]
         alone = [logic.both(a, b) ^ 1 for hole in zip(*sits, strict=True) for a, b in combinations(hole, 2)]
-        assert has_path(logic, [*idle, *housed, *alone]) is (pigeons == 5)
+        assert PathSearch(logic).has_path([*idle, *housed, *alone]) is (pigeons == 5)
 
 
 def test_a_large_formula_is_marked_and_still_agrees_with_itself():

@@ -91,6 +91,13 @@ def _batches(tensor: Tensor) -> bool:
     return strides.mergeable(shape, range(len(shape.sizes or ()) - 2))
 
 
+def _batches_if_single(tensor: Tensor) -> bool:
+    """Whether it needs no copy if its first size, which is not known, is 1."""
+    shape = strides.guessed(tensor.layout, 4)
+    sizes = shape.sizes or ()
+    return len(sizes) > 2 and sizes[0] < 0 and strides.mergeable(shape, range(1, len(sizes) - 2))
+
+
 def _sizes(run: Run, value: Value | None) -> strides.Sizes | None:
     tensor = tensors.peek(run, value)
     return tensor.layout.sizes if tensor else None
@@ -114,17 +121,16 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
     if len(names) < 2:
         return call
     left, right = (_sizes(run, bound[name]) for name in names)
-    copied, shape = [], None
+    copied, shape, is_batched = [], None, False
     if call.name in ("mm", "bmm"):
         pass  # they take their operands as they are
     elif right is not None and len(right) <= 2 and (left is None or len(left) > 2):
         needs = forward.needs(session(run).tape, tensors.uses(run, bound[names[1]]))
         copied += [names[0]] if needs and not _all(run, bound[names[0]], _folds) else []
     else:
-        copied += [name for name in names if not _all(run, bound[name], _batches)]
-    for _, tensor in (use for name in copied for use in tensors.uses(run, bound[name])):
-        if (tensor.layout.sizes or (strides.SOME,))[0] < 0:
-            session(run).doubt(tensor.memory)  # a batch of one is not copied
+        copied, is_batched = [name for name in names if not _all(run, bound[name], _batches)], True
+    if_single = frozenset(name for name in copied if is_batched and _all(run, bound[name], _batches_if_single))
+    copied = [name for name in copied if name not in if_single]
     if left and right:
         batch = strides.broadcast([Layout(left[:-2]), Layout(right[:-2])]).sizes or ()
         shape = Layout((*batch, *left[-2:-1], *right[-1:][: len(right) - 1]))
@@ -134,7 +140,7 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
     for name in names:
         operations.note_activation(run, bound[name])
     are_matrices = len(left or ()) == len(right or ()) == 2
-    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=not are_matrices)
+    return call._replace(unsaved=frozenset(copied), if_single=if_single, layout=shape, saves_views=not are_matrices)
 
 
 def convolution(run: Run, bound: Keywords, call: Call) -> Call:
