@@ -10,6 +10,9 @@ from gradlint.index.project import Project
 from gradlint.source import data
 from gradlint.source.parse import python_tree
 
+_WITH_VALUE = ("setattr", "getattr", "get", "pop", "setdefault")
+"""They take a setting's name, and then its value or its default."""
+
 
 class _Store(NamedTuple):
     holder: str
@@ -78,7 +81,7 @@ def _in_code(project: Project, file: str, name: str) -> Iterator[_Store]:
             yield from (_Store("", _may_be_true(value)) for value in values)
         elif isinstance(node, (ast.keyword, ast.arg)) and node.arg == name:
             yield _Store("", _may_be_true(getattr(node, "value", None)))
-        elif isinstance(node, ast.Call) and _key(node.func) == "setattr" and name in map(_text, node.args):
+        elif isinstance(node, ast.Call) and _key(node.func) in _WITH_VALUE and name in map(_text, node.args[:-1]):
             yield _Store("", _may_be_true(node.args[-1]))
 
 

@@ -214,7 +214,7 @@ class Logic:
 
     def easier_branch(self, guard: Guard) -> Guard:
         """Its top atom or that negated, whichever leaves less to satisfy."""
-        if guard == ALWAYS:
+        if guard <= ALWAYS:
             return guard
         is_low = self._weights[self._low[guard]] <= self._weights[self._high[guard]]
         return self._node(self._top[guard], NEVER, ALWAYS) ^ is_low

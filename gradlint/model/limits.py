@@ -47,6 +47,10 @@ class Limits:
     """The work from which a call is kept, so that a like one can be replayed."""
     like_hazards: int = 24
     """Of those that tell one story."""
+    searches: int = 400_000
+    """The steps of a run's searches for paths. Each may take half of what is left."""
+    search: int = 2_000
+    """And this many in any case."""
     failed_searches: int = 8
     """For a path to one place."""
     pieces: int = 4

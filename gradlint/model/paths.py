@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gradlint.model.guards import ALWAYS, Guard, Logic
+from gradlint.model.limits import LIMITS
 
 Nogood = tuple[Guard, ...]
 """Guards that cannot all hold."""
 
-MAX_CONFLICTS = 1_000
 
 
 class PathSearch:
@@ -26,8 +26,9 @@ class PathSearch:
         self.levels: list[tuple[int, int]] = []
         """For each decision, the length of the trail and how much of it was justified."""
         self.nogoods: defaultdict[Guard, list[Nogood]] = defaultdict(list)
-        self.unfolded: set[Guard] = set()
-        self.propagated = self.justified = 0
+        self.branches: dict[Guard, Guard] = {}
+        """For each guard that has been unfolded, the branch to try first."""
+        self.propagated = self.justified = self.steps = 0
         self.is_hopeless = any(each == ALWAYS or each ^ 1 in logic.excluded for each in logic.excluded)
         for guard in (ALWAYS, *(excluded ^ 1 for excluded in logic.excluded)):
             self._hold(guard, ())
@@ -35,7 +36,8 @@ class PathSearch:
     def has_path(self, guards: list[Guard]) -> bool | None:
         """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard."""
         self._back_to(0)
-        for _ in range(MAX_CONFLICTS):
+        last = self.steps + max(LIMITS.search, (LIMITS.searches - self.steps) // 2)
+        while self.steps < last:
             while (conflict := self._propagate()) is None:
                 choice = next((each for each in guards if each not in self.held), None)
                 if self.is_hopeless or (choice is not None and choice ^ 1 in self.held):
@@ -65,8 +67,9 @@ class PathSearch:
         while self.propagated < len(self.trail):
             guard = self.trail[self.propagated]
             self.propagated += 1
-            if guard not in self.unfolded:
-                self.unfolded.add(guard)
+            self.steps += 1
+            if guard not in self.branches:
+                self.branches[guard] = self.logic.easier_branch(guard)
                 for nogood in self.logic.nogoods(guard):
                     self._forbid(nogood)
             for nogood in self.nogoods[guard]:
@@ -80,7 +83,7 @@ class PathSearch:
     def _open_branch(self) -> Guard | None:
         """A branch for the first guard that has none yet."""
         while self.justified < len(self.trail):
-            branch = self.logic.easier_branch(self.trail[self.justified])
+            branch = self.branches[self.trail[self.justified]]
             if branch not in self.held and branch ^ 1 not in self.held:
                 return branch
             self.justified += 1

@@ -435,3 +435,12 @@ def test_matmul_saves_a_transposed_view_only_for_one_sample(tmp_path, batch):
 )
 def test_only_a_library_must_expect_a_batch_of_one(tmp_path, use, code):
     assert codes(tmp_path, {"main.py": ATTENTION.format(mark="") + use}) == [code]
+
+
+@pytest.mark.parametrize("reading", ["getattr(cfg, 'twice', {})", "cfg.get('twice', {})"])
+@pytest.mark.parametrize(("default", "code"), [(False, "GL903"), (True, "GL101")])
+def test_a_default_is_all_that_sets_a_setting(tmp_path, reading, default, code):
+    gate = "from somewhere import Node\ncfg = Node()\n" + GATE.replace(
+        "cache is not None", reading.format(default)
+    ).format(mark="")
+    assert codes(tmp_path, {"gate.py": gate, "train.py": TRAINER}) == [code]
