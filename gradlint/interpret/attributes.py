@@ -37,12 +37,18 @@ def get(run: Run, owner: Value, name: str) -> Value:
             return value
         return or_else(run, value, lambda: _inherited(run, owner, name) or _unseen(run, owner, name))
     if type(owner) is External:
-        return scopes.external(run, f"{owner.name}.{name}")
+        return _namespace(run, owner) if name == "__dict__" else scopes.external(run, f"{owner.name}.{name}")
     if type(owner) is Unknown:
         return run.library.foreign_attribute(owner, name) or _of_unknown(run, owner, name)
     if type(owner) is Choice:
         return each(run, owner, lambda option: get(run, option, name))
     return _known(run, owner, name) or run.unknown(f"the attribute `{name}` is not known")
+
+
+def _namespace(run: Run, module: External) -> Mapping:
+    table = containers.mapping(run, {}, is_open=True)
+    table.look_up = lambda name: None if type(found := get(run, module, name)) is External else found
+    return table
 
 
 def _known(run: Run, owner: Value, name: str) -> Value | None:
@@ -61,6 +67,10 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return Const(owner.name) if name == "__name__" else _bind(run, found, None, owner) if found else None
     if type(owner) is Super:
         return _of_super(run, owner, name)
+    if type(owner) is Function and name == "__get__":
+        return Native(name, lambda _, given, __: Bound(owner, given[0]) if given and given[0] is not NONE else owner)
+    if type(owner) is Bound and name in ("__self__", "__func__"):
+        return owner.receiver if name == "__self__" else owner.function
     if type(owner) is Function:
         return Const(owner.definition.name) if name == "__name__" else owner.attributes.get(name)
     if type(owner) is Native and owner.attributes:
@@ -74,6 +84,8 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
             return containers.get_item(run, owner, Const(owner.fields.index(name)))
         if owner.cls and (found := classes.lookup(run, owner.cls, name)):
             return _bind(run, found, owner, owner.cls)
+        if owner.fields and (found := classes.tuple_method(owner, name)):
+            return found
     return run.python.method(owner, name)
 
 
@@ -136,6 +148,8 @@ def _bind(run: Run, found: Value, instance: Value | None, cls: Class) -> Value:
         return found if instance is None else calls.call(run, found.function, [instance], {})
     if type(found) is Choice:
         return each(run, found, lambda option: _bind(run, option, instance, cls))
+    if type(found) is Instance and (getter := special(run, found, "__get__")):
+        return calls.call(run, getter, [instance or NONE, cls], {})
     return found
 
 
@@ -163,6 +177,12 @@ def has(run: Run, owner: Value, name: str) -> Guard:
     return run.condition((owner, "has", name)) if isinstance(owner, (Unknown, Foreign, Function)) else NEVER
 
 
+def _stores_items(run: Run, table: Instance) -> bool:
+    """Whether its class says `__setattr__ = dict.__setitem__`."""
+    is_dict = type(table.payload) is Mapping
+    return is_dict and classes.lookup(run, table.cls, "__setattr__") is run.python.dict_class.attributes["__setitem__"]
+
+
 def put(run: Run, owner: Value, name: str, value: Value) -> None:
     run.library.retained(value)
     if type(owner) is Mapping and owner.is_dotted:
@@ -171,6 +191,8 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         table = value.payload if type(value) is Instance else value
         owner.attributes = table.entries if type(table) is Mapping else {}  # type: ignore[assignment]
         owner.open |= type(table) is not Mapping or table.open
+    elif type(owner) is Instance and owner.payload is not None and _stores_items(run, owner):
+        containers.set_entry(run, owner.payload, Const(name), value)
     elif type(owner) is Instance:
         note_store(run, owner.time, value)
         found = classes.lookup(run, owner.cls, name) if owner.attributes.get(name, MISSING) is MISSING else None

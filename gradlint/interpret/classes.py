@@ -25,6 +25,8 @@ from gradlint.source import ir
 from gradlint.source.bindings import last_name
 
 NAMED_TUPLE = Class("NamedTuple")
+ENUM = Class("Enum", opaque=True)
+"""A member is taken to be its value."""
 TRANSPARENT_BASES = ("abc.", "typing.", "typing_extensions.", "collections.abc.")
 RECORD_DECORATORS = ("dataclass", "define", "frozen")
 
@@ -110,14 +112,43 @@ def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) 
     if NAMED_TUPLE in cls.ancestors:
         values = _field_values(run, cls, arguments, keywords)
         return Sequence("tuple", list(values.values()), fields=tuple(values), cls=cls)
+    if ENUM in cls.ancestors and len(arguments) == 1:
+        return arguments[0]
     if run.stays_local and cls.definition and cls.definition.key:
         return run.library.unknown_call(cls, arguments, keywords, f"it comes from `{cls.name}`")
+    if type(factory := lookup(run, cls, "__new__")) is Function and not _makes_itself(factory):
+        return calls.call(run, factory, [cls, *arguments], keywords)
     constructor = attributes.special(run, instance := new_instance(run, cls), "__init__")
     if constructor is not None:
         calls.call(run, constructor, arguments, keywords)
     elif cls.opaque:
         instance.attributes.update(keywords)
     return instance
+
+
+def _makes_itself(factory: Function) -> bool:
+    """Whether a `__new__` gets its object from another `__new__`, and so is no factory for other classes."""
+    return any(
+        type(each) is ir.Attribute and each.name == "__new__" for each in ir.walk(factory.definition.body.statements)
+    )
+
+
+def tuple_method(record: Sequence, name: str) -> Value | None:
+    """`_asdict`, `_replace` or `_fields` of a named tuple."""
+
+    def replaced(run: Run, _: Arguments, keywords: Keywords) -> Value:
+        if calls.MORE_KEYWORDS in keywords:
+            return run.library.unknown_from([record, *keywords.values()], "which fields are replaced is not known")
+        items = [or_else(run, keywords.get(field, MISSING), lambda: item) for field, item in pairs]  # noqa: B023
+        return Sequence("tuple", items, fields=record.fields, cls=record.cls)
+
+    pairs = list(zip(record.fields, record.items, strict=False))
+    found: dict[str, Value] = {
+        "_asdict": Native(name, lambda run, *_: containers.mapping(run, dict(pairs))),
+        "_fields": Sequence("tuple", list(map(Const, record.fields))),
+        "_replace": Native(name, replaced),
+    }
+    return found.get(name)
 
 
 def fields(cls: Class) -> dict[str, tuple[Class, ir.Declare]]:

@@ -14,7 +14,6 @@ Nogood = tuple[Guard, ...]
 """Guards that cannot all hold."""
 
 
-
 class PathSearch:
     """What one search learns serves the next, as long as no further paths are excluded."""
 

@@ -48,7 +48,7 @@ def _builtin_type(value: Value) -> str | None:
         return type(value.value).__name__
     if type(value) is Sequence:
         return value.kind
-    if type(value) is Native and value.attributes:
+    if type(value) is Native and value.name == "partial":
         return value.name
     return {Function: "FunctionType", Mapping: "dict", Slice: "slice", Class: "type"}.get(type(value))
 
@@ -83,7 +83,7 @@ def test(run: Run, value: Value, kind: Value) -> Guard:
             return run.condition((value.cls, kind))
     if isinstance(value, Foreign) and type(kind) is Class:
         return int(value.is_instance(kind))
-    if type(kind) is Unknown or type(value) is External:
+    if type(kind) is Unknown or type(value) is External or (type(kind) is Class and classes.ENUM in kind.ancestors):
         return run.condition((value, "is a", kind))
     return int(_builtin_type(value) in accepted)
 

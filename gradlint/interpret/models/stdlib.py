@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Callable
 
-from gradlint.interpret import calls, classes, containers, iteration, operators
-from gradlint.interpret.models import builtins, command_line, instances, lookups, methods
+from gradlint.interpret import attributes, calls, classes, containers, operators
+from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, methods
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -24,7 +24,6 @@ from gradlint.interpret.values import (
     Mapping,
     Model,
     Native,
-    Range,
     Sequence,
     Value,
     integer,
@@ -97,17 +96,6 @@ def _reduce(run: Run, arguments: Arguments, _: Keywords) -> Value:
     )
 
 
-def _chain(run: Run, sources: Sequence) -> Value:
-    result = containers.sequence(run, "iterator", [])
-    iteration.loop(run, sources, lambda source: containers.extend(run, result, iteration.items(run, source)))
-    return result
-
-
-def _repeat(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    once = containers.sequence(run, "iterator", [builtins.first(arguments)])
-    return operators.binary(run, "*", once, arguments[1] if len(arguments) > 1 else run.unknown("it has no end"))
-
-
 def _drawn(many: bool) -> Model:
     """Any item can be drawn, as from a replay buffer, and can be drawn again."""
 
@@ -155,6 +143,14 @@ def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:
     return keywords.get("default") or run.unknown("it is a field without a default")
 
 
+def _replaced(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    record = builtins.first(arguments)
+    if type(record) is not Instance or not record.cls.record:
+        return run.library.unknown_call(NONE, arguments, keywords, "it is a copy of an unknown record")
+    kept = {name: attributes.get(run, record, name) for name in classes.fields(record.cls)}
+    return calls.call(run, record.cls, [], kept | keywords)
+
+
 class _ExitStack(Foreign):
     def __init__(self) -> None:
         self._entered: list[Value] = []
@@ -178,6 +174,7 @@ class _ExitStack(Foreign):
 @functools.cache
 def _models() -> dict[str, Value]:
     functions: dict[str, Model] = {
+        **iterators.MODELS,
         "collections.defaultdict": _default_dict,
         "collections.deque": _deque,
         "collections.namedtuple": _named_tuple,
@@ -187,19 +184,13 @@ def _models() -> dict[str, Value]:
         "copy.copy": lambda run, given, _: instances.copied(run, builtins.first(given), None),
         "copy.deepcopy": lambda run, given, _: instances.copied(run, builtins.first(given), {}),
         "dataclasses.field": _field,
+        "dataclasses.replace": _replaced,
         "functools.cache": _cached,
         "functools.lru_cache": _cached,
         "functools.partial": partial,
         "functools.reduce": _reduce,
         "functools.update_wrapper": identity,
         "functools.wraps": lambda *_: Native("wraps", identity),
-        "itertools.chain": lambda run, given, _: _chain(run, calls.gathered(run, given)),
-        "itertools.count": lambda run, given, _: Range(
-            given[0] if given else Const(0), run.unknown("no end"), Const(1)
-        ),
-        "itertools.cycle": identity,
-        "itertools.islice": identity,
-        "itertools.repeat": _repeat,
         "random.choice": _drawn(many=False),
         "random.choices": _drawn(many=True),
         "random.sample": _drawn(many=True),
@@ -216,7 +207,9 @@ def _models() -> dict[str, Value]:
         "argparse.Namespace": command_line.NAMESPACE,
         "collections.OrderedDict": methods.DICT,
         "collections.UserDict": methods.DICT,
+        **dict.fromkeys(("enum.Enum", "enum.IntEnum", "enum.StrEnum"), classes.ENUM),
         "functools.cached_property": builtins.descriptor("cached_property"),
+        "itertools.chain": iterators.CHAIN,
         "math.inf": Const(math.inf),
         "math.pi": Const(math.pi),
         "sys.exit": builtins.BUILTINS["exit"],
