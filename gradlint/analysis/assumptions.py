@@ -89,6 +89,8 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
             given = argument(run, function, parameter, origin)
             if type(default) is ir.Constant and not is_data:
                 results.options[parameter.name] = given, constant(default.value)
+            elif type(default) is ir.Constant and not main:
+                results.switches.append((given, constant(default.value)))
             return given
         if takes_defaults:
             results.took_defaults = True

@@ -21,6 +21,7 @@ SETTINGS = "it is reached with other settings or weights than the project gives 
 UNSET = "`{}` is set, which the project does not do"
 EVAL = "a backward pass follows it in eval mode"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
+OUT = "it is given a tensor to write its result to, and an input that needs grad"
 ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
@@ -63,7 +64,7 @@ class Callers:
         key = entry, hazard.span
         if key not in self._answers and (flag := self._unset(hazard, self._is_never_set)):
             self._answers[key] = Answer("dormant", (entry,), UNSET.format(flag))
-        if "one sample" in hazard.rests_on and self.runs.whole.is_application:
+        if "one sample" in hazard.rests_on and (self.runs.report(entry).has_backward or self.runs.whole.is_application):
             self._answers[key] = Answer("dormant", (entry,), ONE_SAMPLE)
         if key not in self._answers:
             self._answers[key] = Answer("silent")  # callers can form a cycle
@@ -171,7 +172,7 @@ class Callers:
         if not report.differentiates:
             is_served = question.needs_training and report.only_serves(entry.place)
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
-        if report.has_gaps or report.is_sketch:
+        if report.has_gaps or (report.is_sketch and not self._ran(report, entry)):
             return Answer("undecided")
         if self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place)):
             return Answer("dormant", waking=SETTINGS)
@@ -205,6 +206,8 @@ class Callers:
             return ""
         if "eval" in rests_on:
             return EVAL
+        if "out" in rests_on:
+            return OUT
         if "cache" in rests_on:
             return CACHE
         is_left_out = partial(flags.is_never_given, self.graph.project, self.graph.scope(entry.place).name)

@@ -30,6 +30,7 @@ Assumption = Literal[
     "plain code",  # it does so although the entry point is no module and returns no loss
     "eval",  # a backward pass follows in eval mode
     "two steps",
+    "out",  # the caller hands in an optional `out` tensor
     "one sample",  # the batch has just one
     "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]

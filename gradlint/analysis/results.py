@@ -51,6 +51,8 @@ class Results:
     rests_on: dict[Hazard, tuple[Assumption, ...]] = field(default_factory=dict)
     flags: dict[Hazard, tuple[str, ...]] = field(default_factory=dict)
     """The settings of unknown objects that must be on and, as `name=`, the options that must be given."""
+    switches: list[tuple[Value, Value]] = field(default_factory=list)
+    """The entry point's optional arguments, each with its default."""
     options: dict[str, tuple[Value, Value]] = field(default_factory=dict)
     """The constructor's undecided parameters, each with its default."""
     renewed: set[str] = field(default_factory=set)

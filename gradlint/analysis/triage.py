@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from gradlint.analysis import assumptions
+from gradlint.analysis import assumptions, optional_arguments
 from gradlint.analysis.reports import Assumption
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
 from gradlint.autograd.silent_writes import may_alter_gradient
@@ -78,6 +78,8 @@ def _note_risks(run: Run, results: Results, hazards: list[Hazard], writes: list[
                 "torch does not notice it, and whether it changes a gradient depends on the data"
             )
             results.covers |= dict.fromkeys(hazards, site)
+    for hidden in (each for each in hazards if _is_silent(each)):
+        results.covers |= dict.fromkeys((each for each in hazards if not _is_silent(each)), place_of(hidden))
     # `out=` records nothing, so its repair lets the backward pass reach saves that no pass has been through.
     if cutting := [hazard for hazard in hazards if type(hazard) is Forbidden and hazard.kind == "out"]:
         for write in writes:
@@ -86,13 +88,19 @@ def _note_risks(run: Run, results: Results, hazards: list[Hazard], writes: list[
                 results.covers |= dict.fromkeys(cutting, site_of(write))
 
 
+def _is_silent(hazard: Hazard) -> bool:
+    return type(hazard) is Stale and bool(hazard.silent)
+
+
 def _rests_on(
     run: Run, results: Results, hazard: Hazard, literals: list[Guard], is_plain: bool
 ) -> tuple[Assumption, ...]:
     guard = hazard.guard
     found: list[Assumption] = ["two steps"] if results.entry.mode == "twice" else []
-    if type(hazard) is Stale and not hazard.backward.place and _is_optional_state(hazard.write):
+    if type(hazard) is Stale and not hazard.backward.place and _needs_cache(run, results, hazard, literals):
         found.append("cache")
+    if type(hazard) is Forbidden and hazard.kind == "out" and optional_arguments.is_entry_option(hazard.write):
+        found.append("out")
     if not assumptions.holds(run, guard, [literals[0], *assumptions.settled(run, trained=False)[1:]]):
         found += ["input", "plain code"] if is_plain else ["input"]
     elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
@@ -104,10 +112,14 @@ def _rests_on(
     return tuple(found)
 
 
-def _is_optional_state(write: Write) -> bool:
-    """Whether it hits a part of an argument that callers may leave out."""
-    assumption = write.tensor.memory.assumption
-    return assumption is not None and not assumption.whole and assumption.provenance.parameter.default is not None
+def _needs_cache(run: Run, results: Results, hazard: Stale, literals: list[Guard]) -> bool:
+    """Whether it hits optional state, which a call with the default arguments does not bring about."""
+    if optional_arguments.is_entry_state(hazard.write):
+        return True
+    if not optional_arguments.is_handed_down(run, hazard.write):
+        return False
+    usual = [conditions.compare(run, "==", *pair) for pair in results.switches]
+    return not PathSearch(run.logic).has_path([*literals, *usual, results.training, hazard.guard])
 
 
 def _flags(run: Run, guard: Guard) -> tuple[str, ...]:

@@ -213,7 +213,11 @@ class Walk:
     def lead_inward(self, path: str) -> None:
         """Follows the backward passes of the programs that use a file, as the checks of their own files would."""
         scopes, whole = self.graph.summary(path).scopes, self.runs.whole
-        if not any(site.kind != "keeps" for scope in scopes for site in scope.sites) or not whole.is_application:
+        kinds = {site.kind for scope in scopes for site in scope.sites}
+        # What is only kept can go wrong here if it was made in inference mode.
+        if not (kinds - {"keeps"} or (kinds and self.graph.project.files_with("inference_mode"))):
+            return
+        if not whole.is_application:
             return
         before = self.runs.work()
         programs = whole.graph.programs_using(Place(path, scope.key) for scope in scopes)

@@ -35,7 +35,7 @@ REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors
 
 def allocate(tape: Tape, layout: Layout, dtype: str | None, operation: str, node: Node | None = None) -> Tensor:
     tape.allocated = tape.at.tick()
-    tensor = Tensor(Memory(tape.allocated), layout, dtype, tape.at.site, operation)
+    tensor = Tensor(Memory(0 if tape.is_importing else tape.allocated), layout, dtype, tape.at.site, operation)
     tensor.inference, tensor.memory.bounds = tape.inference, BOUNDS.get(operation.lower())
     tensor.memory.signs = signs.made_by(operation)
     if node is not None and dtype not in NOT_DIFFERENTIABLE:

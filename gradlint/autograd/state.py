@@ -351,7 +351,7 @@ class Backward:
             entries = [(edge.node, edge.tensor) for edge in edges] + [(root.base.node, root) for _, root in self.roots]
             self._parts = {}
             for node, tensor in entries:
-                self._parts.setdefault(node and node.model, set()).add(tensor.base.part)
+                self._parts.setdefault(node.model if node else None, set()).add(tensor.base.part)
         return self._parts.get(model, set())
 
     def live(self) -> set[Node]:
@@ -444,5 +444,7 @@ class Tape:
     """Hidden writes that make a gradient wrong for some data only."""
     backwards: list[Backward] = field(default_factory=list)
     has_custom_nodes: bool = False
+    is_importing: bool = False
+    """A global is made when it is first used, but is older than any block or call that is running."""
     allocated: int = 0
     """When the latest tensor was made."""

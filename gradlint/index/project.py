@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -91,7 +92,7 @@ class Project:
 
     def exists(self, path: str) -> bool:
         found = path in self.overrides or self.disk.exists(path)
-        (self.reads.present if found else self.reads.missing).add(path)
+        (self.reads.present if found else self.reads.missing).add(sys.intern(path))  # thousands of reports keep it
         return found
 
     def is_installed(self, path: str) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import attributes, containers, expressions, iteration, operators, scopes
+from gradlint.interpret import attributes, calls, containers, expressions, iteration, operators, scopes, splices
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import MISSING, NONE, Const, Mapping, Sequence, Slice, Value, integer
+from gradlint.interpret.values import MISSING, NONE, Const, Instance, Mapping, Sequence, Slice, Value, integer
 from gradlint.source import ir
 
 
@@ -16,7 +16,7 @@ def assign(run: Run, target: ir.Expression, value: Value, statement: ir.Node) ->
         owner = expressions.evaluate(run, target.value)
         run.site = Evaluation(run.frame, statement, owner, (value,))
         run.executed[statement] = run.site
-        attributes.put(run, owner, target.name, value)
+        attributes.assign(run, owner, target.name, value)
     elif type(target) is ir.Subscript:
         container, index = expressions.evaluate(run, target.value), expressions.evaluate(run, target.index)
         run.site = Evaluation(run.frame, statement, container, (index, value), target=target)
@@ -79,10 +79,12 @@ def delete(run: Run, target: ir.Expression) -> None:
 def _delete_item(run: Run, container: Value, index: Value) -> Value:
     if type(container) is Mapping:
         containers.set_entry(run, container, index, MISSING)
+    elif type(container) is Instance and (method := attributes.special(run, container, "__delitem__")):
+        calls.call(run, method, [index], {})
+    elif type(container) is Sequence and type(index) is Slice:
+        splices.replace_slice(run, container, index, None)
+    elif type(container) is Sequence and integer(index) is not None:
+        containers.remove(run, container, integer(index))
     elif type(container) is Sequence:
-        whole = type(index) is Slice and index.start is NONE and index.stop is NONE
-        if whole or integer(index) is not None:
-            containers.remove(run, container, integer(index))
-        else:
-            containers.forget_items(run, container)
+        containers.forget_items(run, container)
     return container

@@ -8,6 +8,7 @@ from gradlint.interpret.run import Lookup, Run
 from gradlint.interpret.values import (
     MISSING,
     NONE,
+    Arguments,
     Bound,
     Choice,
     Class,
@@ -17,6 +18,7 @@ from gradlint.interpret.values import (
     Foreign,
     Function,
     Instance,
+    Keywords,
     Mapping,
     Module,
     Native,
@@ -25,6 +27,7 @@ from gradlint.interpret.values import (
     Super,
     Unknown,
     Value,
+    string,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
@@ -69,8 +72,10 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return _of_super(run, owner, name)
     if type(owner) is Function and name == "__get__":
         return Native(name, lambda _, given, __: Bound(owner, given[0]) if given and given[0] is not NONE else owner)
-    if type(owner) is Bound and name in ("__self__", "__func__"):
-        return owner.receiver if name == "__self__" else owner.function
+    if type(owner) is Function and name == "__code__":
+        return _code(run, owner)
+    if type(owner) is Bound:
+        return {"__self__": owner.receiver, "__func__": owner.function}.get(name) or _known(run, owner.function, name)
     if type(owner) is Function:
         return Const(owner.definition.name) if name == "__name__" else owner.attributes.get(name)
     if type(owner) is Native and owner.attributes:
@@ -87,6 +92,14 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         if owner.fields and (found := classes.tuple_method(owner, name)):
             return found
     return run.python.method(owner, name)
+
+
+def _code(run: Run, function: Function) -> Value:
+    """Decorators look up there at which position an argument comes."""
+    signature, code = function.definition.parts()[0], run.unknown("it is a code object")
+    names = (Const(parameter.name) for parameter in signature.positional + signature.keyword_only)
+    code.members |= {"co_varnames": Sequence("tuple", [*names]), "co_argcount": Const(len(signature.positional))}
+    return code
 
 
 def _setting(run: Run, table: Mapping, name: str) -> Value:
@@ -112,6 +125,8 @@ def _of_super(run: Run, proxy: Super, name: str) -> Value | None:
             return _bind(run, found, None if receiver is cls else receiver, cls)
     if name == "__init__":
         return Native(name, lambda *_: NONE)
+    if name == "__setattr__":
+        return Bound(PLAIN_STORE, receiver)
     return _unseen(run, receiver, f"super().{name}") if type(receiver) is Instance else None
 
 
@@ -177,10 +192,25 @@ def has(run: Run, owner: Value, name: str) -> Guard:
     return run.condition((owner, "has", name)) if isinstance(owner, (Unknown, Foreign, Function)) else NEVER
 
 
-def _stores_items(run: Run, table: Instance) -> bool:
-    """Whether its class says `__setattr__ = dict.__setitem__`."""
-    is_dict = type(table.payload) is Mapping
-    return is_dict and classes.lookup(run, table.cls, "__setattr__") is run.python.dict_class.attributes["__setitem__"]
+def assign(run: Run, owner: Value, name: str, value: Value) -> None:
+    """`owner.name = value`. A class's own `__setattr__` is run for tensors alone, since settings are many."""
+    hook = classes.lookup(run, owner.cls, "__setattr__") if type(owner) is Instance and not owner.cls.record else None
+    if hook and (type(hook) is Native or (type(hook) is Function and run.library.holds_data([value]))):
+        calls.call(run, hook, [owner, Const(name), value], {})
+    else:
+        put(run, owner, name, value)
+
+
+def _plain_store(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    owner, key, value = (*arguments, NONE, NONE, NONE)[:3]
+    if (name := string(key)) is not None:
+        put(run, owner, name, value)
+    elif type(owner) is Instance:
+        owner.open = True
+    return NONE
+
+
+PLAIN_STORE = Native("__setattr__", _plain_store, binds=True)
 
 
 def put(run: Run, owner: Value, name: str, value: Value) -> None:
@@ -191,8 +221,6 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         table = value.payload if type(value) is Instance else value
         owner.attributes = table.entries if type(table) is Mapping else {}  # type: ignore[assignment]
         owner.open |= type(table) is not Mapping or table.open
-    elif type(owner) is Instance and owner.payload is not None and _stores_items(run, owner):
-        containers.set_entry(run, owner.payload, Const(name), value)
     elif type(owner) is Instance:
         note_store(run, owner.time, value)
         found = classes.lookup(run, owner.cls, name) if owner.attributes.get(name, MISSING) is MISSING else None

@@ -59,6 +59,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords) -> V
         return each(run, callee, lambda option: call(run, option, arguments, keywords))
     if isinstance(callee, Foreign) and (own := callee.call(run, arguments, keywords)):
         return own
+    if type(callee) is Generator and callee.as_decorator:
+        return call(run, callee.as_decorator, arguments, keywords)
     if type(callee) is Descriptor:
         return call(run, callee.function, arguments, keywords)
     if type(callee) is Unknown and type(callee.hint) is Function:  # `registry.get(key, default)`

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeGuard
 
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FROM_CALLER, MISSING, Choice, Const, Options, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, MISSING, Choice, Const, External, Options, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 
@@ -98,10 +98,30 @@ def _widened(run: Run, flat: Options) -> Options:
         joined.reason, joined.site = unknowns[0].reason, unknowns[0].site
     if all(each.kind or each.facts.get(("==", None)) == NEVER for each in unknowns):
         joined.facts["==", None] = NEVER
+    _keep_truth(run, joined, vague)
     others, guard = [option for option in flat if option not in vague], NEVER
     for each_guard, _ in vague:
         guard = run.logic.either(guard, each_guard)
     return [*others, (guard, joined)]
+
+
+def _keep_truth(run: Run, joined: Unknown, parts: Options) -> None:
+    """What `a and b` hands on where `a` has failed stays false, and likewise for `or`."""
+    logic, tested = run.logic, [_tested(run, value) for _, value in parts]
+    if any(each is not None and each > ALWAYS for each in tested):
+        holds, untested = NEVER, logic.atom()
+        for (guard, _), own in zip(parts, tested, strict=True):
+            holds = logic.either(holds, logic.both(guard, untested if own is None else own))
+        joined.facts["true"] = logic.simplified(holds)
+
+
+def _tested(run: Run, value: Value) -> Guard | None:
+    """Where a value is true, if that needs no new question."""
+    if type(value) is Unknown:
+        return value.facts.get("true")
+    if type(value) is External:
+        return run.conditions.get(value.name)
+    return int(bool(value.value)) if type(value) is Const else None
 
 
 def _capped(run: Run, flat: Options) -> Options:
@@ -116,6 +136,7 @@ def _capped(run: Run, flat: Options) -> Options:
         guard = run.logic.either(guard, condition)
     blurred = run.library.unknown_from([Choice(dropped)], "it has too many possible values")
     blurred.facts["==", None] = NEVER
+    _keep_truth(run, blurred, dropped)
     return [*kept, (guard, blurred)]
 
 

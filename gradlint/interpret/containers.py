@@ -43,6 +43,10 @@ def from_entries(run: Run, kind: str, guarded: Options, is_open: bool = False) -
     return result
 
 
+def copy_of(run: Run, items: Sequence) -> Sequence:
+    return from_entries(run, items.kind, entries(run, items), items.open)
+
+
 def mapping(run: Run, items: dict[Hashable, Value], is_open: bool = False) -> Mapping:
     return Mapping(items, is_open, run.guard, run.clock)
 
@@ -176,6 +180,8 @@ def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:
     position = integer(index)
     note_store(run, items.time, value)
     if position is None:
+        if type(index) is Unknown and run.library.holds_data([items]) and not run.library.holds_data([value]):
+            return  # a setting goes where a setting was, and the tensors stay apart
         if not _are_objects(items):
             key, old = ("[]", key_of(index)), get_item(run, items, index)
             forget_items(run, items, value)

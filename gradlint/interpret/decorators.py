@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gradlint.index import effects
 from gradlint.interpret import calls, expressions, shortcuts
+from gradlint.interpret.choices import options
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Bound, Choice, Const, External, Function, Unknown, Value
 from gradlint.source import ir
@@ -20,7 +21,7 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
             decorator = expressions.evaluate(run, expression)
         run.site = Evaluation(run.frame, expression)
         result = calls.call(run, decorator, [function], {})
-        if not isinstance(result, (Unknown, Choice, Const)):
+        if not any(isinstance(option, (Unknown, Const)) for _, option in options(run, result)):
             function = result
     return function
 

@@ -22,6 +22,7 @@ from gradlint.interpret.values import (
     Value,
     integer,
 )
+from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 
 
@@ -105,6 +106,16 @@ def _exhausted(run: Run, generator: Generator) -> Sequence:
         run.tick()
         calls.resume(run, generator, lambda item: containers.append(run, found, item))
     return generator.items
+
+
+def has_items(run: Run, iterable: Value) -> Guard:
+    """A loop is taken to run at least once, unless the program has itself asked whether there is anything to do."""
+    if type(iterable) is Unknown and not iterable.as_tensor:
+        return iterable.facts.get("true", ALWAYS)
+    if type(iterable) is Range and integer(iterable.start) == 0 and type(count := iterable.stop) is Unknown:
+        asked = (count.facts[key] for key in (("<=", 0), ("<", 1), ("==", 0)) if key in count.facts)
+        return run.logic.negate(next(asked, NEVER))
+    return ALWAYS
 
 
 def loop(run: Run, iterable: Value, body: Callable[[Value], None]) -> None:

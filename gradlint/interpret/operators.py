@@ -18,6 +18,7 @@ from gradlint.interpret import (
     iteration,
     loops,
     scopes,
+    splices,
 )
 from gradlint.interpret.choices import each, is_plain, merge, overwrite
 from gradlint.interpret.run import Run
@@ -252,7 +253,9 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         return each(run, target, lambda option: store(run, option, index, value))
     if isinstance(target, (Foreign, Unknown)) and (own := run.library.store(target, index, value)):
         return own
-    if type(target) is Sequence:
+    if type(target) is Sequence and type(index) is Slice:
+        splices.replace_slice(run, target, index, containers.copy_of(run, iteration.items(run, value)))
+    elif type(target) is Sequence:
         containers.set_item(run, target, index, value)
     elif type(target) is Mapping:
         containers.set_entry(run, target, index, value)

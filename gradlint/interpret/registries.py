@@ -12,7 +12,7 @@ from functools import lru_cache
 from gradlint.index.summary import Scope
 from gradlint.interpret import calls, expressions, scopes, statements
 from gradlint.interpret.run import Evaluation, Frame, Run
-from gradlint.interpret.values import Instance, Mapping, Value
+from gradlint.interpret.values import Instance, Mapping, Value, string
 from gradlint.source import ir
 from gradlint.source.bindings import root_name
 from gradlint.source.module import ParsedModule
@@ -54,6 +54,7 @@ class _Filler:
     def _fill(self, key: str) -> None:
         run, words = self._run, self._words()
         paths = sorted({self._frame.unit.path, *(path for word in words for path in run.project.files_with(word))})
+        paths = [path for path in paths if not _runs_in_order(run, path)]
         decorated = [each for path in paths for each in _decorated(run, path, words)] if words else []
         fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
@@ -86,6 +87,11 @@ class _Filler:
                     _apply_decorators(run, statement)
                 else:
                     statements.execute(run, (statement,))
+
+
+def _runs_in_order(run: Run, path: str) -> bool:
+    """The program's own statements register what they do when their turn comes."""
+    return path in run.modules and string(run.modules[path].variables.get("__name__")) == "__main__"
 
 
 def _decorated(run: Run, path: str, words: set[str]) -> Iterator[tuple[str, Scope]]:

@@ -19,7 +19,7 @@ from gradlint.interpret import (
     scopes,
     shortcuts,
 )
-from gradlint.interpret.choices import each
+from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import NONE, Foreign, Generator, Instance, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -147,7 +147,7 @@ def _for(run: Run, node: ir.For) -> None:
             one_pass()
 
         run.site = Evaluation(run.frame, node.iterable, iterable)
-        iteration.loop(run, iterable, visit)
+        on_paths(run, iteration.has_items(run, iterable), lambda: iteration.loop(run, iterable, visit))
 
     _looping(run, passes, node)
 

@@ -146,6 +146,8 @@ class Sequence(Value):
     """Stands for its length and its other items while they are not known."""
     spare: list[Value] | None = None
     """Further items of an open sequence, for a user that shows it to be longer."""
+    most: int | None = None
+    """A deque's `maxlen`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -265,6 +267,7 @@ class External(Value):
 class Generator(Value):
     frame: Frame
     manages_context: bool = False
+    as_decorator: Value | None = None
     items: Sequence | None = None
     """What it yields, once it has been run to the end."""
 

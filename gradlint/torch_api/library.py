@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from gradlint.autograd import strides
 from gradlint.autograd.state import Tape
@@ -222,5 +222,10 @@ class Torch(Session):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
-    def at_import(self) -> AbstractContextManager[None]:
-        return modes.scoped(self.run, grad=ALWAYS, inference=NEVER, autocast=NEVER)
+    @contextmanager
+    def at_import(self) -> Iterator[None]:
+        tape = self.tape
+        before, tape.block, tape.is_importing = (tape.block, tape.is_importing), None, True
+        with modes.scoped(self.run, grad=ALWAYS, inference=NEVER, autocast=NEVER):
+            yield
+        tape.block, tape.is_importing = before

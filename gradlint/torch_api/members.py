@@ -10,7 +10,7 @@ from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
+from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, functions, stand_ins, tensors
@@ -100,6 +100,11 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
         if tensor.is_parameter and tensor.memory.unknown_source is not None:
             tensor.leaf = ALWAYS  # a model's weights, which are not frozen if they have gradients
         return _grad(run, tensor)
+    if name == "grad_fn":
+        node, base = run.unknown("it is a node of the graph"), tensor.base
+        node.facts["true"] = run.logic.without(base.needs, NEVER if tensor.is_view else base.leaf)
+        node.facts["==", None] = node.facts["some constant"] = run.logic.negate(node.facts["true"])
+        return node
     if name in ("requires_grad", "is_leaf"):
         return conditions.boolean(run, tensor.base.needs if name == "requires_grad" else tensor.base.leaf)
     return None
@@ -193,7 +198,7 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
 
 PROPERTIES = frozenset({
     "shape", "ndim", "dtype", "device", "is_cuda", "T", "mT", "H", "mH", "data", "real", "imag", "grad",
-    "requires_grad", "is_leaf",
+    "requires_grad", "is_leaf", "grad_fn",
 })  # fmt: skip
 
 
@@ -213,7 +218,7 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
     for guard, tensor in tensors.uses(run, owner):
         if name == "requires_grad":
             on_paths(run, guard, lambda: forward.set_requires_grad(tape, tensor, read.flag(run, value)))  # noqa: B023
-        elif name == "grad" and value is NONE:
+        elif name == "grad" and (value is NONE or value is MISSING):
             backward.clear_grad(tape, tensor, guard)
         elif name == "grad":
             tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)

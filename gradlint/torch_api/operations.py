@@ -133,7 +133,7 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
     operands = _operands(run, facts, bound, call)
     names = frozenset(name for name in operands if name in facts.possible)
     form = _form(row, facts, names, read.given(bound.get("dim")))
-    if call.name == "item" and (kept := tensors.peek(run, bound.get("input"))) and kept.memory.retained:
+    if call.name == "item" and (kept := tensors.peek(run, bound.get("input"))):
         return scalar_buffers.item(run, kept)
     if form.returns == "python":
         return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")

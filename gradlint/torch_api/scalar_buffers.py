@@ -1,16 +1,22 @@
-"""Tests of a tensor that serves as a flag or a counter, such as a buffer that says a layer has been initialised.
+"""Tests of a tensor of one element: the answer to a query, or a buffer that serves as a flag or a counter.
 
-What it holds at first is not known, since a checkpoint may have been loaded. A write of a constant decides later tests.
+What a buffer holds at first is not known, since a checkpoint may have been loaded. A write of a constant decides later
+tests.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from gradlint.autograd.state import Tensor
+from gradlint.interpret import containers
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Const, Foreign, Unknown, Value
+from gradlint.interpret.values import Const, External, Foreign, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
 MAX_WRITES = 16
+MAX_DEPTH = 3
+QUERIES = frozenset({"all", "any", "isfinite", "isinf", "isnan", "max", "min", "sum", "<", "<=", "==", "!=", ">", ">="})
 
 
 def constant_in(value: Value | None) -> float | None:
@@ -26,7 +32,7 @@ def equals(run: Run, tensor: Tensor, number: float) -> Guard:
     logic, memory, writes = run.logic, tensor.memory, tensor.memory.writes
 
     def undecided(version: int) -> Guard:
-        return run.condition((memory, tensor.region, version, number))
+        return run.condition((_content(tensor, version), number))
 
     if len(writes) > MAX_WRITES:
         return undecided(len(writes))
@@ -43,13 +49,31 @@ def equals(run: Run, tensor: Tensor, number: float) -> Guard:
     return holds
 
 
+def _content(tensor: Tensor, version: int, depth: int = MAX_DEPTH) -> Hashable:
+    """Equal for tensors that the same queries computed from the same values, as two calls of `mask.any()` do."""
+    if version or not depth or tensor.is_view or tensor.operation not in QUERIES:
+        return tensor.memory, tensor.region, version
+
+    def operand(value: Value | None) -> Hashable:
+        source = (value.as_tensor or value) if type(value) is Unknown else value
+        if isinstance(source, Foreign) and isinstance(held := source.identity(), Tensor):
+            return _content(held, sum(write.time < tensor.memory.born for write in held.memory.writes), depth - 1)
+        return value and (value.name if type(value) is External else containers.key_of(value))
+
+    site = tensor.place
+    return tensor.operation, *map(operand, (site.first, *site.arguments, *(site.keywords or {}).values()))
+
+
 def _is_set_in_forward(tensor: Tensor) -> bool:
     """As by `self.ready = torch.tensor(True)`, which comes after any loading."""
     function = tensor.base.place.frame.function if tensor.memory.constant is not None else None
     return function is not None and tensor.memory.retained and function.definition.name == "forward"
 
 
-def item(run: Run, tensor: Tensor) -> Unknown:
+def item(run: Run, tensor: Tensor) -> Value:
+    if not tensor.memory.retained:
+        key = "item", _content(tensor, len(tensor.memory.writes))
+        return run.memo.setdefault(key, run.unknown("it is what `item` returns", "number"))
     value = run.unknown("it is what `item` returns", "number")
     zero = equals(run, tensor, 0)
     one = run.logic.without(equals(run, tensor, 1), zero)
@@ -63,4 +87,4 @@ def note_comparison(run: Run, symbol: str, tensor: Tensor | None, other: Value, 
     number = constant_in(other)
     if tensor is not None and result is not None and number is not None and tensor.memory.retained:
         same = equals(run, tensor, number)
-        run.conditions[result.memory, None, 0, 0] = run.logic.negate(same) if symbol == "==" else same
+        run.conditions[_content(result, 0), 0] = run.logic.negate(same) if symbol == "==" else same

@@ -444,3 +444,71 @@ def test_a_default_is_all_that_sets_a_setting(tmp_path, reading, default, code):
         "cache is not None", reading.format(default)
     ).format(mark="")
     assert codes(tmp_path, {"gate.py": gate, "train.py": TRAINER}) == [code]
+
+
+DECODER = """
+import torch
+from torch import nn
+
+class Layer(nn.Linear):
+    def forward(self, x, state=None):
+        y = super().forward(x if state is None else state[0])
+        if state is not None:
+            state[0].copy_(x)
+        return y
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = Layer(3, 3)
+
+    def forward(self, x, use_cache=False):
+        return self.layer(x, [torch.zeros(2, 3)] if {test} else None)
+"""
+
+
+@pytest.mark.parametrize(("test", "code"), [("use_cache", "GL903"), ("not use_cache", "GL101")])
+def test_state_that_a_model_makes_only_on_request_is_for_decoding(tmp_path, test, code):
+    assert codes(tmp_path, {"model.py": DECODER.format(test=test)}) == [code]
+
+
+@pytest.mark.parametrize(("default", "code"), [(" = None", "GL903"), ("", "GL204")])
+def test_an_optional_out_is_the_choice_of_the_caller(tmp_path, default, code):
+    source = (
+        f"import torch\ndef scaled(x: torch.Tensor, out: torch.Tensor{default}):\n    return torch.mul(x, 2, out=out)\n"
+    )
+    assert codes(tmp_path, {"scaling.py": source}) == [code]
+
+
+def test_a_decorator_may_choose_how_to_turn_grad_off(tmp_path):
+    source = """
+import torch
+from torch import nn
+from somewhere import IS_RECENT
+
+def served(function):
+    return (torch.inference_mode if IS_RECENT else torch.no_grad)()(function)
+
+class Encoder(nn.Linear):
+    @served
+    def encode(self, x):
+        return self(x).exp().mul_(2)
+"""
+    assert codes(tmp_path, {"encoder.py": source}) == []
+
+
+def test_a_long_test_that_rules_out_grad_is_not_forgotten(tmp_path):
+    others = " and ".join(f"backends.flag_{at}" for at in range(6))
+    source = f"""
+import torch
+import somewhere
+
+backends = somewhere.load()
+
+def is_plain(x):
+    return {others} and somewhere.IS_FAST and not x.requires_grad and backends.last
+
+def blurred(x: torch.Tensor):
+    return x.exp().mul_(2) if is_plain(x) else x.exp() * 2
+"""
+    assert "GL101" not in codes(tmp_path, {"filters.py": source})

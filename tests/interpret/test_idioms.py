@@ -1,4 +1,4 @@
-"""A write is found through the ways in which Python code hands a tensor on, and its pure twin is left alone."""
+"""A write is found through the ways in which code hands a tensor on, and its pure twin is left alone."""
 
 import textwrap
 
@@ -113,6 +113,51 @@ IDIOMS = {
         y = A()(net(x))
         y.WRITE
         y.sum().backward()
+    """,
+    "the probabilities of a distribution": """
+        d = torch.distributions.Categorical(logits=net(x))
+        p = d.probs
+        p.WRITE
+        p.sum().backward()
+    """,
+    "a soft Gumbel sample": """
+        y = nn.functional.gumbel_softmax(net(x))
+        y.WRITE
+        y.sum().backward()
+    """,
+    "a hook that only stores": """
+        S = {}
+        m = nn.Sequential(net, nn.Sigmoid(), nn.Linear(3, 3))
+        m[1].register_forward_hook(lambda _, i, o: S.__setitem__("a", o))
+        y = m(x)
+        S["a"].WRITE
+        y.sum().backward()
+    """,
+    "joined layers": """
+        m = nn.Sequential(net) + nn.Sequential(nn.Sigmoid())
+        y = m(x)
+        y.WRITE
+        y.sum().backward()
+    """,
+    "a popped layer": """
+        m = nn.Sequential(net, nn.Sigmoid(), nn.Linear(3, 3))
+        m.pop(-1)
+        y = m(x)
+        y.WRITE
+        y.sum().backward()
+    """,
+    "a deleted layer": """
+        m = nn.Sequential(net, nn.Sigmoid(), nn.Linear(3, 3))
+        del m[-1]
+        y = m(x)
+        y.WRITE
+        y.sum().backward()
+    """,
+    "the built-in pow": """
+        y = net(x)
+        z = pow(y, 2)
+        y.WRITE
+        z.sum().backward()
     """,
 }
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from gradlint.interpret import attributes, calls, conditions, containers, counters, folding, iteration, operators
+from gradlint.interpret import attributes, calls, conditions, containers, counters, facts, folding, iteration, operators
 from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
 from gradlint.interpret.models import instances, lookups, methods, paths
 from gradlint.interpret.run import Frame, Run
@@ -79,7 +79,12 @@ def length(run: Run, value: Value) -> Value:
         return containers.length(run, iteration.items(run, value))
     if type(value) is Instance and (method := attributes.special(run, value, "__len__")):
         return calls.call(run, method, [], {})
-    return run.library.length(value) or operators.memoized(run, "len", [value], "number")
+    count = run.library.length(value) or operators.memoized(run, "len", [value], "number")
+    if type(value) is Unknown and type(count) is Unknown and not count.facts and not value.as_tensor:
+        filled = facts.truth(run, value)
+        empty = run.logic.negate(filled)
+        count.facts.update({"count": ALWAYS, "true": filled, ("==", 0): empty, "some constant": empty})
+    return count
 
 
 def _bounds(kind: type[Range | Slice], start: Value, step: Value) -> Model:
@@ -191,6 +196,16 @@ def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return containers.from_entries(run, "iterator", containers.entries(run, found), found.open)
 
 
+def _sorted(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """Names, and pairs that start with one, are put in order. Anything else stays as it comes."""
+    found = _iter(run, arguments, {})
+    if type(found) is Sequence and found.present is None and not keywords:
+        names = {item: string(first(item.items) if type(item) is Sequence else item) for item in found.items}
+        if None not in names.values():
+            found.items.sort(key=lambda item: names[item] or "")
+    return found
+
+
 def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     source = first(arguments)
     if type(source) is Unknown:
@@ -234,7 +249,7 @@ def _setattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
     owner, key = first(arguments), first(arguments, 1)
     if type(owner) is Instance and (string(key) is None or owner.time < run.inexact_since):
         owner.open = True
-    attributes.put(run, owner, lookups.dynamic_name(run, key), arguments[2] if len(arguments) > 2 else MISSING)
+    attributes.assign(run, owner, lookups.dynamic_name(run, key), arguments[2] if len(arguments) > 2 else MISSING)
     return NONE
 
 
@@ -290,13 +305,16 @@ _MODELS: dict[str, Model] = {
     "max": _extreme("max", max),
     "min": _extreme("min", min),
     "next": _next,
+    "pow": lambda run, given, _: (
+        operators.binary(run, "**", *given) if len(given) == 2 else operators.memoized(run, "pow", given, "")
+    ),
     "print": lambda *_: NONE,
     "range": _bounds(Range, Const(0), Const(1)),
     "repr": pure("repr", repr, "text"),
     "reversed": _reversed,
     "round": pure("round", folding.rounded),
     "setattr": _setattr,
-    "sorted": _iter,
+    "sorted": _sorted,
     "sum": _sum,
     "super": _super,
     "vars": lambda run, given, _: attributes.get(run, first(given), "__dict__"),
@@ -312,7 +330,7 @@ BUILTINS: dict[str, Value] = {
     "frozenset": methods.SET,
     "int": Class("int", construct=pure("int", int)),
     "list": methods.LIST,
-    "object": Class("object"),
+    "object": Class("object", attributes={"__setattr__": attributes.PLAIN_STORE}),
     "open": paths.OPEN,
     "set": methods.SET,
     "slice": Class("slice", construct=_bounds(Slice, NONE, NONE)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import classes, conditions, containers, facts, operators
+from gradlint.interpret import attributes, calls, classes, conditions, containers, facts, operators
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     Choice,
@@ -144,6 +144,8 @@ def copied(run: Run, value: Value, seen: dict[Value, Value] | None) -> Value:
         table.is_dotted = value.is_dotted
         table.entries = {key: inner(slot) for key, slot in value.entries.items()}
         return table
+    if type(value) is Instance and seen is None and (own := attributes.special(run, value, "__copy__")):
+        return calls.call(run, own, [], {})
     if type(value) is Instance:
         twin = Instance(value.cls, run.guard, run.clock, value.site, open=value.open)
         remembered(twin)

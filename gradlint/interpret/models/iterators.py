@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, containers, iteration, operators
+from gradlint.interpret import attributes, calls, containers, iteration, operators, splices
 from gradlint.interpret.models import builtins
 from gradlint.interpret.models.builtins import first
 from gradlint.interpret.run import Run
@@ -18,6 +18,7 @@ from gradlint.interpret.values import (
     Model,
     Native,
     Range,
+    Slice,
     Value,
     string,
 )
@@ -36,6 +37,12 @@ def _chain(run: Run, sources: Value) -> Value:
 def _repeat(run: Run, arguments: Arguments, _: Keywords) -> Value:
     once = containers.sequence(run, "iterator", [first(arguments)])
     return operators.binary(run, "*", once, arguments[1] if len(arguments) > 1 else run.unknown("it has no end"))
+
+
+def _islice(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    source, index = first(arguments), calls.call(run, builtins.BUILTINS["slice"], arguments[1:], {})
+    is_known = containers.exact(run, source) is not None and type(index) is Slice and splices.bounds(index)
+    return operators.subscript(run, source, index) if is_known else source
 
 
 def _starmap(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -108,17 +115,24 @@ def _getter(read: Callable[[Run, Value, Value], Value]) -> Model:
     return make
 
 
+def _method_caller(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    if (name := string(first(arguments))) is None:
+        return run.unknown("the method that it calls is not known")
+    return Native(name, lambda run, given, _: calls.call_method(run, first(given), name, arguments[1:], keywords))
+
+
 MODELS: dict[str, Model] = {
     "itertools.accumulate": _accumulate,
     "itertools.count": lambda run, given, _: Range(given[0] if given else Const(0), run.unknown("no end"), Const(1)),
     "itertools.cycle": lambda _, given, __: first(given),
-    "itertools.islice": lambda _, given, __: first(given),
+    "itertools.islice": _islice,
     "itertools.product": _product,
     "itertools.repeat": _repeat,
     "itertools.starmap": _starmap,
     "itertools.zip_longest": _zip_longest,
     "operator.attrgetter": _getter(_attribute_at),
     "operator.itemgetter": _getter(operators.subscript),
+    "operator.methodcaller": _method_caller,
 }
 CHAIN = Native(
     "itertools.chain",

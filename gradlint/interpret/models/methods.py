@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gradlint.interpret import conditions, containers, expressions, folding, iteration, operators
+from gradlint.interpret import conditions, containers, expressions, folding, iteration, operators, splices
 from gradlint.interpret.choices import each, is_plain, on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FALSE,
     MISSING,
     NONE,
+    TRUE,
     Arguments,
     Bound,
     Class,
@@ -24,6 +26,7 @@ from gradlint.interpret.values import (
     Value,
     integer,
 )
+from gradlint.model.guards import ALWAYS
 
 STRING_METHODS = {
     "capitalize", "count", "endswith", "find", "isdigit", "join", "lower", "lstrip", "partition", "removeprefix",
@@ -47,16 +50,31 @@ def _pop_item(run: Run, items: Sequence, index: Value = Const(-1)) -> Value:  # 
     return value
 
 
+def _index(run: Run, items: Sequence, value: Value = NONE) -> Value:
+    known = containers.exact(run, items) or []
+    keys = [item.value for item in known if type(item) is Const]
+    is_found = type(value) is Const and len(keys) == len(known) and value.value in keys
+    return Const(keys.index(containers.key_of(value))) if is_found else run.unknown("it is a position", "number")
+
+
 def _insert(run: Run, items: Sequence, index: Value = NONE, value: Value = NONE) -> None:
     containers.insert(run, items, integer(index) or 0, value)
 
 
 def _append(run: Run, items: Sequence, value: Value = NONE) -> None:
     containers.append(run, items, value)
+    splices.drop_overflow(run, items, 0)
+
+
+def _add(run: Run, items: Sequence, value: Value = NONE) -> None:
+    held = (containers.key_of(item) for guard, item in containers.entries(run, items) if guard == ALWAYS)
+    if containers.key_of(value) not in held:
+        containers.append(run, items, value)
 
 
 def _prepend(run: Run, items: Sequence, value: Value = NONE) -> None:
     containers.insert(run, items, 0, value)
+    splices.drop_overflow(run, items, -1)
 
 
 def _reverse(run: Run, items: Sequence) -> None:
@@ -71,15 +89,17 @@ def _extend(run: Run, items: Sequence, more: Value = NONE) -> None:
     containers.extend(run, items, iteration.items(run, more))
 
 
-def _copy_items(run: Run, items: Sequence) -> Value:
-    return containers.from_entries(run, items.kind, containers.entries(run, items), items.open)
-
-
 def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | None = None) -> Value:
     value = each(run, key, lambda option: containers.get_entry(run, table, option, default))
     if containers.key_of(key) in table.entries or table.open:
         containers.set_entry(run, table, key, MISSING)
     return value
+
+
+def _pop_pair(run: Run, table: Mapping, last: Value = TRUE, **_: Value) -> Value:
+    pair = containers.get_item(run, _listed(run, table, with_keys=True), Const(0 if last is FALSE else -1))
+    containers.set_entry(run, table, iteration.unpack(run, pair, 2)[0], MISSING)
+    return pair
 
 
 def _set_default(run: Run, table: Mapping, key: Value = NONE, default: Value = NONE) -> Value:
@@ -107,7 +127,7 @@ def update_from(run: Run, table: Mapping, source: Value = NONE, /, **more: Value
     return table
 
 
-def _listed(run: Run, table: Mapping, with_keys: bool) -> Value:
+def _listed(run: Run, table: Mapping, with_keys: bool) -> Sequence:
     guarded = [
         (guard, containers.sequence(run, "tuple", [containers.value_of(run, key), value]) if with_keys else value)
         for guard, key, value in containers.pairs(run, table)
@@ -117,7 +137,7 @@ def _listed(run: Run, table: Mapping, with_keys: bool) -> Value:
 
 def _method(name: str, kind: type, action: Callable[..., Value | None]) -> Native:
     most = action.__code__.co_argcount - 1
-    takes_keywords = name in ("update", "__init__") and kind is Mapping
+    takes_keywords = name in ("update", "__init__", "popitem") and kind is Mapping
 
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         receiver = arguments[0] if arguments else NONE
@@ -141,8 +161,8 @@ def _get(run: Run, own: Value, key: Value = NONE) -> Value:
     return operators.subscript(run, own, key)
 
 
-def _put(run: Run, own: Value, key: Value = NONE, value: Value = NONE) -> Value:
-    return operators.store(run, own, key, value)
+def _put(run: Run, own: Value, key: Value = NONE, value: Value = NONE) -> None:
+    operators.store(run, own, key, value)
 
 
 def _has(run: Run, own: Value, key: Value = NONE) -> Value:
@@ -159,24 +179,25 @@ _SHARED: dict[str, Callable[..., Any]] = {
 _OF_LISTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
     "__init__": _extend,
-    "add": _append,
+    "add": _add,
     "append": _append,
     "appendleft": _prepend,
     "clear": lambda run, items: containers.remove(run, items, None),
-    "copy": _copy_items,
+    "copy": containers.copy_of,
     "count": lambda run, _: run.unknown("it is a count", "number"),
     "extend": _extend,
-    "index": lambda run, _: run.unknown("it is a position", "number"),
+    "index": _index,
     "insert": _insert,
     "pop": _pop_item,
     "popleft": lambda run, items: _pop_item(run, items, Const(0)),
-    "remove": lambda run, items: containers.forget_items(run, items),
+    "remove": splices.remove_value,
     "reverse": _reverse,
     "sort": lambda run, items: containers.forget_items(run, items),
     "update": _extend,
 }
 _OF_DICTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
+    "__delitem__": lambda run, table, key=NONE: containers.set_entry(run, table, key, MISSING),
     "__init__": update_from,
     "clear": _clear,
     "copy": lambda run, table: update_from(run, containers.mapping(run, {}), table),
@@ -186,6 +207,7 @@ _OF_DICTS: dict[str, Callable[..., Any]] = {
     "items": lambda run, table: _listed(run, table, with_keys=True),
     "keys": lambda run, table: containers.keys(run, table),
     "pop": _pop_entry,
+    "popitem": _pop_pair,
     "setdefault": _set_default,
     "update": update_from,
     "values": lambda run, table: _listed(run, table, with_keys=False),
@@ -206,6 +228,8 @@ DICT = Class(
 
 
 def of_builtin(owner: Value, name: str) -> Value | None:
+    if type(owner) is Const and owner is not NONE and name == "value":  # of an enum's member
+        return owner
     if type(owner) is Const and isinstance(owner.value, str) and name in STRING_METHODS:
         return _string_method(owner, name)
     cls = LIST if type(owner) is Sequence else DICT if type(owner) is Mapping else None

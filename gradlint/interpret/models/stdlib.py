@@ -6,7 +6,8 @@ import functools
 import math
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, classes, containers, operators
+from gradlint.interpret import attributes, calls, classes, containers, iteration, operators, statements
+from gradlint.interpret.choices import merge
 from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, methods
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -29,6 +30,7 @@ from gradlint.interpret.values import (
     integer,
     string,
 )
+from gradlint.source import ir
 
 FOLDED_MATH = ("ceil", "floor", "log", "log2", "sqrt", "exp")
 QUERIES = (
@@ -76,7 +78,38 @@ def _cached(run: Run, arguments: Arguments, _: Keywords) -> Value:
             run.library.retained(results[key])
         return results[key]
 
-    return Native("cached", lookup, binds=True)
+    def clear(*_: object) -> Value:
+        results.clear()
+        return NONE
+
+    return Native("cached", lookup, binds=True, attributes={"cache_clear": Native("cache_clear", clear)})
+
+
+def _dispatched(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    return run.library.unknown_call(NONE, arguments, keywords, "it comes from a function that dispatches on a type")
+
+
+def _around(context: Callable[[Run], Value]) -> Native:
+    """A decorator that runs each call of its function within a context."""
+
+    def decorate(run: Run, arguments: Arguments, _: Keywords) -> Value:
+        def wrapper(run: Run, given: Arguments, named: Keywords) -> Value:
+            results, site = [], run.site
+
+            def body(_: Value) -> None:
+                run.site = site
+                results.append((run.guard, calls.call(run, builtins.first(arguments), given, named)))
+
+            statements.within(run, context(run), body)
+            return merge(run, results)
+
+        return Native("wrapper", wrapper, binds=True)
+
+    return Native("decorator", decorate)
+
+
+def _decorate_with_itself(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    return calls.call(run, _around(lambda _: builtins.first(arguments)), arguments[1:], {})
 
 
 def _context_manager(_: Run, arguments: Arguments, __: Keywords) -> Value:
@@ -84,6 +117,7 @@ def _context_manager(_: Run, arguments: Arguments, __: Keywords) -> Value:
         generator = calls.call(run, builtins.first(arguments), given, named)
         if type(generator) is Generator:
             generator.manages_context = True
+            generator.as_decorator = _around(lambda run: make(run, given, named))
         return generator
 
     return Native("contextmanager", make, binds=True)
@@ -119,9 +153,9 @@ def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     iterable, limit = calls.named(arguments, keywords, "iterable", "maxlen")
-    if limit is not None and integer(limit) in (1, 2):
-        return run.unknown("a short deque drops items")
-    return calls.call(run, methods.LIST, [iterable or NONE], {})
+    made = containers.copy_of(run, iteration.items(run, iterable or NONE))
+    made.kind, made.most = "list", integer(limit)
+    return made
 
 
 def _named_tuple(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -149,6 +183,16 @@ def _replaced(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         return run.library.unknown_call(NONE, arguments, keywords, "it is a copy of an unknown record")
     kept = {name: attributes.get(run, record, name) for name in classes.fields(record.cls)}
     return calls.call(run, record.cls, [], kept | keywords)
+
+
+def _auto(run: Run, *_: object) -> Value:
+    """The number of the enum's member that is being assigned."""
+    body = run.frame.cls.definition.body.statements if run.frame.cls and run.frame.cls.definition else ()
+    values: list[ir.Node] = [each.value for each in body if type(each) is ir.Assign]
+    values = [each.lower() if type(each) is ir.Postponed else each for each in values]
+    is_counted = run.site.node in values and all(type(each) is ir.Call for each in values)
+    is_counted &= run.frame.cls is not None and classes.ENUM in run.frame.cls.ancestors
+    return Const(values.index(run.site.node) + 1) if is_counted else run.unknown("it is an enum's member")
 
 
 class _ExitStack(Foreign):
@@ -185,10 +229,12 @@ def _models() -> dict[str, Value]:
         "copy.deepcopy": lambda run, given, _: instances.copied(run, builtins.first(given), {}),
         "dataclasses.field": _field,
         "dataclasses.replace": _replaced,
+        "enum.auto": _auto,
         "functools.cache": _cached,
         "functools.lru_cache": _cached,
         "functools.partial": partial,
         "functools.reduce": _reduce,
+        "functools.singledispatch": lambda *_: Native("singledispatch", _dispatched),
         "functools.update_wrapper": identity,
         "functools.wraps": lambda *_: Native("wraps", identity),
         "random.choice": _drawn(many=False),
@@ -199,15 +245,22 @@ def _models() -> dict[str, Value]:
         "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),
         "types.MethodType": lambda _, given, __: Bound(builtins.first(given), builtins.first(given, 1)),
         "typing.cast": lambda _, given, __: builtins.first(given, 1),
+        "weakref.proxy": identity,
         **{f"math.{name}": builtins.pure(name, getattr(math, name)) for name in FOLDED_MATH},
         **{f"operator.{name}": _operator(symbol) for name, symbol in SYMBOLS.items()},
+        **{f"operator.i{name}": _operator(symbol, operators.augmented) for name, symbol in SYMBOLS.items()},
     }
     return {
         **{name: Native(name, function) for name, function in functions.items()},
         "argparse.Namespace": command_line.NAMESPACE,
         "collections.OrderedDict": methods.DICT,
         "collections.UserDict": methods.DICT,
-        **dict.fromkeys(("enum.Enum", "enum.IntEnum", "enum.StrEnum"), classes.ENUM),
+        **dict.fromkeys(("enum.Enum", "enum.IntEnum"), classes.ENUM),
+        **dict.fromkeys(("weakref.WeakKeyDictionary", "weakref.WeakValueDictionary"), methods.DICT),
+        "contextlib.ContextDecorator": Class(
+            "ContextDecorator", attributes={"__call__": Native("__call__", _decorate_with_itself, binds=True)}
+        ),
+        "weakref.WeakSet": methods.SET,
         "functools.cached_property": builtins.descriptor("cached_property"),
         "itertools.chain": iterators.CHAIN,
         "math.inf": Const(math.inf),
@@ -218,8 +271,8 @@ def _models() -> dict[str, Value]:
     }
 
 
-def _operator(symbol: str) -> Model:
-    return lambda run, given, _: operators.binary(run, symbol, builtins.first(given), builtins.first(given, 1))
+def _operator(symbol: str, apply: Callable[[Run, str, Value, Value], Value] = operators.binary) -> Model:
+    return lambda run, given, _: apply(run, symbol, builtins.first(given), builtins.first(given, 1))
 
 
 def model(name: str) -> Value | None:

@@ -20,6 +20,7 @@ NAMES = (
     "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT", "TransformedDistribution", "Uniform",
 )  # fmt: skip
 PARAMETERS = "<parameters>"
+NORMALISED = "<normalised>"
 
 
 def _parameters(distribution: Instance) -> list[Value]:
@@ -33,10 +34,13 @@ def _initialize(name: str, run: Run, distribution: Instance, arguments: Argument
         if probs is not None and read.given(probs):
             total = calls.call_method(run, probs, "sum", [], {"dim": Const(-1)})
             given = [operators.binary(run, "/", probs, total)]
+            distribution.attributes.update(probs=given[0])
         elif logits is not None:
             total = calls.call_method(run, logits, "logsumexp", [], {"dim": Const(-1)})
             given = [operators.binary(run, "-", logits, total)]
-        distribution.attributes.update(probs=given[0] if given else NONE)
+            probs = calls.call_method(run, given[0], "softmax", [Const(-1)], {})
+            distribution.attributes.update(logits=given[0], probs=probs)
+        distribution.attributes[NORMALISED] = given[0] if given else NONE
     elif name == "Normal":
         loc, scale = (value or NONE for value in calls.named(arguments, keywords, "loc", "scale"))
         distribution.attributes.update(loc=loc, mean=loc, scale=scale, stddev=scale)
@@ -57,8 +61,8 @@ def _log_prob(name: str, run: Run, distribution: Instance, arguments: Arguments,
     sources = [*_parameters(distribution), value]
     if name == "Normal" and tensors.is_tensor(run, own.get("scale")):
         sources.append(operators.binary(run, "**", own["scale"], Const(2)))
-    elif name == "Categorical" and tensors.is_tensor(run, value) and tensors.is_tensor(run, own.get("probs")):
-        copy = calls.call_method(run, own["probs"], "clone", [], {})
+    elif name == "Categorical" and tensors.is_tensor(run, value) and tensors.is_tensor(run, own.get(NORMALISED)):
+        copy = calls.call_method(run, own[NORMALISED], "clone", [], {})
         sources.append(calls.call_method(run, copy, "gather", [Const(-1), value], {}))
     return arithmetic.fresh(run, "log_prob", sources, keeps=True)
 

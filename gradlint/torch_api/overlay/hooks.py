@@ -9,13 +9,17 @@ from gradlint.autograd.state import Tensor
 from gradlint.interpret import calls
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Class, Instance, Native, Value
+from gradlint.interpret.values import NONE, Class, Instance, Model, Native, Value
 from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api import tensors
 from gradlint.torch_api.overlay import modes
 from gradlint.torch_api.session import session
 
-HANDLE = Class("RemovableHandle")
+_AS_CONTEXT: dict[str, Model] = {
+    "__enter__": lambda _, given, __: given[0],
+    "__exit__": lambda run, given, _: calls.call_method(run, given[0], "remove", [], {}),
+}
+HANDLE = Class("RemovableHandle", attributes={name: Native(name, each, True) for name, each in _AS_CONTEXT.items()})
 
 
 def handle(run: Run, remove: Callable[[], None]) -> Value:

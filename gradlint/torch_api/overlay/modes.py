@@ -192,7 +192,7 @@ MODELS: dict[str, Model] = {
     **dict.fromkeys(("custom_op", "triton_op"), lambda *_: Mode({"grad": NEVER})),  # their bodies run below autograd
     "enable_grad": _mode(lambda *_: {"grad": ALWAYS}),
     "inference_mode": _mode(_inference),
-    "set_grad_enabled": _set_grad_enabled,
+    **dict.fromkeys(("set_grad_enabled", "_set_grad_enabled"), _set_grad_enabled),
     "autocast": functools.partial(_autocast, None),
     "saved_tensors_hooks": _hooks,
     "save_on_cpu": _save_on_cpu,

@@ -358,6 +358,30 @@ def _submodule(run: Run, module: Instance, arguments: Arguments, _: Keywords) ->
     return found
 
 
+def _set_submodule(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    target, layer = named(arguments, keywords, "target", "module")
+    path, _, name = (string(target) or "<unknown>").rpartition(".")
+    attributes.put(run, _submodule(run, module, [Const(path)], {}) if path else module, name, layer or NONE)
+    return NONE
+
+
+def _hook_table(kind: str) -> Descriptor:
+    """Taking any hook out of it is taken to remove them all."""
+
+    def model(run: Run, module: Instance, *_: object) -> Value:
+        def clear(run: Run, *_: object) -> Value:
+            hooks = state_of(module).hooks
+            hooks[:] = [(own, run.logic.without(on, run.guard) if own == kind else on, hook) for own, on, hook in hooks]
+            session(run).recordings.clear()
+            return NONE
+
+        table = run.unknown("it is a table of hooks", "mapping")
+        table.members |= dict.fromkeys(("clear", "pop", "popitem"), Native("clear", clear))
+        return table
+
+    return Descriptor("property", method("hooks", model))
+
+
 def functional_call(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     """Calls a module with some of its tensors swapped for others."""
     module, tables, given, options = named(
@@ -411,9 +435,11 @@ _METHODS: dict[str, Method] = {
     "register_backward_hook": lambda *_: NONE,
     "register_parameter": _register("parameters"),
     "requires_grad_": _on_parameters(_set_requires_grad),
+    "set_submodule": _set_submodule,
     "state_dict": _state_dict,
     "train": _train,
     "zero_grad": _on_parameters(zero_grad),
 }
 MODULE.attributes = native_class("Module", None, _METHODS).attributes
+MODULE.attributes |= {"_forward_hooks": _hook_table("after"), "_forward_pre_hooks": _hook_table("before")}
 MODULE.attributes["training"] = Descriptor("property", method("training", lambda run, module, *_: _mode(module, run)))

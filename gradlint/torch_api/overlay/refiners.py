@@ -95,7 +95,8 @@ def _batches_if_single(tensor: Tensor) -> bool:
     """Whether it needs no copy if its first size, which is not known, is 1."""
     shape = strides.guessed(tensor.layout, 4)
     sizes = shape.sizes or ()
-    return len(sizes) > 2 and sizes[0] < 0 and strides.mergeable(shape, range(1, len(sizes) - 2))
+    has_heads = tensor.layout.sizes is not None or any(step[0] == "swap" for step in tensor.layout.history)
+    return has_heads and len(sizes) > 2 and sizes[0] < 0 and strides.mergeable(shape, range(1, len(sizes) - 2))
 
 
 def _sizes(run: Run, value: Value | None) -> strides.Sizes | None:
@@ -157,6 +158,12 @@ def _by_mode(saving: tuple[str, ...], default: str) -> Refiner:
         return call._replace(sure=None if mode is None else mode in saving)
 
     return refine
+
+
+def _gumbel(run: Run, bound: Keywords, call: Call) -> Call:
+    """The soft sample is the result of a softmax. The hard one is computed from that."""
+    hard = read.flag(run, bound.get("hard"))
+    return _activation(run, bound, call._replace(sure=None if hard > ALWAYS else not hard))
 
 
 def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
@@ -341,6 +348,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     "groupnorm": _group_norm,
     "grucell": _gated_cell,
+    "gumbelsoftmax": _gumbel,
     "linear": linear,
     "lstmcell": _lstm_cell,
     "multiheadattention": sequence_layer,

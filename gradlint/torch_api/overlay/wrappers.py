@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
+from functools import partial
+
 from gradlint.interpret import attributes, calls, containers, iteration
 from gradlint.interpret.choices import narrow, overwrite, split_missing
 from gradlint.interpret.models import builtins, lookups, methods
@@ -45,8 +48,29 @@ def _items(run: Run, holder: Instance, *_: object) -> Sequence:
     )
 
 
+class _Registered(dict[Hashable, Value]):
+    """A module's layers, parameters or buffers by name. What is stored in it is stored in the module."""
+
+    def __init__(self, holder: Instance, names: Iterable[str], register: set[str]) -> None:
+        super().__init__({name: holder.attributes[name] for name in names})
+        self._holder, self._register = holder, register
+
+    def __setitem__(self, name: Hashable, value: Value) -> None:
+        super().__setitem__(name, value)
+        if isinstance(name, str):
+            self._holder.attributes[name] = value
+            self._register.add(name)
+
+
 def _table(run: Run, holder: Instance, *_: object) -> Mapping:
-    return containers.mapping(run, {name: holder.attributes[name] for _, name, _ in _members(run, holder)}, holder.open)
+    layers = _Registered(holder, (name for _, name, _ in _members(run, holder)), modules.state_of(holder).members)
+    return Mapping(layers, holder.open, holder.born, holder.time)
+
+
+def _tensor_table(kind: str, run: Run, holder: Instance, *_: object) -> Mapping:
+    names = (name for _, name, _ in modules.held_tensors(run, holder, kind, recurse=False))
+    held = _Registered(holder, names, modules.state_of(holder).buffers if kind == "b" else set())
+    return Mapping(held, holder.open or holder.cls.opaque, holder.born, holder.time)
 
 
 def _add(run: Run, holder: Instance, name: str | None, value: Value, guard: Guard = ALWAYS) -> None:
@@ -94,10 +118,13 @@ def _insert(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Va
 def _get_item(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
     index = builtins.first(arguments)
     found = containers.get_item(run, _items(run, holder), index)
-    if type(index) is Slice:
-        part = Instance(SEQUENTIAL if holder.cls.inherits(SEQUENTIAL) else MODULE_LIST, run.guard, run.clock, run.site)
-        return _extend(run, part, [found], {})
-    return found
+    return _like(run, holder, found) if type(index) is Slice else found
+
+
+def _like(run: Run, holder: Instance, layers: Value) -> Instance:
+    made = Instance(SEQUENTIAL if holder.cls.inherits(SEQUENTIAL) else MODULE_LIST, run.guard, run.clock, run.site)
+    _extend(run, made, [layers], {})
+    return made
 
 
 def _set_item(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
@@ -105,6 +132,23 @@ def _set_item(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> 
     if position is not None and -len(names) <= position < len(names):
         _add(run, holder, names[position], builtins.first(arguments, 1))
     return NONE
+
+
+def _pop(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
+    taken, names = _get_item(run, holder, arguments, {}), [Const(name) for _, name, _ in _members(run, holder)]
+    gone = containers.get_item(
+        run, containers.sequence(run, "list", list(names), holder.open), builtins.first(arguments)
+    )
+    known = containers.exact(run, gone) if type(gone) is Sequence else [gone]
+    if known is None or not all(each in names for each in known):
+        holder.attributes |= {name.value: run.unknown("its layer may have been deleted") for name in names}
+    for name in (each.value for each in names if each in (known or ())):
+        holder.attributes[name] = overwrite(run, holder.attributes[name], MISSING, holder.born)
+    return taken
+
+
+def _joined(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
+    return _extend(run, _like(run, holder, _items(run, holder)), arguments, {})
 
 
 def _run_in_order(run: Run, holder: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -138,6 +182,8 @@ def _wrap(run: Run, wrapper: Instance, arguments: Arguments, keywords: Keywords)
 
 
 _LIST_METHODS: dict[str, Method] = {
+    "__add__": _joined,
+    "__delitem__": _pop,
     "__getitem__": _get_item,
     "__iadd__": _extend,
     "__iter__": _items,
@@ -146,6 +192,7 @@ _LIST_METHODS: dict[str, Method] = {
     "append": lambda run, holder, given, _: _extend(run, holder, [calls.gathered(run, given[:1])], {}),
     "extend": _extend,
     "insert": _insert,
+    "pop": _pop,
 }
 SEQUENTIAL = native_class(
     "Sequential", MODULE, {**_LIST_METHODS, "__init__": _initialize_sequential, "forward": _run_in_order}
@@ -159,6 +206,7 @@ MODULE_DICT = native_class(
             name: _through_table(name)
             for name in ("__getitem__", "__contains__", "__iter__", "__len__", "get", "items", "keys", "values")
         },
+        **{name: _through_table(name) for name in ("__delitem__", "clear", "pop")},
         "__init__": _update,
         "__setitem__": lambda run, holder, given, _: _update(
             run, holder, [containers.sequence(run, "list", [calls.gathered(run, given)])], {}
@@ -174,7 +222,12 @@ WRAPPER = native_class(
         "forward": lambda run, own, given, named: calls.call(run, attributes.get(run, own, "module"), given, named),
     },
 )
-MODULE.attributes["_modules"] = Descriptor("property", modules.method("_modules", _table))
+_TABLES: dict[str, Method] = {
+    "_modules": _table,
+    "_parameters": partial(_tensor_table, "p"),
+    "_buffers": partial(_tensor_table, "b"),
+}
+MODULE.attributes |= {name: Descriptor("property", modules.method(name, table)) for name, table in _TABLES.items()}
 CLASSES = {
     "Module": MODULE,
     "Sequential": SEQUENTIAL,

@@ -1,0 +1,55 @@
+"""Changes to a list that take items out. Where it is not known which go, none is known to stay."""
+
+from __future__ import annotations
+
+from gradlint.interpret import containers
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import NONE, Sequence, Slice, Value, integer
+
+
+def bounds(index: Slice) -> slice | None:
+    parts = (index.start, index.stop, index.step)
+    is_known = all(part is NONE or integer(part) is not None for part in parts) and integer(index.step) != 0
+    return slice(*map(integer, parts)) if is_known else None
+
+
+def replace_slice(run: Run, items: Sequence, index: Slice, new: Sequence | None) -> None:
+    """`items[index] = new`, or `del items[index]`."""
+    span, old = bounds(index), containers.exact(run, items)
+    if span == slice(None):
+        _refill(run, items, [])
+    elif span is None or old is None or (new and span.step is not None):
+        lose_items(run, items)
+    else:
+        gone = range(len(old))[span]
+        kept = [item for at, item in enumerate(old) if at not in gone]
+        _refill(run, items, kept[: gone.start] if new else kept)
+        if new:
+            containers.extend(run, items, new)
+            new = containers.sequence(run, "list", kept[gone.start :])
+    if new:
+        containers.extend(run, items, new)
+
+
+def remove_value(run: Run, items: Sequence, value: Value = NONE) -> None:
+    keys = [containers.key_of(item) for item in containers.exact(run, items) or ()]
+    if containers.key_of(value) in keys:
+        containers.remove(run, items, keys.index(containers.key_of(value)))
+    else:
+        lose_items(run, items)
+
+
+def drop_overflow(run: Run, items: Sequence, end: int) -> None:
+    """For a deque with a `maxlen`, which loses the item at this end."""
+    if items.most is not None and len(containers.entries(run, items)) > items.most:
+        containers.remove(run, items, end)
+
+
+def lose_items(run: Run, items: Sequence) -> None:
+    containers.remove(run, items, None)
+    items.open = True
+
+
+def _refill(run: Run, items: Sequence, values: list[Value]) -> None:
+    containers.remove(run, items, None)
+    containers.extend(run, items, containers.sequence(run, "list", values))

@@ -1,0 +1,304 @@
+"""Working programs that look like bugs unless Python's and torch's own bookkeeping is followed."""
+
+import textwrap
+
+import pytest
+from judged import agree, program
+
+IMPORTS = "import collections, contextlib, copy, enum, functools, itertools, operator, os, weakref\n"
+PROGRAMS = {
+    "an enum that picks the path": """
+        class M(enum.Enum):
+            TRAIN = enum.auto()
+            EVAL = enum.auto()
+        def f(mode):
+            y = net(x).exp()
+            if mode is M.EVAL: y.mul_(2)
+            return y
+        f(M.TRAIN).sum().backward()
+        f(M.EVAL)
+    """,
+    "a test of grad_fn": """
+        def act(y): return y.mul_(2) if y.grad_fn is None else y * 2
+        act(net(x).exp()).sum().backward()
+    """,
+    "a layer replaced in _modules": """
+        m = nn.Sequential(net, nn.Sigmoid(), nn.ReLU(True))
+        m._modules["2"] = nn.ReLU()
+        m(x).sum().backward()
+    """,
+    "layers replaced throughout": """
+        def rep(m):
+            for n, c in m._modules.items():
+                rep(c)
+                if c.__class__.__name__ == "ReLU": m._modules[n] = nn.ReLU()
+        m = nn.Sequential(net, nn.Sequential(nn.Sigmoid(), nn.ReLU(True)))
+        rep(m)
+        m(x).sum().backward()
+    """,
+    "set_submodule": """
+        m = nn.Sequential(net, nn.Sigmoid(), nn.ReLU(True))
+        m.set_submodule("2", nn.ReLU())
+        m(x).sum().backward()
+    """,
+    "cleared hooks": """
+        m = nn.Sigmoid()
+        m.register_forward_hook(lambda _, i, o: o.mul_(2))
+        m._forward_hooks.clear()
+        m(net(x)).sum().backward()
+    """,
+    "a hook as a context": """
+        m = nn.Sigmoid()
+        with m.register_forward_hook(lambda _, i, o: o.mul_(2)): m(net(x))
+        m(net(x)).sum().backward()
+    """,
+    "a layer popped from a ModuleDict": """
+        m = nn.ModuleDict(dict(a=net, b=nn.Sigmoid(), c=nn.ReLU(True)))
+        m.pop("c")
+        y = x
+        for l in m.values(): y = l(y)
+        y.sum().backward()
+    """,
+    "a layer deleted from a ModuleDict": """
+        m = nn.ModuleDict(dict(a=net, b=nn.Sigmoid(), c=nn.ReLU(True)))
+        del m["c"]
+        y = x
+        for l in m.values(): y = l(y)
+        y.sum().backward()
+    """,
+    "islice": """
+        y = x
+        for l in itertools.islice([net, nn.Sigmoid(), nn.ReLU(True)], 2): y = l(y)
+        y.sum().backward()
+    """,
+    "layers in sorted order": """
+        y = net(x)
+        for k, l in sorted({"b": nn.Sigmoid(), "a": nn.ReLU(True)}.items()): y = l(y)
+        y.sum().backward()
+    """,
+    "a set holds a loss once": """
+        y = net(x).exp().sum()
+        s = set()
+        s.add(y)
+        s.add(y)
+        for l in s: l.backward()
+    """,
+    "a deleted slice": """
+        q = []
+        for i in range(9):
+            q.append(net(x).exp().sum())
+            if len(q) == 3:
+                sum(q).backward()
+                del q[:3]
+    """,
+    "an emptied list": """
+        q = []
+        for i in range(4):
+            q.append(net(x).exp().sum())
+            sum(q).backward()
+            q[:] = []
+    """,
+    "a removed loss": """
+        q = []
+        for i in range(4):
+            l = net(x).exp().sum()
+            q.append(l)
+            sum(q).backward()
+            q.remove(l)
+    """,
+    "popitem": """
+        q = {}
+        for i in range(4):
+            q[i] = net(x).exp().sum()
+            sum(q.values()).backward()
+            q.popitem()
+    """,
+    "a cleared cache": """
+        @functools.lru_cache(None)
+        def w(): return net.weight.exp()
+        for i in range(3):
+            w().sum().backward()
+            w.cache_clear()
+    """,
+    "a __setattr__ that detaches": """
+        class S:
+            def __setattr__(self, k, v): self.__dict__[k] = v.detach()
+        s = S()
+        s.h = x
+        for i in range(3):
+            y = net(s.h).tanh()
+            s.h = y
+            y.sum().backward()
+    """,
+    "a __copy__ that clones": """
+        class A:
+            def __copy__(self):
+                a = A()
+                a.y = self.y.clone()
+                return a
+        a = A()
+        a.y = net(x).exp()
+        copy.copy(a).y.mul_(2)
+        a.y.sum().backward()
+    """,
+    "dispatch on a type": """
+        @functools.singledispatch
+        def prep(t): return t
+        @prep.register
+        def _(t: torch.Tensor): return t.clone()
+        y = net(x).exp()
+        prep(y).mul_(2)
+        y.sum().backward()
+    """,
+    "a length and a truth agree": """
+        extra = os.environ.get("EXTRA_LOSSES", "").split()
+        y = net(x).exp()
+        y.sum().backward(retain_graph=len(extra) > 0)
+        if extra: y.mean().backward()
+    """,
+    "a loop over what may be empty": """
+        extra = os.environ.get("EXTRA_LOSSES", "").split()
+        y = net(x).exp()
+        y.sum().backward(retain_graph=len(extra) > 0)
+        for _ in extra: y.mean().backward(retain_graph=True)
+    """,
+    "a range that may be empty": """
+        n = int(os.environ.get("EXTRA_LOSSES", 0))
+        y = net(x).exp()
+        y.sum().backward(retain_graph=n > 0)
+        for _ in range(n): y.mean().backward(retain_graph=True)
+    """,
+    "one query twice": """
+        m = torch.rand(2, 3) > 2
+        y = net(x).exp()
+        z = y.clone() if m.any() else y
+        if m.any(): z[m] = 0
+        z.sum().backward()
+    """,
+    "one number twice": """
+        m = torch.rand(2, 3) > 2
+        y = net(x).exp()
+        z = y.clone() if m.sum().item() > 0 else y
+        if m.sum().item() > 0: z[m] = 0
+        z.sum().backward()
+    """,
+    "a table that the program fills itself": """
+        acc = {}
+        for i in range(5):
+            acc.setdefault("a", 0.)
+            acc["a"] += net(x).exp()
+        acc["a"].sum().backward()
+    """,
+    "methodcaller": """
+        h = (x, x)
+        for e in range(3):
+            y = net(h[0] + h[1]).tanh()
+            h = (y, y * 2)
+            y.sum().backward()
+            h = tuple(map(operator.methodcaller("detach"), h))
+    """,
+    "detached _buffers": """
+        class M(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("h", torch.zeros(2, 3))
+            def forward(self, t):
+                self.h = net(self.h + t).tanh()
+                return self.h
+        m = M()
+        for e in range(3):
+            m(x).sum().backward()
+            for k, v in m._buffers.items(): m._buffers[k] = v.detach()
+    """,
+    "a weak set of layers": """
+        class N(nn.Module):
+            all = weakref.WeakSet()
+            def __init__(self):
+                super().__init__()
+                self.v = 0
+                N.all.add(self)
+            def forward(self, t):
+                self.v = (self.v + t).tanh()
+                return self.v
+        m = nn.Sequential(net, N())
+        for e in range(3):
+            m(x).sum().backward()
+            for n in N.all: n.v = 0
+    """,
+    "a weight swapped in _parameters": """
+        w = net.weight
+        x.requires_grad_()
+        net._parameters["weight"] = w.clone()
+        y = net(x)
+        with torch.no_grad(): w.mul_(2)
+        y.sum().backward()
+    """,
+    "a deleted gradient": """
+        a = nn.Linear(3, 3)
+        x.requires_grad_()
+        o = torch.optim.SGD([*a.parameters(), *net.parameters()], lr=.1)
+        h = net(x)
+        a(h).sum().backward(retain_graph=True)
+        for p in net.parameters(): del p.grad
+        o.step()
+        h.sum().backward()
+    """,
+    "a context class as a decorator": """
+        class NG(contextlib.ContextDecorator):
+            def __enter__(self):
+                self.p = torch.is_grad_enabled()
+                torch.set_grad_enabled(False)
+            def __exit__(self, *a): torch.set_grad_enabled(self.p)
+        @NG()
+        def f(t): return net(t).exp().mul_(2)
+        net(f(x)).sum().backward()
+    """,
+    "a context manager as a decorator": """
+        @contextlib.contextmanager
+        def ng():
+            with torch.no_grad(): yield
+        @ng()
+        def f(t): return net(t).exp().mul_(2)
+        net(f(x)).sum().backward()
+    """,
+    "a setting stored among tensors": """
+        given = [net(x), torch.ones(2, 3), None]
+        given[int(os.environ.get("POSITION", 2))] = False
+        for row, target in zip(given[1], torch.zeros(2, 3)):
+            target.copy_(row)
+        given[0].sum().backward()
+    """,
+    "a short deque": """
+        losses = collections.deque(maxlen=1)
+        for step in range(3):
+            losses.append(net(x).exp().sum())
+            sum(losses).backward()
+    """,
+}
+FAULTY = {
+    "a query after a write": """
+        mask, y = torch.zeros(2, 3, dtype=torch.bool), net(x).exp()
+        z = y.clone() if mask.any() else y
+        mask[0] = True
+        if mask.any():
+            z[mask] = 0  # fails
+        z.sum().backward()
+    """,
+    "a deque with room for an old loss": """
+        losses = collections.deque(maxlen=2)
+        for step in range(3):
+            losses.append(net(x).exp().sum())
+            sum(losses).backward()  # fails
+    """,
+    "a slice that leaves an old loss": """
+        losses = [net(x).exp().sum(), net(x).exp().sum()]
+        sum(losses).backward()
+        losses[:1] = [net(x).exp().sum()]
+        sum(losses).backward()  # fails
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS | FAULTY)
+def test_gradlint_agrees_with_torch(tmp_path, name, without_repairs):
+    agree(tmp_path, program(IMPORTS + textwrap.dedent((PROGRAMS | FAULTY)[name])))
