@@ -198,6 +198,8 @@ def save(tape: Tape, node: Node, uses: Uses, when: Guard, role: str, name: str =
         kept = logic.either(tape.aliased, tape.offloaded if tensor.device == "cpu" else NEVER)
         saved = _keep(tape, node, tensor, logic.both(guard, logic.either(tape.checked, kept)), role, name)
         saved.is_unchecked = bool(kept)
+        if tensor.is_parameter and tensor.memory.unknown_source is None:
+            tape.weights_saved = saved.time
         # The rerun of a checkpointed block computes it from what its sources hold by then.
         for source in tensor.memory.made_from if tape.block else ():
             read = _keep(tape, node, source, guard, "parameter" if source.is_parameter else "operand", "")

@@ -446,5 +446,7 @@ class Tape:
     has_custom_nodes: bool = False
     is_importing: bool = False
     """A global is made when it is first used, but is older than any block or call that is running."""
+    weights_saved: int = 0
+    """When a known weight was last saved."""
     allocated: int = 0
     """When the latest tensor was made."""

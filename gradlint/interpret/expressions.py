@@ -235,8 +235,11 @@ def _comprehension(run: Run, node: ir.Comprehension) -> Value:
 
     first = evaluate(run, node.clauses[0].iterable)
     run.frame = frame = Frame(outer.unit, outer, run.guard, {}, outer.function, outer.site, outer.time, outer.receiver)
+    start = run.clock
     produce(0)
     run.frame = outer
+    if type(result) is Sequence and result.kind == "iterator":
+        result.is_early = run.library.has_used_weights_since(start)
     return result
 
 

@@ -103,9 +103,19 @@ def _of_choice(run: Run, value: Choice, count: int | None) -> Sequence:
 def _exhausted(run: Run, generator: Generator) -> Sequence:
     if generator.items is None:
         found = generator.items = containers.sequence(run, "iterator", [])
-        run.tick()
+        start = run.tick()
         calls.resume(run, generator, lambda item: containers.append(run, found, item))
+        found.is_early = run.library.has_used_weights_since(start)
     return generator.items
+
+
+def pulled(run: Run, iterable: Value, count: int | None = None) -> Sequence:
+    """The items, for a user that asks for one at a time. Of those made too early, only the last is as it would be."""
+    found = items(run, iterable, count)
+    if found.is_early and found.items:
+        stale = (run.unknown("it comes from an iterator that runs a model") for _ in found.items[1:])
+        found.items, found.is_early = [found.items[-1], *stale], False
+    return found
 
 
 def has_items(run: Run, iterable: Value) -> Guard:
@@ -118,11 +128,11 @@ def has_items(run: Run, iterable: Value) -> Guard:
     return ALWAYS
 
 
-def loop(run: Run, iterable: Value, body: Callable[[Value], None]) -> None:
+def loop(run: Run, iterable: Value, body: Callable[[Value], None], is_lazy: bool = False) -> None:
     if type(iterable) is Generator and iterable.items is None:
         calls.resume(run, iterable, body)  # in step with the loop, since the order of their effects matters
     else:
-        loops.run_over(run, items(run, iterable), body)
+        loops.run_over(run, (pulled if is_lazy else items)(run, iterable), body)
 
 
 def unpack(run: Run, value: Value, count: int) -> list[Value]:

@@ -147,7 +147,7 @@ def _for(run: Run, node: ir.For) -> None:
             one_pass()
 
         run.site = Evaluation(run.frame, node.iterable, iterable)
-        on_paths(run, iteration.has_items(run, iterable), lambda: iteration.loop(run, iterable, visit))
+        on_paths(run, iteration.has_items(run, iterable), lambda: iteration.loop(run, iterable, visit, is_lazy=True))
 
     _looping(run, passes, node)
 

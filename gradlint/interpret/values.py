@@ -146,6 +146,8 @@ class Sequence(Value):
     """Stands for its length and its other items while they are not known."""
     spare: list[Value] | None = None
     """Further items of an open sequence, for a user that shows it to be longer."""
+    is_early: bool = False
+    """It is an iterator that ran a model for all its items at once, which Python does only as each is asked for."""
     most: int | None = None
     """A deque's `maxlen`."""
 

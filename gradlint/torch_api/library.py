@@ -64,6 +64,9 @@ class Torch(Session):
     def has_computed_since(self, time: int) -> bool:
         return self.tape.allocated > time
 
+    def has_used_weights_since(self, time: int) -> bool:
+        return self.tape.weights_saved > time
+
     def has_trained_since(self, time: int) -> bool:
         return any(each.time > time and each.goals is None for each in self.tape.backwards)
 

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from judged import agree, program
 
-IMPORTS = "import collections, contextlib, copy, enum, functools, itertools, operator, os, weakref\n"
+IMPORTS = "import collections, contextlib, copy, dataclasses, enum, functools, itertools, operator, os, weakref\n"
 PROGRAMS = {
     "an enum that picks the path": """
         class M(enum.Enum):
@@ -268,6 +268,82 @@ PROGRAMS = {
             target.copy_(row)
         given[0].sum().backward()
     """,
+    "the fields of a dataclass": """
+        @dataclasses.dataclass
+        class S:
+            h: torch.Tensor
+            c: torch.Tensor
+            def detach(self):
+                for f in dataclasses.fields(self): setattr(self, f.name, getattr(self, f.name).detach())
+        s = S(x, x)
+        for t in range(5):
+            s.h = net(s.h + s.c).tanh()
+            s.c = s.h * 2
+            s.c.sum().backward()
+            s.detach()
+    """,
+    "the names of an object": """
+        class S: pass
+        s = S()
+        s.h = x
+        for t in range(5):
+            s.h = net(s.h).tanh()
+            s.h.sum().backward()
+            for k in dir(s):
+                if torch.is_tensor(getattr(s, k)): setattr(s, k, getattr(s, k).detach())
+    """,
+    "next on a generator that runs the model": """
+        def batches():
+            for i in range(9): yield net(x).exp()
+        g = batches()
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for i in range(3):
+            next(g).sum().backward()
+            o.step()
+    """,
+    "zip with such a generator": """
+        def batches():
+            for i in range(9): yield net(x).exp()
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for i, y in zip(range(3), batches()):
+            y.sum().backward()
+            o.step()
+    """,
+    "enumerate of such a generator": """
+        def batches():
+            for i in range(9): yield net(x).exp()
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for i, y in enumerate(batches()):
+            y.sum().backward()
+            o.step()
+    """,
+    "a map that runs the model": """
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for y in map(net, [x, x, x]):
+            y.sum().backward()
+            o.step()
+    """,
+    "an expression that runs the model": """
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for y in (net(b) for b in [x, x, x]):
+            y.sum().backward()
+            o.step()
+    """,
+    "an __iter__ that runs the model": """
+        class L:
+            def __iter__(self):
+                for i in range(3): yield net(x)
+        o = torch.optim.SGD(net.parameters(), lr=.1)
+        x.requires_grad_()
+        for y in L():
+            y.sum().backward()
+            o.step()
+    """,
     "a short deque": """
         losses = collections.deque(maxlen=1)
         for step in range(3):
@@ -276,6 +352,12 @@ PROGRAMS = {
     """,
 }
 FAULTY = {
+    "a list that runs the model ahead of the steps": """
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for y in list(map(net, [x.requires_grad_(), x])):
+            y.sum().backward()
+            optimizer.step()  # fails
+    """,
     "a query after a write": """
         mask, y = torch.zeros(2, 3, dtype=torch.bool), net(x).exp()
         z = y.clone() if mask.any() else y

@@ -98,7 +98,7 @@ def _bounds(kind: type[Range | Slice], start: Value, step: Value) -> Model:
 
 def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     iterable, start = calls.named(arguments, keywords, "iterable", "start")
-    found = iteration.items(run, iterable or NONE)
+    found = iteration.pulled(run, iterable or NONE)
     pairs: Options = []
     guarded, counter = containers.entries(run, found), start or Const(0)
     first_number = integer(counter)
@@ -124,10 +124,11 @@ def _stretches(source: Value) -> bool:
     return isinstance(source, (Unknown, Foreign, Range)) or (type(source) is Sequence and bool(source.spare))
 
 
-def zipped(run: Run, arguments: Arguments, _: Keywords) -> Sequence:
+def zipped(run: Run, arguments: Arguments, _: Keywords, is_lazy: bool = False) -> Sequence:
     given = calls.gathered(run, arguments)
     sources = [value for _, value in containers.entries(run, given)]
-    sized = {at: iteration.items(run, source) for at, source in enumerate(sources) if not _stretches(source)}
+    pull = iteration.pulled if is_lazy else iteration.items
+    sized = {at: pull(run, source) for at, source in enumerate(sources) if not _stretches(source)}
     counts = [len(containers.entries(run, found)) for found in sized.values()]
     if not counts:
         counts = [len(found.items) for found in (iteration.items(run, s) for s in sources if type(s) is Range)]
@@ -159,7 +160,9 @@ def _map(run: Run, arguments: Arguments, _: Keywords) -> Value:
         given = list(iteration.items(run, row).items)
         containers.append(run, result, calls.call(run, first(arguments), given, {}))
 
-    iteration.loop(run, zipped(run, arguments[1:], {}), apply)
+    rows, start = zipped(run, arguments[1:], {}), run.clock
+    iteration.loop(run, rows, apply)
+    result.is_early = run.library.has_used_weights_since(start)
     source = first(arguments, 1)
     if len(arguments) == 2 and type(source) is Sequence and source.spare:
         result.spare = [calls.call(run, arguments[0], [item], {}) for item in source.spare[:2]]
@@ -193,12 +196,18 @@ def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
     if type(first(arguments)) is Unknown:
         return arguments[0]
     found = iteration.items(run, first(arguments))
-    return containers.from_entries(run, "iterator", containers.entries(run, found), found.open)
+    return (
+        found
+        if found.is_early
+        else containers.from_entries(run, "iterator", containers.entries(run, found), found.open)
+    )
 
 
 def _sorted(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     """Names, and pairs that start with one, are put in order. Anything else stays as it comes."""
     found = _iter(run, arguments, {})
+    if type(found) is Sequence:
+        found.is_early = False
     if type(found) is Sequence and found.present is None and not keywords:
         names = {item: string(first(item.items) if type(item) is Sequence else item) for item in found.items}
         if None not in names.values():
@@ -210,7 +219,7 @@ def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     source = first(arguments)
     if type(source) is Unknown:
         return source.derived()
-    found = iteration.items(run, source)
+    found = iteration.pulled(run, source)
     value = containers.get_item(run, found, Const(0))
     containers.remove(run, found, 0)
     return value
@@ -253,6 +262,13 @@ def _setattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return NONE
 
 
+def _dir(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    """Of an object's names, those of its tensors are what a loop over them is after."""
+    held = owner.attributes if type(owner := first(arguments)) is Instance else {}
+    names: Arguments = [Const(name) for name in sorted(held) if run.library.holds_data([held[name]])]
+    return containers.sequence(run, "list", [*names, run.unknown("it is a name", "text")], is_open=True)
+
+
 def _hasattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
     name = string(first(arguments, 1))
     return conditions.boolean(run, attributes.has(run, arguments[0], name) if name else run.logic.atom())
@@ -285,6 +301,7 @@ _MODELS: dict[str, Model] = {
     "any": _quantifier(every=False),
     "callable": lambda run, given, _: conditions.boolean(run, instances.is_callable(run, first(given))),
     "delattr": _setattr,
+    "dir": _dir,
     "enumerate": _enumerate,
     "exit": _exit,
     "filter": _filter,
@@ -318,7 +335,7 @@ _MODELS: dict[str, Model] = {
     "sum": _sum,
     "super": _super,
     "vars": lambda run, given, _: attributes.get(run, first(given), "__dict__"),
-    "zip": zipped,
+    "zip": functools.partial(zipped, is_lazy=True),
 }
 BUILTINS: dict[str, Value] = {
     **{name: Native(name, model) for name, model in _MODELS.items()},

@@ -177,6 +177,16 @@ def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:
     return keywords.get("default") or run.unknown("it is a field without a default")
 
 
+def _fields(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    cls = getattr(record := builtins.first(arguments), "cls", record)
+    if type(cls) is not Class or not cls.record:
+        return run.unknown("they are the fields of an unknown record", "sequence")
+    found = {name: run.unknown("it is a field") for name in classes.fields(cls)}
+    for name, field in found.items():
+        field.members["name"] = Const(name)
+    return containers.sequence(run, "tuple", [*found.values()])
+
+
 def _replaced(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     record = builtins.first(arguments)
     if type(record) is not Instance or not record.cls.record:
@@ -228,6 +238,7 @@ def _models() -> dict[str, Value]:
         "copy.copy": lambda run, given, _: instances.copied(run, builtins.first(given), None),
         "copy.deepcopy": lambda run, given, _: instances.copied(run, builtins.first(given), {}),
         "dataclasses.field": _field,
+        "dataclasses.fields": _fields,
         "dataclasses.replace": _replaced,
         "enum.auto": _auto,
         "functools.cache": _cached,
