@@ -123,7 +123,7 @@ class Plugin:
             return Outcome(())
         cache, visit = self._visit()
         assert task.layout
-        task = replace(task, is_whole=self._checks_all(cache.disk.files(task.layout)))
+        task = replace(task, is_whole=self._checks_all(cache.disk.files(task.layout)), is_pooled=False)
         outcome = cache.load(task, overrides)
         if outcome is None:
             outcome = _isolated_check(task, overrides, visit)

@@ -38,6 +38,7 @@ class Analyser:
         *,
         project: Project | None = None,
         is_whole: bool = False,
+        is_pooled: bool = True,
         opt_in: bool = False,
         dormant: bool = False,
         audit: bool = False,
@@ -50,7 +51,7 @@ class Analyser:
         project = project or Project(Disk(self.shelf, lambda _: ()), Layout(path), {path: document}, path)
         with room_for_trees():
             self.shelf.summary(document, project.disk.store)
-            analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, opt_in, dormant)
+            analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, is_pooled, opt_in, dormant)
             # Between files, and mostly of young objects only: walking the kept trees each time would double the cost.
             is_due = self.shelf.trim() or self._kept.aged > LIMITS.kept
             self._kept.aged *= not is_due
@@ -58,7 +59,7 @@ class Analyser:
         return analysis
 
 
-def _analysis(project: Project, runs: Runs, is_whole: bool, opt_in: bool, dormant: bool) -> Analysis:
+def _analysis(project: Project, runs: Runs, is_whole: bool, is_pooled: bool, opt_in: bool, dormant: bool) -> Analysis:
     path, entries = project.path, runs.entries
     walk = Walk(runs)
     places = [Place(path, scope.key) for scope in entries.graph.summary(path).scopes]
@@ -68,7 +69,7 @@ def _analysis(project: Project, runs: Runs, is_whole: bool, opt_in: bool, dorman
         decided.setdefault(site.span, []).extend(walk.decide(place, site))
     listed = set(project.disk.files(project.layout)) if is_whole else set()
     walk.lead_outward(path, listed.__contains__)
-    if not is_whole:
+    if not (is_whole and is_pooled):
         walk.lead_inward(path)
     hazards = _judged(path, runs, walk.trainers)
     observations = [each for _, site in sites for each in decided[site.span] or [auditing.unreached(site)]]

@@ -37,6 +37,8 @@ class Task:
     """Whether verdicts come with their reasons."""
     is_whole: bool = False
     """Whether all other files of the project are checked in the same run."""
+    is_pooled: bool = True
+    """Whether what the check of another file finds in this one can be shown here. flake8 keeps the files apart."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Checker:
             document,
             project=project,
             is_whole=task.is_whole,
+            is_pooled=task.is_pooled,
             opt_in=any(code in _OF_HARMLESS_WRITES for code in task.codes),
             dormant=DORMANT in task.codes,
             audit=task.audit,
