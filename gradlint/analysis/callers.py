@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal
 
+from gradlint.analysis.entry_points import FOR_INFERENCE
 from gradlint.analysis.reports import Entry, Observation, Report
 from gradlint.analysis.runs import Runs
 from gradlint.index import effects, flags
@@ -130,7 +131,9 @@ class Callers:
             answer = self._judge(caller, found)
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
-            return Answer("dormant", waking=WITHOUT_GRAD)
+            is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
+            further = self._ask_callers(question, caller, seen) if is_assumed else Answer("silent")
+            return further if further.kind == "live" else Answer("dormant", waking=WITHOUT_GRAD)
         own, further = (
             self._own_answer(question, caller, inner, report, found),
             self._ask_callers(question, caller, seen),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import tee
@@ -12,6 +13,7 @@ from gradlint.index.call_graph import CallGraph, Place
 from gradlint.index.summary import MAIN_METHODS, STEP_HOOKS, Scope, Site
 
 CONSTRUCTOR = "__init__"
+FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|batch)\w*|predict(?:_proba)?")
 
 
 class EntryPoints:

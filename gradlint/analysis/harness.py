@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from gradlint.analysis import assumptions
-from gradlint.analysis.entry_points import CONSTRUCTOR, EntryPoints
+from gradlint.analysis.entry_points import CONSTRUCTOR, FOR_INFERENCE, EntryPoints
 from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
 from gradlint.analysis.triage import settle_hazards
@@ -39,8 +37,6 @@ from gradlint.torch_api.frameworks import lightning
 from gradlint.torch_api.library import Torch
 from gradlint.torch_api.overlay import custom, modes, modules
 from gradlint.torch_api.session import Provenance, session
-
-FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|batch)\w*|predict(?:_proba)?")
 
 
 def run_entry(project: Project, entry: Entry, library: type[Torch] = Torch) -> tuple[Run, Results]:

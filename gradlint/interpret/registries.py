@@ -54,14 +54,13 @@ class _Filler:
     def _fill(self, key: str) -> None:
         run, words = self._run, self._words()
         paths = sorted({self._frame.unit.path, *(path for word in words for path in run.project.files_with(word))})
-        paths = [path for path in paths if not _runs_in_order(run, path)]
         decorated = [each for path in paths for each in _decorated(run, path, words)] if words else []
         fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
             if (unit := run.project.unit(path)) and (definition := unit.definition(scope.key)):
                 self._once(unit, definition)
         for path in paths if words and key not in self._table.entries else ():
-            document = run.project.document(path)
+            document = None if _runs_in_order(run, path) else run.project.document(path)
             if document and key.lower() in document.text.lower() and (unit := run.project.unit(path)):
                 for statement in unit.body.statements:
                     if _registers(statement, words):

@@ -193,3 +193,26 @@ class Model(nn.Linear):
 """
     lay_out(tmp_path, {"model.py": model})
     assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
+
+
+def test_a_sketch_builds_the_costly_model_whose_layers_are_taken(tmp_path, without_repairs):
+    model = f"""
+from torch import nn
+log = []
+
+class Trunk(nn.Module):
+    def __init__(self):
+        super().__init__()
+        {"; ".join(["log.append(len(log))"] * 300)}
+        self.linear, self.act, self.head = nn.Linear(3, 3), nn.Sigmoid(), nn.Linear(3, 3)
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(*list(Trunk().children())[:2])
+
+    def forward(self, x):
+        return self.stem(x).mul_(2)
+"""
+    lay_out(tmp_path, {"model.py": model})
+    assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]

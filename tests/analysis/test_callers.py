@@ -512,3 +512,20 @@ def blurred(x: torch.Tensor):
     return x.exp().mul_(2) if is_plain(x) else x.exp() * 2
 """
     assert "GL101" not in codes(tmp_path, {"filters.py": source})
+
+
+def test_a_predict_that_a_loss_calls_does_not_veto(tmp_path):
+    source = """
+from torch import nn
+
+class Model(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).exp().mul_(2)
+
+    def predict(self, x):
+        return self.forward(x)
+
+    def calculate_loss(self, x):
+        return self.predict(x).sum()
+"""
+    assert codes(tmp_path, {"model.py": source}) == ["GL101"]

@@ -139,6 +139,8 @@ def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -
 
 def _listing(find: Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]], with_names: bool) -> Method:
     def model(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
+        if run.focus and module in run.focus.given_up and find in (_LISTINGS["children"], _LISTINGS["modules"]):
+            return attributes.get(run, module, "<layers>")  # which leads a sketch back to the call that it gave up
         entries: Options = [
             (guard, containers.sequence(run, "tuple", [Const(name.rstrip(".")), value]) if with_names else value)
             for guard, name, value in find(run, module, keywords)
