@@ -46,7 +46,7 @@ def drop_overflow(run: Run, items: Sequence, end: int) -> None:
 
 
 def lose_items(run: Run, items: Sequence) -> None:
-    containers.remove(run, items, None)
+    _refill(run, items, [run.unknown("its list has lost items that are not known") for _ in items.items])
     items.open = True
 
 

@@ -352,6 +352,14 @@ PROGRAMS = {
     """,
 }
 FAULTY = {
+    "a loop over what is left of a list": """
+        y = net(x).exp()
+        others = list(range(int(os.environ.get("DOMAINS", 3))))
+        others.remove(0)
+        for domain in others:
+            y *= 2  # fails
+        y.sum().backward()
+    """,
     "a list that runs the model ahead of the steps": """
         optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
         for y in list(map(net, [x.requires_grad_(), x])):
