@@ -34,7 +34,8 @@ def _optional(frame: Frame) -> Iterator[Value]:
     for parameter in signature.positional + signature.keyword_only if signature else ():
         if type(parameter.default) is ir.Constant and parameter.default.value is None:
             value = frame.variables.get(parameter.name, NONE)
-            yield from (each for _, each in value.options) if type(value) is Choice else (value,)
+            found = [each for _, each in value.options] if type(value) is Choice else [value]
+            yield from (each for each in found if getattr(each, "time", 0) < frame.time)  # not what it is rebound to
 
 
 def _holds(run: Run, value: Value, memory: Memory) -> bool:

@@ -529,3 +529,17 @@ class Model(nn.Linear):
         return self.predict(x).sum()
 """
     assert codes(tmp_path, {"model.py": source}) == ["GL101"]
+
+
+def test_an_optional_argument_that_is_rebound_is_no_state(tmp_path):
+    source = """
+from torch import nn
+
+class Model(nn.Linear):
+    def forward(self, x, outputs=None, doubled=False):
+        outputs = outputs or [super().forward(x).exp()]
+        if doubled:
+            outputs[0].mul_(2)
+        return outputs
+"""
+    assert codes(tmp_path, {"model.py": source}) == ["GL101"]
