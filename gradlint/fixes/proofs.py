@@ -23,19 +23,24 @@ from gradlint.fixes.aliases.memory import (
 )
 from gradlint.fixes.aliases.origin_kinds import Kind, Library
 from gradlint.fixes.aliases.scopes import is_bound, occurrences
-from gradlint.fixes.aliases.sharing import Aliases
+from gradlint.fixes.aliases.sharing import Aliases, Flow
 from gradlint.fixes.aliases.variables import STORED, Variables
 from gradlint.fixes.tree import Tree, Unproven, callee, can_be_repeated, dotted, keyword, positional, walk, words
 from gradlint.fixes.write_syntax import WriteSyntax, site_of
 from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
+_MADE_CONTIGUOUS = ("index_", "masked_", "scatter", "tril", "triu")
 
 
 def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     site = site_of(aliases, write)
     require_private_target(aliases, tree, site, apart_from=site.first_link)
     _require_same_dtype(aliases, site)
+    flow = aliases.flow_through(site.whole)
+    is_relaid = isinstance(site.write, cst.Call) and callee(site.write).startswith(_MADE_CONTIGUOUS)
+    if is_relaid and overlap(_views(flow, site.target), flow.viewed):
+        raise Unproven("a later `view` may rest on strides that the out-of-place form does not keep")
 
 
 def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
@@ -95,6 +100,7 @@ def require_private(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
     """Once an expression has been evaluated, nothing else may reach its memory."""
     for moment in aliases.moments(node):
         require_unseen(aliases, tree, moment.values[node], moment.variables, tree.statement(node), node)
+    _require_same_sharing(aliases, node, node)
 
 
 def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apart_from: cst.CSTNode) -> None:
@@ -103,6 +109,18 @@ def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apar
     for moment in aliases.moments(site.whole):
         others = {name: memory for name, memory in moment.variables.items() if name != site.variable}
         require_unseen(aliases, tree, moment.values[site.target], others, site.statement, apart_from)
+    _require_same_sharing(aliases, site.whole, site.target)
+
+
+def _views(flow: Flow, tensor: cst.CSTNode) -> Memory:
+    return frozenset(region for moment in flow.seen for region in moment.values[tensor] if region.steps)
+
+
+def _require_same_sharing(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
+    """A slice's stand-in is dense, so a later `reshape` or `contiguous` no longer copies it."""
+    flow = aliases.flow_through(at)
+    if overlap(_views(flow, tensor), flow.written_if_reshaped):
+        raise Unproven("a later write goes to a copy that the new strides would not make")
 
 
 def _require_recorded(aliases: Aliases, tree: Tree, site: WriteSyntax) -> None:

@@ -78,6 +78,12 @@ def unchecked():
         yield
 
 
+def with_checkpoints(source):
+    """The original with the same restrictions lifted. `as_written` also leaves out its checkpoints, which can raise."""
+    with unchecked(), mock.patch("torch.inference_mode", torch.no_grad):
+        return run(source)
+
+
 def agree(left, right):
     """Variables that the program never reads again may differ, so values are those of the losses and the output."""
     losses, printed = [], []
@@ -114,6 +120,8 @@ def verdict(source, codes=DEFAULT):
     if faults:
         return "is partly fixed", after
     if now.kind == "invalid" and meant.kind != "runs" and ("not finite" in now.message or now.message == meant.message):
+        return "is invalid", after
+    if now.kind == "invalid" and with_checkpoints(source).message == now.message:
         return "is invalid", after
     if now.kind == "invalid":
         return f"{HARMED}: it raises an unrelated error", after

@@ -37,6 +37,14 @@ for _ in range(3):
 BEHIND_THE_ERROR = "v = w.abs()\nw.data.mul_(w.data > 0)\ny = v.exp()\ny += 1\ny.sum().backward()"
 SPREADING = "rows = (w[:1] * 2).expand(4, 4)\nrows[torch.tensor([0, 2])] = 0\nrows.sum().backward()"
 SAFE = {
+    "a slice's copy would not be copied again": (
+        "y = w * 2\nz = y.sin()\nv = y[:, 0]\nv /= 2\nu = v.detach().contiguous()\nu += 1\n(z + v).sum().backward()",
+        ["z = y.clone().sin()"],
+    ),
+    "a later view needs the old strides": (
+        "y = w.exp().t()\ny.masked_fill_(y > 1, 0)\ny.t().view(-1).sum().backward()",
+        ["y = y.clone().masked_fill_(y > 1, 0)"],
+    ),
     "the error covers a hidden write": (BEHIND_THE_ERROR, []),
     "a refused write covers a hidden write": (
         "v = w.abs()\nw.data.sub_(0.5)\ny = torch.empty(4, 4)\ntorch.add(v, 1, out=y)\ny.sum().backward()",

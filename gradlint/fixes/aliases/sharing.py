@@ -37,11 +37,23 @@ from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.scopes import Function, home_of, is_captured, is_rebound_inside, owner_of, parameters
 from gradlint.fixes.aliases.variables import STORED, Variables, merged, narrowed, pattern, without
-from gradlint.fixes.tree import COMPREHENSIONS, Unproven, assigned, blocks, dotted, header, statements, walk
+from gradlint.fixes.tree import (
+    COMPREHENSIONS,
+    Unproven,
+    assigned,
+    blocks,
+    callee,
+    dotted,
+    header,
+    statements,
+    walk,
+    words,
+)
 
 _MOST_STEPS = 20_000
 """Statements in one run of one function. Nested loops multiply them."""
 _COPY = "copy"
+_COPY_FOR_SOME_STRIDES = words("contiguous flatten ravel rearrange reshape reshape_as")
 
 
 @dataclass(frozen=True)
@@ -74,17 +86,20 @@ class Aliases:
         self.project = project
         self.origins = Origins(project)
         self._summaries: dict[Function, Effect | None] = {}
-        self._moments: dict[cst.CSTNode, list[Moment]] = {}
+        self._flows: dict[cst.CSTNode, Flow] = {}
         self._copies: dict[cst.CSTNode, Copy] = {}
         self._entered: set[Hashable] = set()
         self._hooked: list[Found] | None = None
 
-    def moments(self, node: cst.CSTNode) -> list[Moment]:
-        if node not in self._moments:
-            self._moments[node] = Flow(self, node, goal=node).run().seen
-        if not self._moments[node]:
+    def flow_through(self, node: cst.CSTNode) -> Flow:
+        if node not in self._flows:
+            self._flows[node] = Flow(self, node, goal=node).run()
+        if not self._flows[node].seen:
             raise Unproven("no path leads there")
-        return self._moments[node]
+        return self._flows[node]
+
+    def moments(self, node: cst.CSTNode) -> list[Moment]:
+        return self.flow_through(node).seen
 
     def copy_of(self, node: cst.CSTNode) -> Copy:
         if node not in self._copies:
@@ -140,6 +155,8 @@ class Flow:
         self.seen: list[Moment] = []
         self.tensors: set[cst.CSTNode] = set()
         self.kept = self.written = self.named = self.returned = self.written_at_copy = EMPTY
+        self.viewed = self.reshaped = self.written_if_reshaped = EMPTY
+        """After the goal: what went into `view`, what went into a call that may copy, and what of that was written."""
         self._tree = aliases.project.tree_of(inside)
         self._scope = owner_of(self._tree, inside)
         self._goal, self._copied, self._is_at_copy = goal, copied, False
@@ -168,6 +185,9 @@ class Flow:
         if node is self._copied:
             self._original, self._is_at_copy = memory - NO_TENSOR, True
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
+        if self.seen and isinstance(node, cst.Call):
+            self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
+            self.reshaped |= memory - NO_TENSOR if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY
         self.note_use(node, memory)
         self.values[node] = memory
         self._arrive(node, variables)
@@ -186,6 +206,7 @@ class Flow:
     def note_write(self, memory: Memory) -> None:
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_outside(self._original))
         self.written = union([self.written, memory - NO_TENSOR])
+        self.written_if_reshaped |= memory if overlap(memory, self.reshaped) else EMPTY
         self.written_at_copy |= memory if self._is_at_copy else EMPTY
 
     def note_tensor(self, operand: cst.CSTNode, variables: Variables) -> None:
