@@ -34,6 +34,7 @@ class Plugin:
     seen: ClassVar[dict[str, Plugin]]
     visit: ClassVar[tuple[Cache, Visit]]
     whole: ClassVar[dict[int, bool]]
+    pools: ClassVar[dict[int, list[Finding] | None]]
 
     def __init__(self, tree: object, lines: Sequence[str], filename: str) -> None:
         """Asking for `tree` makes flake8 call this once for each file."""
@@ -114,21 +115,43 @@ class Plugin:
         own = self._outcome(holder, overrides).findings if _flake8_checks(holder, self.options) else ()
         return any(each.span == finding.span and unexcused(each, holder, scope, comments) for each in own)
 
-    def _outcome(self, path: str, overrides: Overrides) -> Outcome:
+    def _task(self, path: str) -> Task:
         task = task_for(path, self.configuration, named=set(map(os.path.abspath, self.options.filenames or ["."])))
         if self.options.select is not None:
             selected = (*self.options.select, *(self.options.extend_select or ()))
             task = replace(task, codes=tuple(code for code in task.codes if code.startswith(selected)))
+        assert task.layout
+        return replace(task, is_whole=bool(task.codes) and self._checks_all(self._visit()[0].disk.files(task.layout)))
+
+    def _outcome(self, path: str, overrides: Overrides) -> Outcome:
+        task = self._task(path)
         if not task.codes:
             return Outcome(())
         cache, visit = self._visit()
-        assert task.layout
-        task = replace(task, is_whole=self._checks_all(cache.disk.files(task.layout)), is_pooled=False)
-        outcome = cache.load(task, overrides)
+        alone = replace(task, is_pooled=not task.is_whole)
+        outcome = cache.load(alone, overrides) or self._left_by_the_command(task, overrides)
         if outcome is None:
-            outcome = _isolated_check(task, overrides, visit)
-            cache.store(task, outcome)
+            outcome = _isolated_check(alone, overrides, visit)
+            cache.store(alone, outcome)
         return replace(outcome, findings=tuple(each for each in outcome.findings if each.code in task.codes))
+
+    def _left_by_the_command(self, task: Task, overrides: Overrides) -> Outcome | None:
+        """The command's cached outcome, with what its checks of the other files found in this one."""
+        cache = self._visit()[0]
+        own = cache.load(task, overrides) if task.is_whole else None
+        if own is None or task.layout is None:
+            return None
+        if id(files := cache.disk.files(task.layout)) not in self.pools:
+            cached = [cache.load(self._task(path), {}) for path in files if path.endswith(".py")]
+            is_complete = None not in cached
+            self.pools[id(files)] = [f for each in cached if each for f in each.findings] if is_complete else None
+        if (pool := self.pools[id(files)]) is None:
+            return None
+        known = {(each.span, each.code) for each in own.findings}
+        more = {
+            key: each for each in pool if each.span.path == task.path and (key := (each.span, each.code)) not in known
+        }
+        return replace(own, findings=(*own.findings, *more.values()))
 
     def _visit(self) -> tuple[Cache, Visit]:
         """An editor may keep one flake8 alive while files change. A file that comes again begins a new look at them."""
@@ -140,7 +163,7 @@ class Plugin:
                 else cache_folder(self.configuration.for_folder(os.getcwd()).root)
             )
             seen.clear()
-            Plugin.visit, Plugin.whole = (Cache(folder), Visit(folder)), {}
+            Plugin.visit, Plugin.whole, Plugin.pools = (Cache(folder), Visit(folder)), {}, {}
         seen[self._path] = self
         return Plugin.visit
 

@@ -88,3 +88,9 @@ def test_audit_gives_a_batch_the_verdicts_of_the_whole(root, files):
 
     batch, of_all = files[::2], verdicts(".")
     assert held_by(batch, verdicts(*batch)) == held_by(batch, of_all) != set()
+
+
+def test_flake8_gets_the_same_findings_from_the_cache_of_the_command(root):
+    project = root / "rotary_tables_cached_during_validation.bug"
+    found = set(places(run(project, "gradlint", "--output-format=concise").stdout))
+    assert set(places(run(project, "flake8", "--select=GL", "--jobs=1").stdout)) == found != set()
