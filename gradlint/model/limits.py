@@ -53,6 +53,8 @@ class Limits:
     """And this many in any case."""
     failed_searches: int = 8
     """For a path to one place."""
+    queries: int = 3
+    """The longest chain of queries, such as `mask.sum() > 0`, that is known to give the same answer twice."""
     pieces: int = 4
     """The most pieces of a split that are told apart."""
     scopes: int = 300

@@ -13,9 +13,9 @@ from gradlint.interpret import containers
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Const, External, Foreign, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 
 MAX_WRITES = 16
-MAX_DEPTH = 3
 QUERIES = frozenset({"all", "any", "isfinite", "isinf", "isnan", "max", "min", "sum", "<", "<=", "==", "!=", ">", ">="})
 
 
@@ -49,7 +49,7 @@ def equals(run: Run, tensor: Tensor, number: float) -> Guard:
     return holds
 
 
-def _content(tensor: Tensor, version: int, depth: int = MAX_DEPTH) -> Hashable:
+def _content(tensor: Tensor, version: int, depth: int = LIMITS.queries) -> Hashable:
     """Equal for tensors that the same queries computed from the same values, as two calls of `mask.any()` do."""
     if version or not depth or tensor.is_view or tensor.operation not in QUERIES:
         return tensor.memory, tensor.region, version
