@@ -164,7 +164,8 @@ class Callers:
             return Answer("undecided")
         if hazard.holder in report.entered:
             if not report.differentiates:
-                return Answer("silent")  # a smoke test says nothing about training
+                # A smoke test says nothing about training. A trainer's backward pass may lie in a gap.
+                return Answer("undecided" if report.has_gaps and self.runs.whole.trains(caller) else "silent")
             if found and found.state in ("unknown", "argument", "suspect"):
                 return Answer("undecided")
             return Answer("dormant", waking=INPUT if found and "input" in hazard.rests_on else SETTINGS)

@@ -189,7 +189,8 @@ class EntryPoints:
             is_chore = is_unrecorded and name not in ("backward", *STEP_HOOKS) and not self.is_application
             if name not in MAIN_METHODS and (is_chore or not self._is_used_outside(cls, name)):
                 return
-        for user in self.graph.users(cls.outermost):
+        askers = self.graph.registry_users(cls.outermost)
+        for user in (*self.graph.users(cls.outermost), *(askers if askers and self.is_application else ())):
             if not (is_unrecorded and not name and self.only_constructs(user)):
                 yield from self._naming(self.own(user), name)
 

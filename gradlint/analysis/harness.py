@@ -45,6 +45,8 @@ def run_entry(project: Project, entry: Entry, library: type[Torch] = Torch) -> t
     if not (quick[0].has_replayed and quick[1].hazards):
         return quick
     exact = _run(Run(project), entry, library, may_replay=False)
+    if session(quick[0]).has_loose_copies:
+        return exact
     # Only what the exact run had no budget left to come by can stand without it.
     passed = session(quick[0]).tape.backwards[: len(session(exact[0]).tape.backwards)]
     unseen = {

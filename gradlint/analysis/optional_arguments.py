@@ -9,7 +9,7 @@ from gradlint.autograd.state import Memory, Write
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import NONE, Choice, Unknown, Value
 from gradlint.source import ir
-from gradlint.torch_api import stand_ins, tensors
+from gradlint.torch_api import tensors
 from gradlint.torch_api.tensors import TensorValue
 
 
@@ -33,18 +33,28 @@ def _optional(frame: Frame) -> Iterator[Value]:
     signature = frame.function.definition.parts()[0] if frame.function else None
     for parameter in signature.positional + signature.keyword_only if signature else ():
         if type(parameter.default) is ir.Constant and parameter.default.value is None:
-            value = frame.variables.get(parameter.name, NONE)
-            found = [each for _, each in value.options] if type(value) is Choice else [value]
+            found = (each for each in _options(frame.variables.get(parameter.name, NONE)) if each is not NONE)
             yield from (each for each in found if getattr(each, "time", 0) < frame.time)  # not what it is rebound to
 
 
+def _getters_of(source: Unknown) -> list[Value]:
+    """The objects that a value was taken out of, or whose methods were running when it came up."""
+    found: list[Value] = [source]
+    for value in found:
+        if type(value) is Unknown and value.site:
+            receivers = (each for call in (value.site, *calls_to(value.site)) for each in _options(call.first or NONE))
+            found += [each for each in dict.fromkeys((value.parent or value, *receivers)) if each not in found]
+    return found[1:]
+
+
+def _options(value: Value) -> list[Value]:
+    return [each for _, each in value.options] if type(value) is Choice else [value]
+
+
 def _holds(run: Run, value: Value, memory: Memory) -> bool:
-    if type(value) is Unknown:
-        source = memory.unknown_source
-        if source is None or source is value:
-            return False
-        receiver = source.site.first if source.site else None  # of a getter
-        return any(value in stand_ins.lineage(each) for each in (source, receiver) if type(each) is Unknown)
-    parts = [] if type(value) is TensorValue else tensors.references(run, [value], deep=False)
+    source = memory.unknown_source
+    if source is not None and value in _getters_of(source) and not tensors.is_tensor(run, value):
+        return True
+    parts = [] if type(value) in (TensorValue, Unknown) else tensors.references(run, [value], deep=False)
     held = (part.as_tensor if type(part) is Unknown else part for _, part in parts)
     return any(type(each) is TensorValue and each.tensor.memory is memory for each in held)

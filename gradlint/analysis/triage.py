@@ -118,6 +118,9 @@ def _needs_cache(run: Run, results: Results, hazard: Stale, literals: list[Guard
         return True
     if not optional_arguments.is_handed_down(run, hazard.write):
         return False
+    source = hazard.write.tensor.memory.unknown_source
+    if source is not None and source.provenance is None:
+        return True  # this call has not computed it, so an earlier one left it there
     usual = [conditions.compare(run, "==", *pair) for pair in results.switches]
     return not PathSearch(run.logic).has_path([*literals, *usual, results.training, hazard.guard])
 

@@ -26,13 +26,16 @@ def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict
         if node in reached:
             reached[node] = logic.either(reached[node], guard)
     doubted: dict[Node, Guard] = {}  # the paths through code that may detach, which lead to no spent graph
+    fresh_since = {node: 0 for node, _ in starts}  # and a second pass through it to none that was spent before it ran
     for node, sure in reached.items():
+        limit = max(fresh_since.get(node, 0), node.time * node.may_detach)
         behind = doubted.get(node, NEVER)
         reached[node] = logic.either(sure, behind) if behind else sure
         if node.may_detach and node.run_at in (None, tape.at.site):
             sure, behind = NEVER, reached[node]
         for edge in node.edges if reached[node] else ():
-            if sure and edge.node in reached:
+            if sure and edge.node in reached and edge.node.run_time > limit:
+                fresh_since[edge.node] = min(fresh_since.get(edge.node, limit), limit)
                 reached[edge.node] = logic.either(reached[edge.node], logic.both(sure, edge.guard))
             if behind and edge.node in reached and not edge.node.was_run:
                 doubted[edge.node] = logic.either(doubted.get(edge.node, NEVER), logic.both(behind, edge.guard))
@@ -110,7 +113,7 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
             leaf.has_grad = logic.either(leaf.has_grad, logic.both(guard, leaf.needs))
         _execute(tape, node, logic.without(guard, second_time), run, buffers)
         if guard and node.accumulates is None:
-            node.run_at = node.run_at or run.place
+            node.run_at, node.run_time = node.run_at or run.place, min(node.run_time, run.time)
         holds = NEVER if not node.keeps else node.model.needs if node.model else ALWAYS
         if freed := holds and logic.without(logic.both(guard, holds), retain):
             node.freed = [*(node.freed or ())[-2:], (freed, run)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -48,6 +49,8 @@ class Paste:
         for output in segment.outputs.values():
             self._allocate(output.memory)
         originals = self._made()
+        self.is_exact = not any(node.handlers or any(save.block for save in node.saves) for node in originals)
+        """A checkpoint's rerun and a custom backward still run on the original."""
         self._nodes |= {node: _copy(node) for node in originals}
         for node in originals:
             self._link(node)
@@ -86,7 +89,7 @@ class Paste:
         at, new = self._tape.at, self._nodes[old]
         assert new is not None
         new.time, new.guard = at.tick(), at.logic.both(old.guard, at.guard)
-        new.freed, new.run_at, new.saves = None, None, []
+        new.freed, new.run_at, new.run_time, new.saves = None, None, math.inf, []
         new.edges = [
             Edge(edge.guard, node, self.tensor(edge.tensor), edge.is_zero, edge.hands_on)
             for edge in old.edges

@@ -220,6 +220,7 @@ class Node:
     """For the call of an unknown model: the stand-in for its weights."""
     run_at: Place = None
     """The first backward pass that went through it. One call makes a pass for each value that its loss can have."""
+    run_time: float = math.inf
     handlers: tuple[Handler, ...] = ()
 
     @property

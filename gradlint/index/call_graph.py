@@ -136,6 +136,17 @@ class CallGraph:
             self._users[place] = [user for user in dict.fromkeys(found) if user != place]
         return self._users[place]
 
+    def registry_users(self, place: Place) -> list[Place]:
+        """The functions and methods that look into a table in which a definition's decorator may enter it."""
+        tables = (each for each in self.places(place.path, self.scope(place).decorators) if each.key.startswith("="))
+        return [
+            user
+            for table in tables
+            for user in self.users(table)
+            if self.scope(user).kind in ("function", "method")
+            and table not in self.places(user.path, self.scope(user).decorators)
+        ]
+
     def _uses(self, user: Place, place: Place, names: set[str]) -> bool:
         """As `place in self.used_by(user)`, but no other name is resolved."""
         spelt = (name for name in self.scope(user).names if not names.isdisjoint(name.split(".")))

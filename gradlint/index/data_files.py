@@ -106,6 +106,16 @@ def settings_at(project: Project, keys: Keys) -> Iterator[Setting]:
                 if shared and path[-shared:] == keys[-shared:] and is_telling:
                     yield Setting(keys[-1], value, document)
     yield from project.passed(keys[-1])
+    yield from _in_code(project, keys) if len(keys) > 1 else ()
+
+
+def _in_code(project: Project, keys: Keys) -> Iterator[Setting]:
+    """The defaults of a tree of settings, as yacs and EasyDict hold them."""
+    for file in sorted(project.files_with(keys[-1]) & project.files_with(keys[-2])):
+        summary, document = project.summary(file), project.document(file)
+        for path, value in summary.settings if summary else ():
+            if document and path[-2:] == keys[-2:]:
+                yield Setting(keys[-1], value, document)
 
 
 def _strings(tree: object, path: Keys) -> Iterator[tuple[Keys, str]]:

@@ -36,7 +36,14 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     origins = {each.bound: f"{each.module}.{each.member}" if each.member else each.module for each in walk.imports}
     scopes = tuple(_Judge(document.path, lines, origins, uses).scope() for uses in walk.scopes)
     folders = added_folders(tree, [call for uses in walk.scopes for call, *_ in uses.calls])
-    return Summary(bounds_of(tree.body, lines), scopes, tuple(dict.fromkeys(walk.imports)), folders)
+    imports = tuple(dict.fromkeys(walk.imports))
+    return Summary(bounds_of(tree.body, lines), scopes, imports, folders, tuple(_settings(walk.scopes[0])))
+
+
+def _settings(program: Uses) -> Iterator[tuple[tuple[str, ...], str]]:
+    for _, target, value, _ in program.stores:
+        if type(target) is ast.Attribute and type(value) is ast.Constant and type(value.value) is str:
+            yield tuple(dotted(target).split(".")[1:]), value.value
 
 
 def _root(expression: ast.expr) -> str:

@@ -112,6 +112,8 @@ class Summary:
     """From anywhere in the file."""
     search_path: tuple[str, ...] = ()
     """The folders that it adds to `sys.path`: from its own if they start with `@`, else from the working folder."""
+    settings: tuple[tuple[tuple[str, ...], str], ...] = ()
+    """The strings that its top level puts into a tree of settings, as `cfg.MODEL.HEAD = "mlp"` does, by their keys."""
 
     @cached_property
     def by_key(self) -> dict[str, Scope]:
@@ -154,7 +156,7 @@ class Summary:
         """All that the call graph and the effects go by, which leaves out where things stand."""
         sites = [[replace(site, span=Span("", 0, 0, 0, 0)) for site in scope.sites] for scope in self.scopes]
         scopes = [replace(scope, first=0, last=0, sites=()) for scope in self.scopes]
-        return scopes, sites, self.imports, self.search_path
+        return scopes, sites, self.imports, self.search_path, self.settings
 
     @property
     def is_script(self) -> bool:

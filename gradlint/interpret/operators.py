@@ -20,7 +20,7 @@ from gradlint.interpret import (
     scopes,
     splices,
 )
-from gradlint.interpret.choices import each, is_plain, merge, overwrite
+from gradlint.interpret.choices import cases, each, is_plain, merge, options, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
@@ -208,7 +208,8 @@ def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
 
 def subscript(run: Run, value: Value, index: Value) -> Value:
     if type(value) is Choice:
-        return each(run, value, lambda option: subscript(run, option, index))
+        found = [option for option in options(run, value) if option[1] is not NONE]  # None has no items to give
+        return cases(run, found, lambda option: subscript(run, option, index))
     if isinstance(value, (Foreign, Unknown)) and (own := run.library.index(value, index)):
         return own
     run.executed[run.site.node] = run.site

@@ -106,12 +106,23 @@ def branch(run: Run, condition: Guard, then: Callable[[], None], otherwise: Call
 
 def _if(run: Run, node: ir.If) -> None:
     condition = expressions.test(run, node.test)
-    if node.closes_types and condition > ALWAYS and (rest := run.under(run.logic.negate(condition))):
+    is_closed = node.closes_types or (node.chain_binds and _was_exhaustive(run, node))
+    if is_closed and condition > ALWAYS and (rest := run.under(run.logic.negate(condition))):
         run.logic.exclude(rest)
     if condition <= ALWAYS:
         execute(run, node.then if condition else node.otherwise)
     else:
         branch(run, condition, lambda: execute(run, node.then), lambda: execute(run, node.otherwise))
+
+
+def _was_exhaustive(run: Run, node: ir.If) -> bool:
+    """A chain that gave a variable its first value lists all the cases, so no later pass keeps the old one."""
+    frame, key = run.frame, (node, run.frame)
+    if key in run.conditions:
+        return True
+    if not all(run.under(frame.partly_bound.get(name, name in frame.variables)) for name in node.chain_binds):
+        run.conditions[key] = ALWAYS
+    return False
 
 
 def _assert(run: Run, node: ir.Assert) -> None:

@@ -298,6 +298,9 @@ class Foreign(Value):
     def is_instance(self, cls: Class) -> bool:
         return False
 
+    def own_class(self) -> Class | None:
+        return None
+
     def within(self, run: Run, body: Callable[[Value], None]) -> None:
         """Run the body of a `with` statement."""
         body(self)

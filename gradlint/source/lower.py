@@ -87,7 +87,14 @@ def _if(node: cst.If, body: ir.Body) -> Statements:
     last = otherwise[0] if isinstance(node.orelse, cst.If) else None
     if type(last) is ir.If and not last.otherwise and _tested_name(test):
         last.closes_types = _tested_name(last.test) == _tested_name(test)
+    if type(last) is ir.If and not last.otherwise:
+        last.chain_binds = _assigned(last.then) & _assigned(then)
     return (ir.If(id(node), test, then, otherwise),)
+
+
+def _assigned(block: Statements) -> frozenset[str]:
+    targets = (target for each in block if type(each) is ir.Assign for target in each.targets)
+    return frozenset(each.name for each in targets if type(each) is ir.Name)
 
 
 def _tested_name(test: ir.Expression) -> str | None:

@@ -198,6 +198,7 @@ class Torch(Session):
 
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         logic, facts = self.run.logic, value.facts
+        kind = tensors.TENSOR if kind is tensors.VARIABLE else kind
         if kind not in (tensors.TENSOR, tensors.PARAMETER):
             if tensors.is_tensor(self.run, value) and "not a tensor" not in facts and type(kind) is Class:
                 return NEVER

@@ -112,7 +112,7 @@ def _class(name: str) -> Value | None:
         return distributions.find(last)
     if package.startswith("torch.autograd") and last in ("Function", "InplaceFunction"):
         return custom.FUNCTION
-    return {"GradScaler": training.SCALER, "Tensor": tensors.TENSOR}.get(last)
+    return {"GradScaler": training.SCALER, "Tensor": tensors.TENSOR, "Variable": tensors.VARIABLE}.get(last)
 
 
 def _function(name: str) -> Model | None:

@@ -205,6 +205,7 @@ def _replay(run: Run, recording: Recording, given: list[Value]) -> Value:
             inputs.append((source, tensor))
     nodes = {node: _node(new) for node, new in zip(recording.nodes, given, strict=True) if node}
     paste = segments.Paste(state.tape, recording.segment, inputs, nodes)
+    state.has_loose_copies |= not paste.is_exact
     for old_tensor in (*(source for source, _ in inputs), *recording.segment.outputs):
         if old_tensor.memory in state.unsure:
             state.doubt(paste.tensor(old_tensor).memory)

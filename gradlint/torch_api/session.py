@@ -88,6 +88,8 @@ class Session:
     """Unknowns of which only the call is modelled."""
     recordings: dict[Hashable, Any] = field(default_factory=dict)
     """The calls that can be replayed."""
+    has_loose_copies: bool = False
+    """A replay has left parts of its graph shared with the original, which can make a hazard up."""
     cheap: set[ir.Function] = field(default_factory=set)
     """The functions whose last call was not worth recording."""
     model_calls: dict[bool, int] = field(default_factory=dict)

@@ -18,6 +18,8 @@ from gradlint.torch_api.session import Assumption, Provenance, session
 
 TENSOR = Class("Tensor")
 PARAMETER = Class("Parameter", (TENSOR,))
+VARIABLE = Class("Variable")
+"""Every tensor passes for one."""
 NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object")
 MAX_WALKED = 2_000
 RECENT_WRITES = 32
@@ -45,7 +47,11 @@ class TensorValue(Foreign):
         return self.tensor
 
     def is_instance(self, cls: Class) -> bool:
-        return self.tensor.hidden != "numpy" and (cls is TENSOR or (cls is PARAMETER and self.tensor.is_parameter))
+        is_tensor = cls in (TENSOR, VARIABLE) or (cls is PARAMETER and self.tensor.is_parameter)
+        return is_tensor and self.tensor.hidden != "numpy"
+
+    def own_class(self) -> Class | None:
+        return None if self.tensor.hidden == "numpy" else PARAMETER if self.tensor.is_parameter else TENSOR
 
 
 @dataclass(slots=True, eq=False)

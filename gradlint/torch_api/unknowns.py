@@ -5,6 +5,7 @@ from __future__ import annotations
 from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Uses
 from gradlint.interpret import attributes, calls, containers, shortcuts
+from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_OUTSIDE,
@@ -167,6 +168,9 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
             value.hint = arguments[1]
         return value
+    if name in configs.MERGES:
+        configs.merge_settings(run, receiver)
+        return NONE
     if name == "zero_grad":
         receiver.facts["zeroed"] = ALWAYS
         if receiver in session(run).stand_ins:

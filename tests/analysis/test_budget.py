@@ -51,6 +51,12 @@ def test_a_replayed_call_has_the_effects_of_the_real_one(tmp_path, ending, monke
     assert bool(quick.hazards) == ("# fails" in ENDINGS[ending])
 
 
+def test_a_replayed_checkpoint_makes_nothing_up_once_the_budget_is_gone(tmp_path):
+    wrapped = "from torch.utils.checkpoint import checkpoint\ndef saved(x):\n    return checkpoint(model, net(x))\n"
+    steps = "with torch.no_grad():\n" + "    model(x)\n" * 900 + "saved(x).sum().backward()\noptimizer.step()\n" * 3
+    agree(tmp_path, program(MODEL + wrapped.replace("(x))", "(x), use_reentrant=True)") + steps))
+
+
 def test_a_bug_is_found_after_more_calls_than_the_budget_would_pay_for(tmp_path, without_repairs):
     agree(tmp_path, program(MODEL + "with torch.no_grad():\n" + "    model(x)\n" * 900 + ENDINGS["twice"]))
 

@@ -472,6 +472,33 @@ def test_state_that_a_model_makes_only_on_request_is_for_decoding(tmp_path, test
     assert codes(tmp_path, {"model.py": DECODER.format(test=test)}) == [code]
 
 
+def test_state_that_a_getter_takes_out_of_an_optional_cache_is_for_decoding(tmp_path):
+    source = """
+from torch import nn
+from somewhere import Cache
+
+class Layer(nn.Linear):
+    def forward(self, x, cache=None):
+        state = cache.get_state(0) if cache is not None else None
+        if state is None:
+            return super().forward(x)
+        y = state.float() * super().forward(x)
+        state.copy_(y)
+        return y
+
+class Model(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.layer, self.config = Layer(3, 3), config
+
+    def forward(self, x, cache=None):
+        if cache is None and self.config.use_cache:
+            cache = Cache()
+        return self.layer(x, cache)
+"""
+    assert codes(tmp_path, {"model.py": source}) == ["GL903"]
+
+
 @pytest.mark.parametrize(("default", "code"), [(" = None", "GL903"), ("", "GL204")])
 def test_an_optional_out_is_the_choice_of_the_caller(tmp_path, default, code):
     source = (

@@ -7,6 +7,35 @@ from judged import agree, program
 
 IMPORTS = "import collections, contextlib, copy, dataclasses, enum, functools, itertools, operator, os, weakref\n"
 PROGRAMS = {
+    "a tensor that passes for a Variable": """
+        from torch.autograd import Variable
+        def cut(h): return Variable(h.data) if isinstance(h, Variable) else h
+        for step in range(3):
+            x = net(cut(x)).tanh()
+            x.sum().backward()
+    """,
+    "the type of a tensor": """
+        y = net(x).exp()
+        if type(y) is not torch.Tensor or type(net.weight) is not nn.Parameter:
+            y += 1
+        y.sum().backward()
+    """,
+    "two passes through a function that may detach": """
+        from torch.autograd.functional import _grad_postprocess
+        for step in range(3):
+            (x,) = _grad_postprocess((x,), False)
+            net(x).sum().backward()
+            x = net(x).tanh()
+            x.sum().backward()
+    """,
+    "a chain of cases that sets a variable in each pass": """
+        for name in os.environ.get("LOSSES", "exp+tanh").split("+"):
+            if name == "exp":
+                y = net(x).exp()
+            elif name == "tanh":
+                y = net(x).tanh()
+            y.sum().backward()
+    """,
     "an enum that picks the path": """
         class M(enum.Enum):
             TRAIN = enum.auto()
@@ -352,6 +381,15 @@ PROGRAMS = {
     """,
 }
 FAULTY = {
+    "a chain of cases that may keep the old value": """
+        y = net(x).exp()
+        for name in os.environ.get("LOSSES", "exp+other").split("+"):
+            if name == "exp":
+                y = net(x).exp()
+            elif name == "tanh":
+                y = net(x).tanh()
+            y.sum().backward()  # fails
+    """,
     "a loop over what is left of a list": """
         y = net(x).exp()
         others = list(range(int(os.environ.get("DOMAINS", 3))))

@@ -270,3 +270,62 @@ def test_a_cached_answer_depends_on_the_data_files(tmp_path, way):
     assert gradlint(tmp_path, ".").returncode == 0
     write(tmp_path, {"conf/base.yaml" if way == "yaml" else "conf/new.yaml": "model:\n  act: Sharp\n"})
     assert gradlint(tmp_path, ".").returncode == 1
+
+
+YACS = {
+    "defaults.py": """
+        from yacs.config import CfgNode
+        cfg = CfgNode()
+        cfg.HEAD = CfgNode()
+        cfg.HEAD.NAME = "plain"
+        cfg.HEAD.RATE = 0.0
+    """,
+    "tables.py": """
+        class Table(dict):
+            def register(self, name):
+                return lambda cls: self.update({name: cls}) or cls
+        HEADS = Table()
+    """,
+    "heads.py": """
+        from torch import nn
+        from tables import HEADS
+
+        @HEADS.register("plain")
+        class Head(nn.Linear):
+            def __init__(self, cfg):
+                super().__init__(3, 3)
+                self.rate = cfg.HEAD.RATE
+
+            def forward(self, x):
+                if self.rate > 0:
+                    x *= self.rate
+                return super().forward(x)
+    """,
+    "model.py": """
+        from torch import nn
+        import heads, tables
+
+        class Model(nn.Linear):
+            def __init__(self, cfg):
+                super().__init__(3, 3)
+                self.head = tables.HEADS[cfg.HEAD.NAME](cfg)
+
+            def forward(self, x):
+                return self.head(super().forward(x).relu())
+    """,
+    "main.py": """
+        import sys, torch
+        from defaults import cfg
+        from model import Model
+        cfg.merge_from_file(sys.argv[1])
+        Model(cfg)(torch.ones(2, 3)).sum().backward()
+    """,
+}
+
+
+@pytest.mark.parametrize(("key", "found"), [("RATE", {("heads.py", 13)}), ("WIDTH", set())])
+def test_a_file_that_is_merged_into_a_tree_of_settings_replaces_the_defaults_that_it_names(tmp_path, key, found):
+    lay_out(tmp_path, {**YACS, "large.yaml": f"HEAD:\n  {key}: 0.2\n"})
+    assert {
+        (each.location.path.rpartition("/")[2], each.location.line) for each in check_path(tmp_path / "heads.py")
+    } == found

@@ -37,6 +37,8 @@ MAX_FILES = 32
 MAX_ALTERNATIVES = 4
 """For one setting. Further ones make up an unknown."""
 MAX_DEPTH = 24
+MERGES = ("merge_from_file", "merge_from_list", "merge_from_other_cfg")
+SETTING_KINDS: dict[type, str] = {bool: "flag", int: "number", float: "number", str: "text"}
 
 
 def table(run: Run, entries: dict[Hashable, Value], is_open: bool, dotted: bool) -> Mapping:
@@ -150,6 +152,18 @@ def _attribute_dict(run: Run, arguments: Arguments, keywords: Keywords) -> Value
         return _dotted(run, containers.mapping(run, dict(keywords.items()), "**" in keywords))
     is_usable = isinstance(arguments[0], (Choice, Mapping, Unknown)) and not keywords
     return _dotted(run, arguments[0]) if is_usable else run.unknown(REASON)
+
+
+def merge_settings(run: Run, tree: Unknown) -> None:
+    """yacs puts a file or a command line over the defaults, so none stands that one of the project's files names."""
+    documents, pending = run.project.data_documents(), [tree]
+    for node in pending:
+        for key, old in list(node.members.items()):
+            if type(old) is Unknown and old not in pending:
+                pending.append(old)
+            elif type(old) is Const and type(key) is str and any(key in each.text for each in documents):
+                new = node.members[key] = node.derived(SETTING_KINDS.get(type(old.value), ""))
+                new.key, new.usual = key, old if type(old.value) is str else None
 
 
 ATTRIBUTE_DICT = Class("EasyDict", construct=_attribute_dict, opaque=True)

@@ -56,6 +56,8 @@ def _builtin_type(value: Value) -> str | None:
 def type_of(run: Run, value: Value) -> Value:
     if isinstance(value, (Instance, Sequence)) and value.cls:
         return value.cls
+    if isinstance(value, Foreign) and (cls := value.own_class()):
+        return cls
     return run.python.builtin(_builtin_type(value) or "") or operators.memoized(run, "type", [value], "")
 
 

@@ -177,6 +177,7 @@ def _leaf(name: str, default: Guard) -> Model:
 
 
 tensors.TENSOR.construct = _shared("Tensor")
+tensors.VARIABLE.construct = _leaf("Variable", NEVER)
 tensors.PARAMETER.construct = _leaf("Parameter", ALWAYS)
 MODELS: dict[str, Model] = {
     **{
@@ -186,5 +187,4 @@ MODELS: dict[str, Model] = {
     **{f"torch.{name}": _shared(name) for name in ("as_tensor", "asarray", "from_numpy")},
     **{f"torch.{name}": _shared(name, "cpu") for name in TYPED},
     **{f"torch.cuda.{name}": _shared(name, "cuda") for name in TYPED},
-    "torch.autograd.Variable": _leaf("Variable", NEVER),
 }
