@@ -164,8 +164,7 @@ class Callers:
             return Answer("undecided")
         if hazard.holder in report.entered:
             if not report.differentiates:
-                # A smoke test says nothing about training. A trainer's backward pass may lie in a gap.
-                return Answer("undecided" if report.has_gaps and self.runs.whole.trains(caller) else "silent")
+                return self._without_backward(hazard, caller, report)
             if found and found.state in ("unknown", "argument", "suspect"):
                 return Answer("undecided")
             return Answer("dormant", waking=INPUT if found and "input" in hazard.rests_on else SETTINGS)
@@ -185,6 +184,13 @@ class Callers:
         if is_unused or (is_passed_by and caller.place == entry.place):
             return Answer("dormant", waking=SETTINGS)
         return Answer("silent" if is_passed_by else "undecided")
+
+    def _without_backward(self, hazard: Observation, caller: Entry, report: Report) -> Answer:
+        """A smoke test says nothing about training, but another file's script shows what plain code is for."""
+        if report.has_gaps and self.runs.whole.trains(caller):
+            return Answer("undecided")  # its backward pass may lie in a gap
+        is_served = "plain code" in hazard.rests_on and not caller.key and caller.path != hazard.span.path
+        return Answer("dormant", waking=INPUT) if is_served else Answer("silent")
 
     def _offers_settings(self, caller: Entry, hazard: Observation) -> bool:
         """Whether only the defaults of a caller's constructor keep it from the hazard."""

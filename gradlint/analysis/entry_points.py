@@ -25,9 +25,12 @@ class EntryPoints:
 
     @cached_property
     def is_application(self) -> bool:
-        """Whether the project has a program that leads to a backward pass."""
+        """Whether the project has a program that leads to a backward pass, be it its own or Lightning's."""
         passes = self.graph.scopes_with("backward", _starts_backward)
-        return any(self.trains(Entry(*program)) for program in self.graph.programs_using(passes))
+        if any(self.trains(Entry(*program)) for program in self.graph.programs_using(passes)):
+            return True
+        steps = self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")
+        return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(steps))
 
     def is_offered(self, entry: Entry) -> bool:
         """Whether it is a model that a library which can train exports, so that its users are not in the project."""

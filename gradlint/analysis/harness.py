@@ -189,7 +189,10 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     results.differentiates |= any(tensor.base.node for _, tensor in roots)
     is_loss = any(tensor.base.needs and tensor.layout.sizes in ((), (1,)) for _, tensor in roots)
     if tape.writes or tape.has_custom_nodes:
-        roots += [use for use in tensors.inside(run, [owner] if owner else [], deep=True) if not use[1].is_parameter]
+        # A method with a backward pass of its own has shown what it differentiates of its object's state.
+        has_trained = any(each.goals is None for each in tape.backwards)
+        kept = tensors.inside(run, [owner] if owner and not has_trained else [], deep=True)
+        roots += [use for use in kept if not use[1].is_parameter]
         backward.assumed_backward(tape, roots)
     public = definition if definition and _is_public(definition.name) else None
     settle_hazards(run, results, True, public, is_plain=not (is_loss or (owner and modules.is_module(owner))))

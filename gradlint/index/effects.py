@@ -37,6 +37,10 @@ def may_differentiate(graph: CallGraph, place: Place) -> bool:
     return _any(graph, graph.runnable(place), _has_backward, if_many=False)
 
 
+def may_fit(graph: CallGraph, place: Place) -> bool:
+    return _any(graph, graph.runnable(place), lambda scope: "fit" in scope.attributes, if_many=False)
+
+
 def backward_passes(graph: CallGraph, place: Place) -> Iterator[Place]:
     return (each for each in islice(graph.runnable(place), LIMITS.scopes) if _has_backward(graph.scope(each)))
 

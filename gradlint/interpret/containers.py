@@ -90,9 +90,8 @@ def non_empty(run: Run, container: Sequence | Mapping) -> Guard:
 
 def length(run: Run, items: Sequence) -> Value:
     known = exact(run, items)
-    if known is not None:
-        return Const(len(known))
-    count = rest(run, items).member(("len", len(items.items)), "number")
+    count = rest(run, items).member(("len", len(items.items)), "number") if known is None else Const(len(known))
+    run.memo["items", count] = items
     if type(count) is Unknown and "count" not in count.facts:
         filled = non_empty(run, items)
         empty = run.logic.negate(filled)

@@ -57,16 +57,19 @@ def items(run: Run, value: Value, count: int | None = None) -> Sequence:
 
 def _counted(run: Run, numbers: Range, count: int | None) -> Sequence:
     start, stop, step = integer(numbers.start), integer(numbers.stop), integer(numbers.step)
-    listed = count or PASSES
+    objects = _objects_counted_by(run, numbers.stop)
+    listed = count or max(PASSES, objects)
     if start is not None and stop is not None and step:
         whole = range(start, stop, step)
-        is_short = not whole[count or LIMITS.passes :]
+        is_short = not whole[count or max(listed, LIMITS.passes) :]
         counter = counters.Counter(start, step, run.tick(), whole[-1] if whole else None)
         shown = whole if is_short else whole[:listed]
         return containers.sequence(run, "list", [counter.at(number) for number in shown], not is_short)
     values: list[Value]
     if start is not None and step:
         values = counters.of_loop(run, start, step, listed, beside(run, numbers.stop, -1))
+        if objects and type(values[0]) is Const and values[0].count:
+            values[0].count.counter.counts_objects = True
     elif stop is not None and step == -1:
         values = counters.of_loop(run, stop + 1, 1, listed, beside(run, numbers.start, 0))[::-1]
     elif step:
@@ -76,6 +79,13 @@ def _counted(run: Run, numbers: Range, count: int | None) -> Sequence:
         values = [run.unknown("it is a loop's counter", "number") for _ in range(listed)]
         values[0] = values[0] if start is None else numbers.start
     return containers.sequence(run, "list", values, True)
+
+
+def _objects_counted_by(run: Run, size: Value) -> int:
+    """A loop over the positions of a list of objects must meet them all, as a loop over the list does."""
+    found = run.memo.get(("items", size))
+    held = found.items if type(found) is Sequence else []
+    return min(len(held), LIMITS.unrolled) if any(type(each) is Instance for each in held) else 0
 
 
 def beside(run: Run, bound: Value, amount: int) -> Unknown:

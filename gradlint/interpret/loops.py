@@ -69,7 +69,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         start, repeats, loop = run.tick(), run.repeats, None
         last = guarded[-1][1]
         for count in _counts(last):
-            count.counter.counts_objects = bool(_classes(last))
+            count.counter.counts_objects |= bool(_classes(last))
         can_grow = found.open and guarded[-1][0] == ALWAYS and _can_continue(last)
         if found.open:
             loop = cut_short(run, start, _length(last), can_grow)
@@ -77,7 +77,8 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         if is_long and node in run.swept:
             guarded, run.inexact_since, run.has_replayed = guarded[:PASSES] + guarded[-PASSES:], start, True
         passes = _grown(run, loop, guarded, repeats) if loop and can_grow else _thinned(run, guarded, start)
-        passes, work = islice(passes, 1 if can_grow and run.hurries else None), run.work()
+        is_hurried = can_grow and run.hurries and not any(each.counter.counts_objects for each in _counts(last))
+        passes, work = islice(passes, 1 if is_hurried else None), run.work()
         for done, (guard, item) in enumerate(passes, 1):
             if not run.guard:
                 break

@@ -106,6 +106,8 @@ def _class(name: str) -> Value | None:
         return computed_weights.PRUNING_METHOD
     if package.startswith(("torch.nn", "torch.distributed.fsdp")) and not package.startswith("torch.nn.quantized"):
         return tensors.PARAMETER if last == "Parameter" else wrappers.CLASSES.get(last) or layers.find(last)
+    if package == "torch.optim.lr_scheduler" and last.lstrip("_")[:1].isupper():
+        return training.SCHEDULER
     if package.startswith(("torch.optim", "torch.distributed.optim")):
         return writers.AVERAGED_MODEL if last == "AveragedModel" else training.CLASSES.get(last)
     if package.startswith("torch.distributions"):

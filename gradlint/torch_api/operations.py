@@ -38,6 +38,8 @@ HAND_ON_TO = {"+": 2, "+=": 2, "add": 2, "add_": 2, "-": 1, "-=": 1, "sub": 1, "
 """How many of its first operands get an operation's own gradient tensor."""
 STATISTICS = ("self.running_mean", "self.running_var", "self.num_batches_tracked")
 """A norm's result depends on them only in eval mode."""
+RUNNING = frozenset({*STATISTICS, "running_mean", "running_var"})
+"""A norm that updates these still returns a new tensor."""
 FILLS = frozenset({"copy_", "zero_", "fill_"})
 REPLACING = FILLS | {"normal_", "uniform_"}
 
@@ -138,7 +140,7 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
     if form.returns == "python":
         return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")
     _note_roles(run, form, operands)
-    if form.writes:
+    if form.writes - RUNNING:
         written = next(name for name in (*row.parameters, *form.writes) if name in form.writes)
 
         def update(target: Tensor) -> Value:

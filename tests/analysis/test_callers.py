@@ -499,6 +499,47 @@ class Model(nn.Module):
     assert codes(tmp_path, {"model.py": source}) == ["GL903"]
 
 
+def test_a_method_that_trains_may_update_a_target_network_whose_state_it_keeps(tmp_path):
+    source = """
+import copy
+from torch import nn
+
+class Learner:
+    def __init__(self):
+        self.online = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+        self.target = copy.deepcopy(self.online)
+
+    def learn(self, x):
+        self.hidden = self.target(x)
+        (self.online(x) - self.hidden.detach()).sum().backward()
+        self.target.load_state_dict(self.online.state_dict())
+"""
+    assert codes(tmp_path, {"learner.py": source}) == []
+
+
+UNIT = "def unit(rows):\n    rows /= rows.norm(dim=1, keepdim=True)\n    return rows\n"
+FITTED = """
+import lightning
+class Task(lightning.LightningModule):
+    def training_step(self, batch):
+        return self.net(batch).sum()
+lightning.Trainer().fit(Task())
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({}, "GL101"),
+        ({"evaluate.py": "import torch\nfrom rows import unit\nprint(unit(torch.ones(2, 3)))"}, "GL903"),
+        ({"train.py": FITTED}, "GL903"),
+    ],
+    ids=["in a library", "used by a script", "beside a Lightning script"],
+)
+def test_a_plain_function_is_assumed_to_be_trained_only_in_a_library(tmp_path, others, code):
+    assert codes(tmp_path, {"rows.py": UNIT, **others}) == [code]
+
+
 @pytest.mark.parametrize(("default", "code"), [(" = None", "GL903"), ("", "GL204")])
 def test_an_optional_out_is_the_choice_of_the_caller(tmp_path, default, code):
     source = (

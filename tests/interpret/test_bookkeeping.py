@@ -7,6 +7,43 @@ from judged import agree, program
 
 IMPORTS = "import collections, contextlib, copy, dataclasses, enum, functools, itertools, operator, os, weakref\n"
 PROGRAMS = {
+    "a reset of all the objects of a class": """
+        class Cell(nn.Module):
+            every = []
+            def __init__(self):
+                super().__init__()
+                self.state = 0
+                Cell.every.append(self)
+            def forward(self, x):
+                self.state = (x + self.state).tanh()
+                return self.state
+        model = nn.Sequential(*[nn.Linear(3, 3) for _ in range(8)], *[Cell() for _ in range(8)])
+        for step in range(300):
+            for at in range(len(Cell.every)):
+                Cell.every[at].state = 0
+            model(x).sum().backward()
+    """,
+    "a reset of many layers by their positions": """
+        class Cell(nn.Module):
+            state = 0
+            def forward(self, x):
+                self.state = (x + self.state).tanh()
+                return self.state
+        model = nn.Sequential(*[nn.Linear(3, 3) for _ in range(8)], Cell(), net)
+        for step in range(3):
+            for at in range(len(model)):
+                if isinstance(model[at], Cell):
+                    model[at].state = 0
+            model(x).sum().backward()
+    """,
+    "norms that update their statistics": """
+        for norm in (nn.SyncBatchNorm(3), nn.LazyBatchNorm1d(), nn.LazyInstanceNorm1d()):
+            (norm(net(norm(x[..., None].repeat(1, 1, 3)))) ** 2).sum().backward()
+        mean, variance = torch.zeros(3), torch.ones(3)
+        y = nn.functional.instance_norm(net(x)[..., None].repeat(1, 1, 3), mean, variance) ** 2
+        mean += 1
+        y.sum().backward()
+    """,
     "a tensor that passes for a Variable": """
         from torch.autograd import Variable
         def cut(h): return Variable(h.data) if isinstance(h, Variable) else h
@@ -381,6 +418,12 @@ PROGRAMS = {
     """,
 }
 FAULTY = {
+    "the result of a synchronised norm": """
+        y = nn.SyncBatchNorm(3)(net(x))
+        z = y.sin()
+        y += 1  # fails
+        z.sum().backward()
+    """,
     "a chain of cases that may keep the old value": """
         y = net(x).exp()
         for name in os.environ.get("LOSSES", "exp+other").split("+"):

@@ -150,6 +150,16 @@ def nothing(*_: object) -> Value:
     return NONE
 
 
+def _plain_state(run: Run, *_: object) -> Value:
+    """It holds rates and moments, and none of the weights."""
+    return containers.mapping(run, {}, is_open=True)
+
+
+def _schedule(run: Run, scheduler: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    scheduler.attributes["optimizer"] = named(arguments, keywords, "optimizer")[0] or NONE
+    return NONE
+
+
 def unchanged(run: Run, _: Instance, arguments: Arguments, __: Keywords) -> Value:
     """For a framework's method that wraps each of its arguments."""
     return arguments[0] if len(arguments) == 1 else calls.gathered(run, arguments)
@@ -163,6 +173,8 @@ def backward_of_first(run: Run, _: Instance, arguments: Arguments, keywords: Key
 _OPTIMIZER_METHODS: dict[str, Method] = {
     "__init__": _initialize,
     "add_param_group": _add_group,
+    "load_state_dict": nothing,
+    "state_dict": _plain_state,
     "zero_grad": _zero_grad,
 }
 OPTIMIZER = native_class("Optimizer", None, _OPTIMIZER_METHODS)
@@ -170,6 +182,16 @@ CLASSES = {
     "Optimizer": OPTIMIZER,
     **{name: native_class(name, OPTIMIZER, {"step": _step}) for name in OPTIMIZERS},
 }
+SCHEDULER = native_class(
+    "LRScheduler",
+    None,
+    {
+        **dict.fromkeys(("step", "load_state_dict"), nothing),
+        "__init__": _schedule,
+        "state_dict": _plain_state,
+    },
+)
+SCHEDULER.opaque = True
 SCALER = native_class(
     "GradScaler",
     None,
