@@ -192,7 +192,7 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
         # A method with a backward pass of its own has shown what it differentiates of its object's state.
         has_trained = any(each.goals is None for each in tape.backwards)
         kept = tensors.inside(run, [owner] if owner and not has_trained else [], deep=True)
-        roots += [use for use in kept if not use[1].is_parameter]
+        roots += [use for use in kept if not use[1].is_parameter and use[1].memory not in session(run).refreshed]
         backward.assumed_backward(tape, roots)
     public = definition if definition and _is_public(definition.name) else None
     settle_hazards(run, results, True, public, is_plain=not (is_loss or (owner and modules.is_module(owner))))

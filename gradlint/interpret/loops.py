@@ -203,9 +203,11 @@ def _likeness(item: Value) -> list[object]:
 
 def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Value]]:
     """All passes if they are cheap. Leaving out an unlike one would join what is not adjacent."""
-    work, made = run.work(), 0
+    work, made, stores = run.work(), 0, len(run.stores)
     for at, entry in enumerate(guarded):
-        is_costly = run.work() - work > LIMITS.costly_pass * made or _is_late(run)
+        # To skip the rest of a loop that resets its items would leave old graphs in them.
+        is_reset = len(run.stores) > stores and run.work() - work <= LIMITS.costly_call * made
+        is_costly = run.work() - work > LIMITS.costly_pass * made or (_is_late(run) and not is_reset)
         is_output_layer = at == len(guarded) - 1 and _classes(entry[1])
         if at >= PASSES and is_costly and not is_output_layer and _is_repeat(run, guarded, at, made):
             continue

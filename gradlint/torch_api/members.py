@@ -8,8 +8,8 @@ from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor
 from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.calls import named
-from gradlint.interpret.choices import on_paths
-from gradlint.interpret.run import Run
+from gradlint.interpret.choices import note_store, on_paths, or_else, overwrite
+from gradlint.interpret.run import Lookup, Run
 from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
@@ -190,9 +190,10 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
     if name in PROPERTIES and (tensor := tensors.peek(run, owner)):
         return _property(run, owner, tensor, name)
     if type(owner) is TensorValue:
-        return run.memo.get((owner.tensor, name)) or run.library.unknown_from(
-            [owner], f"the tensor's `{name}` is not modelled"
-        )
+        added = session(run).added.setdefault(owner.tensor, {})
+        run.lookups.append(Lookup(added, name, value := added.get(name, MISSING), owner.tensor.memory.born))
+        reason = f"the tensor's `{name}` is not modelled"
+        return or_else(run, value, lambda: run.library.unknown_from([owner], reason))
     return None
 
 
@@ -240,4 +241,6 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
                 tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)
             tensor.layout = strides.UNKNOWN
         else:
-            run.memo[tensor, name] = value
+            added = session(run).added.setdefault(tensor, {})
+            note_store(run, tensor.memory.born, value)
+            added[name] = overwrite(run, added.get(name, MISSING), value, ALWAYS, run.under(guard))

@@ -63,6 +63,7 @@ class Call(NamedTuple):
     """Its gradient is zero whatever the values."""
     reads_statistics: bool = False
     """In eval mode a norm's backward pass reads its running statistics. The table is measured in training mode."""
+    ignores_statistics: bool = False
     saves_views: bool = False
     """What it saves may be a view of an operand, and not the operand itself."""
     gives_view: bool = False
@@ -215,6 +216,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
             save.is_direct = is_simple or (own and call.name.startswith(KEEP_OWN_WEIGHT))
             readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
             readers = when if call.reads_statistics and operand.startswith("self.running") else readers
+            readers = frozenset() if call.ignores_statistics and operand in RUNNING else readers
             if readers != form.grad_from:
                 nodes = [
                     tensor.base.node for name in readers for _, tensor in operands.get(name, ()) if tensor.base.needs

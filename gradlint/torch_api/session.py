@@ -88,6 +88,10 @@ class Session:
     """Unknowns of which only the call is modelled."""
     recordings: dict[Hashable, Any] = field(default_factory=dict)
     """The calls that can be replayed."""
+    added: dict[Tensor, dict[str, Value]] = field(default_factory=dict)
+    """The attributes that the program has given to tensors."""
+    refreshed: set[Memory] = field(default_factory=set)
+    """The weights that torch has computed, and computes again before they are next used."""
     has_loose_copies: bool = False
     """A replay has left parts of its graph shared with the original, which can make a hazard up."""
     cheap: set[ir.Function] = field(default_factory=set)

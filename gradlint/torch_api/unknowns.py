@@ -83,7 +83,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     for _, tensor in found:
         state.doubt(tensor.memory)
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
-    model = None if _builds_layer(run, callee, found) else model
+    model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
     weight = stand_ins.weights(run, model) if model and found and (model is receiver or not is_method) else None
     if weight is not None:
         state.model_calls[bool(run.under(state.tape.grad))] = run.tick()

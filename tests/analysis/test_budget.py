@@ -57,6 +57,17 @@ def test_a_replayed_checkpoint_makes_nothing_up_once_the_budget_is_gone(tmp_path
     agree(tmp_path, program(MODEL + wrapped.replace("(x))", "(x), use_reentrant=True)") + steps))
 
 
+def test_a_reset_of_every_weight_is_not_cut_short_late_in_a_run(tmp_path):
+    steps = """
+deep = nn.Sequential(*[nn.Linear(3, 3) for _ in range(4)])
+for weight in deep.parameters():
+    weight.fast = weight.exp()
+deep[3].weight.fast.sum().backward()
+"""
+    reset = "for weight in deep.parameters():\n    weight.fast = weight.exp()\ndeep[3].weight.fast.sum().backward()"
+    agree(tmp_path, program(steps + "x = x + 1\n" * (LIMITS.work // 3) + reset))
+
+
 def test_a_bug_is_found_after_more_calls_than_the_budget_would_pay_for(tmp_path, without_repairs):
     agree(tmp_path, program(MODEL + "with torch.no_grad():\n" + "    model(x)\n" * 900 + ENDINGS["twice"]))
 

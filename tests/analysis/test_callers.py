@@ -517,6 +517,18 @@ class Learner:
     assert codes(tmp_path, {"learner.py": source}) == []
 
 
+def test_a_weight_that_torch_computes_again_is_not_differentiated_after_a_load(tmp_path):
+    source = """
+from torch import nn
+
+class Editor:
+    def load(self, state):
+        self.layer = nn.utils.weight_norm(nn.Linear(3, 3))
+        self.layer.load_state_dict(state)
+"""
+    assert codes(tmp_path, {"editor.py": source}) == []
+
+
 UNIT = "def unit(rows):\n    rows /= rows.norm(dim=1, keepdim=True)\n    return rows\n"
 FITTED = """
 import lightning

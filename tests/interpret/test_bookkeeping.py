@@ -7,6 +7,29 @@ from judged import agree, program
 
 IMPORTS = "import collections, contextlib, copy, dataclasses, enum, functools, itertools, operator, os, weakref\n"
 PROGRAMS = {
+    "statistics that a layer and the function share in training": """
+        norm = nn.BatchNorm1d(3)
+        y = nn.functional.batch_norm(net(x), norm.running_mean, norm.running_var, norm.weight, norm.bias, True)
+        (y + norm(net(x))).sum().backward()
+    """,
+    "a record that is rebuilt through its class": """
+        import pickle
+        batch = pickle.loads(pickle.dumps([x, x]))
+        batch = type(batch)([x.clone(), x.clone()])
+        for step in range(3):
+            (net(batch[0]) * batch[1]).sum().backward()
+    """,
+    "an attribute of a tensor that one branch resets": """
+        net.weight.fast = net.weight * 2
+        net.weight.fast.sum().backward()
+        is_reset = "KEEP" not in os.environ
+        if is_reset:
+            net.weight.fast = net.weight * 3
+        else:
+            net.weight.fast = net.weight.fast + 1
+        if is_reset:
+            net.weight.fast.sum().backward()
+    """,
     "a reset of all the objects of a class": """
         class Cell(nn.Module):
             every = []

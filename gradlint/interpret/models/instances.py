@@ -58,6 +58,8 @@ def type_of(run: Run, value: Value) -> Value:
         return value.cls
     if isinstance(value, Foreign) and (cls := value.own_class()):
         return cls
+    if type(value) is Unknown:
+        return value.member("__class__")
     return run.python.builtin(_builtin_type(value) or "") or operators.memoized(run, "type", [value], "")
 
 

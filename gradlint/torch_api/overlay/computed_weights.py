@@ -73,10 +73,15 @@ def _new_parameter(run: Run, old: Value) -> Value:
     return factories.weight(run, source.layout if source else strides.UNKNOWN)
 
 
+def _put_computed(run: Run, module: Instance, name: str, compute: Compute) -> None:
+    attributes.put(run, module, name, weight := compute(run, module))
+    session(run).refreshed.update(tensor.memory for _, tensor in tensors.uses(run, weight))
+
+
 def _before_each_call(run: Run, module: Instance, name: str, compute: Compute) -> None:
     def refresh(run: Run, arguments: Arguments, _: Keywords) -> Value:
         if type(owner := arguments[0]) is Instance:  # a deep copy of the module has the same hook
-            attributes.put(run, owner, name, compute(run, owner))
+            _put_computed(run, owner, name, compute)
         return NONE
 
     modules.state_of(module).hooks.append((f"computes {name}", run.guard, Native(name, refresh)))
@@ -88,7 +93,7 @@ def _weight_norm(run: Run, module: Instance, name: str, old: Value) -> None:
 
     attributes.put(run, module, f"{name}_g", factories.weight(run))
     attributes.put(run, module, f"{name}_v", _new_parameter(run, old))
-    attributes.put(run, module, name, compute(run, module))
+    _put_computed(run, module, name, compute)
     _before_each_call(run, module, name, compute)
 
 
@@ -111,7 +116,7 @@ def _prune(run: Run, module: Instance, name: str, old: Value) -> None:
         _before_each_call(run, module, name, compute)
     mask = factories.make(run, "prune", strides.UNKNOWN, "float32", {})
     calls.call_method(run, module, "register_buffer", [Const(f"{name}_mask"), mask], {})
-    attributes.put(run, module, name, compute(run, module))
+    _put_computed(run, module, name, compute)
 
 
 def _prune_globally(run: Run, arguments: Arguments, keywords: Keywords) -> Value:

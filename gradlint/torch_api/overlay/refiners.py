@@ -318,6 +318,12 @@ def _group_norm(run: Run, bound: Keywords, call: Call) -> Call:
     return _activation(run, bound, call if is_dense else call._replace(unsaved=frozenset({"input"})))
 
 
+def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
+    """The function is told its mode. In training its backward pass keeps the statistics, and does not read them."""
+    is_trained = bool(run.under(read.flag(run, bound.get("training"))))
+    return _activation(run, bound, call._replace(ignores_statistics=is_trained))
+
+
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     return call
@@ -346,6 +352,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("cat", "concat", "stack"), _join),
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
+    "batchnorm": _batch_norm,
     "groupnorm": _group_norm,
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
