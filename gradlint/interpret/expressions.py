@@ -143,7 +143,7 @@ def as_mapping(run: Run, value: Value) -> Mapping:
 def _binary(run: Run, node: ir.Binary) -> Value:
     left, right = evaluate(run, node.left), evaluate(run, node.right)
     run.site = Evaluation(run.frame, node, left, (right,))
-    return operators.binary(run, node.operator, left, right)
+    return (operators.advanced if node.feeds_back else operators.binary)(run, node.operator, left, right)
 
 
 def _unary(run: Run, node: ir.Unary) -> Value:

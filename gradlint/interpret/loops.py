@@ -14,6 +14,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Const, Instance, Options, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.model.limits import LIMITS
+from gradlint.source import ir
 
 PASSES = 2
 """For a loop of unknown or great length: many bugs save in one pass and write in the next."""
@@ -44,6 +45,13 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
     run.hurries |= run.work() - began > LIMITS.costly_loop
     if loop is not None:
         loop.pass_began, loop.atoms = run.tick(), run.logic.atoms
+
+
+def is_rerun(run: Run, loop: ir.Node) -> bool:
+    """Whether a loop may make just one pass. Not the first time that it runs, which may be after a warm-up."""
+    is_known = loop in run.looped
+    run.looped.add(loop)
+    return run.hurries and is_known
 
 
 def _is_late(run: Run) -> bool:
@@ -77,7 +85,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         if is_long and node in run.swept:
             guarded, run.inexact_since, run.has_replayed = guarded[:PASSES] + guarded[-PASSES:], start, True
         passes = _grown(run, loop, guarded, repeats) if loop and can_grow else _thinned(run, guarded, start)
-        is_hurried = can_grow and run.hurries and not any(each.counter.counts_objects for each in _counts(last))
+        is_hurried = can_grow and is_rerun(run, node) and not any(each.counter.counts_objects for each in _counts(last))
         passes, work = islice(passes, 1 if is_hurried else None), run.work()
         for done, (guard, item) in enumerate(passes, 1):
             if not run.guard:

@@ -193,15 +193,13 @@ def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
         own = run.library.update(symbol, target, operand)
         if own:
             return _as_number(run, own, symbol, target, operand)
-    step = integer(operand)
-    if (
-        run.loop
-        and step
-        and symbol in ("+", "-")
-        and type(target) is Const
-        and integer(target) is not None
-        and not getattr(operand, "count", None)
-    ):
+    return advanced(run, symbol, target, operand)
+
+
+def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
+    """An operation whose result replaces its left operand, which in a loop makes that a counter."""
+    step = None if getattr(operand, "count", None) else integer(operand)
+    if run.loop and step and symbol in ("+", "-") and type(target) is Const and integer(target) is not None:
         return counters.incremented(run, target, step if symbol == "+" else -step)
     return binary(run, symbol, target, operand)
 

@@ -235,6 +235,7 @@ class Run:
         """The product of the lengths of the enclosing loops."""
         self.hurries = False
         """A costly loop has made a full pass, so in its next ones the loops inside it of unknown length make one."""
+        self.looped: set[ir.Node] = set()
         self.loop: Loop | None = None
         """The innermost running loop that is cut short."""
         self.picks: dict[Value, Origin] = {}

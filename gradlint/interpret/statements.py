@@ -167,7 +167,7 @@ def _while(run: Run, node: ir.While) -> None:
     def passes(one_pass: Callable[[], None]) -> None:
         logic, left, repeats, work, start = run.logic, NEVER, run.repeats, run.work(), run.tick()
         with loops.nested(run):
-            loop, inexact, is_hurried = None, 0, run.hurries
+            loop, inexact, is_hurried = None, 0, loops.is_rerun(run, node)
             for done in range(LIMITS.passes):
                 is_over = inexact >= loops.PASSES and not (
                     loop and loops.has_room(run, done, repeats) and loop.wants_pass()

@@ -83,6 +83,8 @@ class Binary(Expression):
     operator: str
     left: Expression
     right: Expression
+    feeds_back: bool = False
+    """It is assigned to its left operand, as in `n = n + 1` and `n = min(n + 1, most)`."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

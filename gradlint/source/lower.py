@@ -60,7 +60,12 @@ def _class(node: cst.ClassDef, body: ir.Body) -> Statements:
 
 
 def _assignment(node: cst.CSTNode, targets: Iterable[cst.CSTNode], value: cst.CSTNode, body: ir.Body) -> Statements:
-    return (ir.Assign(id(node), tuple(lower_expression(t, body) for t in targets), lower_expression(value, body)),)
+    lowered = ir.Assign(id(node), tuple(lower_expression(t, body) for t in targets), lower_expression(value, body))
+    is_capped = type(lowered.value) is ir.Call and ir.dotted(lowered.value.function) == "min"
+    for part in lowered.value.arguments if is_capped and type(lowered.value) is ir.Call else (lowered.value,):
+        if type(part) is ir.Binary and (name := ir.dotted(part.left)):
+            part.feeds_back = name == ir.dotted(lowered.targets[0])
+    return (lowered,)
 
 
 def _annotated(node: cst.AnnAssign, body: ir.Body) -> Statements:

@@ -68,6 +68,18 @@ deep[3].weight.fast.sum().backward()
     agree(tmp_path, program(steps + "x = x + 1\n" * (LIMITS.work // 3) + reset))
 
 
+def test_a_loop_that_first_runs_after_a_costly_warm_up_makes_all_its_passes(tmp_path):
+    steps = "for step in range(50):\n" + "    x = x + 0\n" * LIMITS.costly_loop
+    steps += """    if step > 40:
+        for update in range(20):
+            y = net(x).exp()
+            if update == 19:
+                y += 1  # fails
+            y.sum().backward()
+"""
+    agree(tmp_path, program(steps))
+
+
 def test_a_bug_is_found_after_more_calls_than_the_budget_would_pay_for(tmp_path, without_repairs):
     agree(tmp_path, program(MODEL + "with torch.no_grad():\n" + "    model(x)\n" * 900 + ENDINGS["twice"]))
 

@@ -441,6 +441,15 @@ PROGRAMS = {
     """,
 }
 FAULTY = {
+    "a count that is capped": """
+        size = 0
+        for step in range(500):
+            size = min(size + 1, 400)
+            if size > 100:
+                y = net(x).exp()
+                y += 1  # fails
+                y.sum().backward()
+    """,
     "the result of a synchronised norm": """
         y = nn.SyncBatchNorm(3)(net(x))
         z = y.sin()

@@ -31,6 +31,7 @@ from gradlint.interpret.values import (
     Unknown,
     Value,
     integer,
+    number,
     string,
 )
 from gradlint.model.guards import ALWAYS, NEVER
@@ -56,7 +57,9 @@ def _extreme(name: str, function: Callable[..., Any]) -> Model:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         values = (containers.exact(run, arguments[0]) if len(arguments) == 1 else None) or arguments
         if all(is_plain(value) or type(value) is Unknown for value in values):
-            return pure(name, lambda *numbers: function(numbers))(run, values, keywords)
+            result = pure(name, lambda *numbers: function(numbers))(run, values, keywords)
+            counted = (each for each in values if type(each) is Const and each.count and each.count.counter.advanced)
+            return next((each for each in counted if each.value == number(result)), result)
         return run.library.unknown_from(values, f"it is the {name} of values that are not known")
 
     return model

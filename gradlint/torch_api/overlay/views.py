@@ -49,7 +49,12 @@ def reshape_to(run: Run, name: str, source: Tensor, sizes: strides.Sizes | None)
     if shape is None and name.startswith(("view", "unflatten")):
         out_of_place.note_strides_needed(source.memory)
         shape = strides.SCATTERED if sizes is None else strides.with_rank(strides.SCATTERED, len(sizes))
-    return copied(run, name, source, Layout(sizes)) if shape is None else viewed(run, name, source, shape)
+    if shape is not None:
+        return viewed(run, name, source, shape)
+    result = copied(run, name, source, Layout(sizes))
+    if sizes and old and len(sizes) == len(old) and min(sizes + old) < 0 and (made := tensors.peek(run, result)):
+        session(run).doubt(made.memory)  # to the sizes that it has already, it gives a view
+    return result
 
 
 def _reshape(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
