@@ -165,7 +165,7 @@ class Callers:
         if hazard.holder in report.entered:
             if not report.differentiates:
                 return self._without_backward(hazard, caller, report)
-            if found and found.state in ("unknown", "argument", "suspect"):
+            if found and found.state in ("unknown", "argument", "suspect") and not found.is_unnoticed:
                 return Answer("undecided")
             return Answer("dormant", waking=INPUT if found and "input" in hazard.rests_on else SETTINGS)
         lost = report.unknown_methods.get(inner.method)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gradlint.analysis.places import holding, span
 from gradlint.analysis.reports import Observation, Report, State
 from gradlint.analysis.results import Results, WriteRun, place_of
+from gradlint.analysis.triage import UNNOTICED
 from gradlint.autograd.state import Forbidden, Hazard, Stale, Write
 from gradlint.index.summary import Site
 from gradlint.interpret.run import Evaluation, Run
@@ -164,7 +165,8 @@ class _Observer:
         is_open = self.has_callers and (is_open or judgement[0] == "suspect")
         is_sure = any(each.spoils and not each.is_assumed for each in runs)
         found = self._observation(site, worst.write, judgement)
-        return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure)
+        is_unnoticed = self.results.doubts.get(site.node) == UNNOTICED
+        return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure, is_unnoticed=is_unnoticed)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
         """For a site that ran and wrote no tensor that is known."""

@@ -77,6 +77,8 @@ class Observation:
     is_tensor: bool = True
     spoils: bool = False
     """It overwrites a saved tensor with no assumption about inputs, whether or not a backward pass needs that."""
+    is_unnoticed: bool = False
+    """It does overwrite what a backward pass needs, but in a way at which torch raises nothing."""
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""

@@ -20,6 +20,7 @@ from gradlint.torch_api import stand_ins
 from gradlint.torch_api.session import one_sample, session, trained_models
 
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
+UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
 
 
@@ -74,9 +75,7 @@ def _note_risks(run: Run, results: Results, hazards: list[Hazard], writes: list[
     for guard, write in risks:
         if run.logic.feasible(guard) and assumptions.holds(run, guard, literals):
             site = site_of(write)
-            results.doubts[site.node] = (
-                "torch does not notice it, and whether it changes a gradient depends on the data"
-            )
+            results.doubts[site.node] = UNNOTICED
             results.covers |= dict.fromkeys(hazards, site)
     for hidden in (each for each in hazards if _is_silent(each)):
         results.covers |= dict.fromkeys((each for each in hazards if not _is_silent(each)), place_of(hidden))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import gradients
+from gradlint.autograd import gradients, vanishing
 from gradlint.autograd.silent_writes import depends_on_data, is_idempotent, may_alter_gradient
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Place, Save, Stale, Tape, Tensor, Uses, Write
 from gradlint.model.events import Route
@@ -73,10 +73,11 @@ def own_backward(tape: Tape, roots: Uses, inputs: Uses) -> Backward:
     return run
 
 
-def nested_backward(tape: Tape, roots: list[Edge], place: Place) -> None:
+def nested_backward(tape: Tape, roots: list[Edge], node: Node, place: Place) -> None:
     """The pass that a reentrant checkpoint runs inside another. It frees the graphs of what its block captured."""
     starts = [(root.node, tape.at.logic.both(tape.at.guard, root.guard)) for root in roots]
     run, outer = Backward(place, tape.at.tick(), starts, _reach(tape, starts)), tape.running
+    run.outer = (outer, node) if outer and node in outer.reached else None
     _run(tape, run, outer if outer and outer.place else run, NEVER, accumulate=True)
 
 
@@ -198,14 +199,14 @@ def _route(write: Write, save: Save) -> Route:
 
 def _compare(tape: Tape, node: Node, save: Save, write: Write, guard: Guard, run: Backward) -> None:
     logic, silent, is_used = tape.at.logic, _route(write, save), _is_wanted(save, run)
-    if silent and not (is_used and may_alter_gradient(write, save) and _shows(save, run)):
+    if silent and not (is_used and may_alter_gradient(write, save) and vanishing.can_show(save, run)):
         return
     if save.is_apart and run.goals and not is_used and not _is_on_the_way(save.source, run):
         return
     path = logic.both(logic.both(write.guard, save.guard), guard)
     if not (path := logic.both(path, save.read) if silent else path):
         return
-    if silent and depends_on_data(write, save):
+    if silent and (depends_on_data(write, save) or not vanishing.must_show(write, save, run)):
         tape.risks.append((path, write))
         return
     tape.hazards.append(Stale(path, write, save, run, silent))
@@ -219,11 +220,6 @@ def _is_wanted(save: Save, run: Backward) -> bool:
 
 def _is_on_the_way(node: Node | None, run: Backward) -> bool:
     return node is not None and (run.goals is None or node in run.goals or node in run.reached)
-
-
-def _shows(save: Save, run: Backward) -> bool:
-    served = [node for node in save.serves or () if node in run.reached]
-    return save.node in run.live() and (not served or not run.live().isdisjoint(served))
 
 
 def step(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> Guard:

@@ -285,6 +285,12 @@ def is_zeros(uses: Uses) -> bool:
     )
 
 
+def may_name_all(index: Uses, target: Tensor) -> bool:
+    """Whether an index is as long as a dimension of the target."""
+    shapes = [each.layout.sizes for _, each in index if each.dtype != "bool"]
+    return any((size,) in shapes for size in target.layout.sizes or () if size > 0)
+
+
 def replace_all(done: Write, node: Node | None) -> None:
     """After a write that leaves none of the old values, only zeros flow back to where they came from."""
     done.effect, target = "replaces", done.tensor

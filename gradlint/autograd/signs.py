@@ -5,19 +5,22 @@ from __future__ import annotations
 from gradlint.autograd.state import Memory, Signs, Tensor, Write
 
 _MADE: dict[str, Signs] = {
-    **dict.fromkeys(("randn", "randnlike", "linear", "conv1d", "conv2d", "conv3d", "embedding"), "both"),
+    **dict.fromkeys(("randn", "randnlike", "linear", "bilinear", "conv1d", "conv2d", "conv3d", "embedding"), "both"),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "groupnorm", "layernorm"), "both"),
     **dict.fromkeys(("rnn", "gru", "lstm", "rnncell", "grucell", "lstmcell", "multiheadattention"), "both"),
     **dict.fromkeys(("rand", "randlike", "sigmoid", "softmax", "softplus", "exp", "relu", "relu6"), "positive"),
+    **dict.fromkeys(("zeros", "zeroslike", "newzeros"), "zero"),
     **dict.fromkeys(("abs", "square", "sqrt", "rsqrt", "norm", "var", "std"), "positive"),
 }
+_FILLED: dict[str, Signs] = {"normal_": "both", "exp_": "positive", "sigmoid_": "positive"}
 _KEPT = frozenset({
     "indexing", "indexselect", "gather", "clone", "contiguous", "reshape", "repeat", "flip", "roll", "dropout", "float",
     "double", "tanh", "atan", "erf", "hardtanh", "leakyrelu", "elu", "gelu", "silu", "mish", "normalize",
 })  # fmt: skip
 """Each value has the sign of one in their first operand."""
-_PRODUCTS = frozenset({"*", "mul", "@", "matmul", "mm", "bmm", "einsum", "outer"})
-_MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm"})
+PRODUCTS = frozenset({"*", "*=", "mul", "@", "matmul", "mm", "bmm", "einsum", "outer"})
+SCALINGS = frozenset({"*", "/", "mul", "div"})
+_MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm", "-", "sub"})
 
 
 def plain(operation: str) -> str:
@@ -33,7 +36,11 @@ def computed(operation: str, sources: list[Tensor]) -> Signs:
     name = plain(operation)
     if name in _KEPT and sources:
         return of(sources[0].memory)
-    if name in _PRODUCTS and len({each.memory for each in sources}) > 1:
+    if name in SCALINGS and len(sources) == 1:  # by a number, whose sign is not known
+        return own if (own := of(sources[0].memory)) != "positive" else ""
+    if name in PRODUCTS and any(of(each.memory) == "zero" for each in sources):
+        return "zero"
+    if name in PRODUCTS and len({each.memory for each in sources}) > 1:
         return "both" if any(of(each.memory) == "both" for each in sources) else ""
     return "both" if name in _MIXTURES and sources and all(of(each.memory) == "both" for each in sources) else ""
 
@@ -41,11 +48,17 @@ def computed(operation: str, sources: list[Tensor]) -> Signs:
 def of(memory: Memory, before: float = float("inf")) -> Signs:
     signs = memory.signs
     for write in reversed(memory.writes):
+        if write.time < before and write.constant == 0 and write.tensor.region is None:
+            return "zero"
+        if write.time < before and write.tensor.region is None and (made := _FILLED.get(write.operation)):
+            return made
         if write.time < before and not _keeps(write, signs):
             return "positive" if write.effect == "rectifies" and write.tensor.region is None else ""
     return signs
 
 
 def _keeps(write: Write, signs: Signs) -> bool:
+    if signs == "zero":
+        return write.effect in ("scales", "masks", "negates", "rectifies", "nothing")
     adds_a_tensor = write.operation in ("add_", "+=") and write.effect != "shifts"
     return write.effect == "nothing" or (signs == "both" and (write.effect in ("scales", "negates") or adds_a_tensor))

@@ -11,9 +11,16 @@ READ_SIDES = frozenset({
 })  # fmt: skip
 """They only ask on which side of a bound each value is. Whether a changed one has crossed it depends on the data."""
 READ_SIGNS = frozenset({"abs", "leakyrelu"})
-KINKED = frozenset({"abs", "clamp", "clampmax", "clampmin", "clip", "hardtanh", "leakyrelu", "prelu", "relu", "relu6"})
+KINKED_AT_ZERO = frozenset({"abs", "elu", "leakyrelu", "prelu", "relu"})
+KINKED = KINKED_AT_ZERO | {"clamp", "clampmax", "clampmin", "clip", "hardtanh", "relu6"}
 """Their values may all lie far from a bound, so that a shift moves none across it."""
+PIECEWISE = KINKED | READ_SIDES | {"huberloss", "max", "min", "smoothl1loss"}
+"""Their gradient is constant over a range of values, which a write to a few elements may stay within."""
 CENTRED = frozenset({"var", "std"})
+COMPARING = frozenset({"maximum", "minimum", "mseloss", "l1loss", "smoothl1loss", "huberloss"})
+POINTWISE = frozenset({"elu", "exp", "leakyrelu", "reciprocal", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"})
+"""Of those that save their result."""
+MASKING = frozenset({"index_fill_", "masked_fill_", "tril_", "triu_"})
 IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
 
 
@@ -27,6 +34,11 @@ def depends_on_data(write: Write, save: Save) -> bool:
     operation, regions = saver(save), (write.tensor.region, save.tensor.region)
     if None not in regions and not _lies_within(*regions):
         return True
+    is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
+    if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):
+        return True
+    if operation in COMPARING and sum(each.memory is save.memory for each in save.node.saves if not each.derived) > 1:
+        return True  # both sides change alike
     if write.effect == "rebinds" and not (save.is_direct or _is_read_again(save)):
         # What was saved may be a view, which keeps the old data.
         return True
@@ -37,10 +49,18 @@ def depends_on_data(write: Write, save: Save) -> bool:
     ):
         return True  # the rerun takes only a mask from it
     if write.effect == "shifts":
-        return operation in KINKED and not (regions[0] in (None, regions[1]) and _given(save) == "both")
+        crosses_zero = write.operation in ("sub_", "-=") or _given(save) == "both"
+        return operation in KINKED and not (operation in KINKED_AT_ZERO and crosses_zero)
     if operation in READ_SIDES:
-        return write.effect != "replaces" and not (write.effect == "negates" and operation in READ_SIGNS)
+        is_turned = write.effect == "negates" or (write.effect == "rebinds" and _given(save) == "both")
+        return write.effect != "replaces" and not (is_turned and operation in READ_SIGNS)
     return operation == "relu" and write.effect in ("scales", "masks")
+
+
+def _stops_the_gradient(write: Write, save: Save) -> bool:
+    """Whether no gradient gets through a recorded write to the elements that it changes in a pointwise result."""
+    is_masking = write.form == "subscript" or write.effect == "rectifies" or write.operation in MASKING
+    return bool(write.in_graph) and is_masking and save.role == "result" and saver(save) in POINTWISE
 
 
 def _is_read_again(save: Save) -> bool:
@@ -74,7 +94,7 @@ def saver(save: Save) -> str:
 def _alters_values(write: Write, save: Save) -> bool:
     if write.effect == "nothing":
         return False
-    if write.effect in ("scales", "masks") and save.memory.constant == 0 and save.memory.writes[0] is write:
+    if signs.of(save.memory, write.time) == signs.of(save.memory, write.time + 1) == "zero":
         return False
     if saver(save) == "prelu" and save.role == "parameter" and _given(save) == "positive":
         return False

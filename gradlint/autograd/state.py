@@ -17,8 +17,8 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic
 Place = Any
 Device = str | None
 """Such as `cpu`, `cuda` or `cuda:1`; `either` where the program chooses at run time; None where nothing is known."""
-Signs = Literal["", "both", "positive"]
-"""Values that are known to be spread around zero, or never to be below it."""
+Signs = Literal["", "both", "positive", "zero"]
+"""Values that are known to be spread around zero, never to be below it, or all to be it."""
 Effect = Literal["", "scales", "negates", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
 """What is known of a write's new values. In order, it keeps every sign; turns every sign; multiplies by a fixed
 tensor; adds a number; changes only negative values; keeps no old value; assigns `.data`; changes no value."""
@@ -208,6 +208,8 @@ class Node:
     in_place: Tensor | None = None
     cancels: bool = False
     """It hands on zeros, as the distance of a tensor from itself does."""
+    may_cancel: bool = False
+    """It does so for some data, as a fill of as many rows as there are does."""
     constructor: Place = None
     """Of its layer, if a container called that, so that no other line names it."""
     layer: Place = None
@@ -336,7 +338,11 @@ class Backward:
     time: int
     starts: list[tuple[Node, Guard]]
     reached: dict[Node, Guard] = field(default_factory=dict)
-    _live: set[Node] | None = None
+    live: set[Node] | None = None
+    fed: set[Node] | None = None
+    """These two are worked out in `vanishing`, when they are first needed."""
+    outer: tuple[Backward, Node] | None = None
+    """For the pass of a reentrant checkpoint: the one that it runs in, and its node there."""
     _parts: dict[Tensor | None, set[object]] | None = None
     goals: set[Node | None] | None = None
     """If only some gradients are asked for: their nodes."""
@@ -354,24 +360,6 @@ class Backward:
             for node, tensor in entries:
                 self._parts.setdefault(node.model if node else None, set()).add(tensor.base.part)
         return self._parts.get(model, set())
-
-    def live(self) -> set[Node]:
-        """The nodes whose work shows in a gradient."""
-        if self._live is None:
-            live = {node for node, _ in self.starts}
-            for node in self.reached:
-                if node.zero_by is not None and node.zero_by.writes:
-                    node.edges = [edge._replace(is_zero=False) for edge in node.edges]
-                if node.cancels:
-                    live.discard(node)
-                live.update(edge.node for edge in node.edges if node in live and not edge.is_zero)
-            for node in reversed(self.reached):
-                if node.edges and not any(
-                    e.node in live or e.node not in self.reached for e in node.edges if not e.is_zero
-                ):
-                    live.discard(node)
-            self._live = live
-        return self._live
 
 
 @dataclass(slots=True, eq=False)

@@ -98,6 +98,7 @@ def initialize(name: str, run: Run, arguments: Arguments, keywords: Keywords) ->
         with modes.scoped(run, grad=NEVER):
             write = forward.write(session(run).tape, target, "function", name, None, name in FILLS)
         forward.replace_all(write, None)
+        write.constant = 0 if name == "zeros_" else None
         return tensors.wrap(run, target)
 
     return writes.each_target(run, arguments[0] if arguments else keywords.get("tensor"), fill, True)

@@ -30,7 +30,7 @@ STRIDES_ONLY = forward.RESHAPES - {"resize_", "set_"}
 KEEP_OWN_WEIGHT = ("BatchNorm", "Conv", "GroupNorm", "LayerNorm")
 """Layers that save their weight itself, and not a view of it."""
 PRODUCTS = frozenset({"*", "*=", "mul", "mul_", "@", "matmul", "mm"})
-SCALINGS = frozenset({"mul_", "div_", "*=", "/="})
+SCALINGS = frozenset({"mul_", "div_", "*=", "/=", "&="})
 SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
 RECTIFIERS = frozenset({"relu", "abs"})
 KEEP_POSITIVES = RECTIFIERS | {"elu", "celu", "leakyrelu", "prelu", "rrelu"}
@@ -212,7 +212,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         for save in forward.save(
             tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
         ):
-            is_simple = not own and not call.saves_views and len(form.saves) <= 2
+            is_simple = not own and not call.saves_views and (len(form.saves) <= 2 or call.name.endswith("Cell"))
             save.is_direct = is_simple or (own and call.name.startswith(KEEP_OWN_WEIGHT))
             readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
             readers = when if call.reads_statistics and operand.startswith("self.running") else readers
@@ -228,6 +228,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))
         node.keeps &= copies_target or not all(saved.certain for saved in form.saves)
     node.cancels = call.cancels
+    node.may_cancel = _may_cancel(call.name, node, operands)
     _note_handed_on(run, node, operands, call.name)
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
@@ -238,6 +239,14 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     node.layer = state.layer.site if state.layer else None
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
+
+
+def _may_cancel(name: str, node: Node, operands: dict[str, Uses]) -> bool:
+    """Whether it is the similarity of a tensor to itself, or attention that chooses among equal values."""
+    if name == "cosine_similarity":
+        return len({edge.tensor for edge in node.edges}) < len(node.edges)
+    values = operands.get("value", []) if "query" in operands else []
+    return any(each.memory.constant is not None and not each.memory.writes for _, each in values)
 
 
 def _stop_by(node: Node, factor: Uses, scaled: Uses) -> None:
@@ -295,6 +304,10 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     write.effect = write.effect or _effect(run, write, values)
     if call.name in FILLS:
         write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.arguments), None))
+    elif call.name in ("mul_", "*=") and values and all(signs.of(each.memory) == "zero" for _, each in values):
+        write.constant = 0
+    if node is not None and call.name == "index_fill_":
+        node.may_cancel = forward.may_name_all(operands.get("index", []), target)
     forward.note_values(tape, write, values)
     writes.describe(run, write, values)
     if node is not None and form.results and form.results[0].saved == "always":
@@ -331,7 +344,8 @@ def _clamps_nothing(run: Run, write: Write) -> bool:
     low, high = bounds if len(bounds) == 2 else (None, None)
     if write.operation not in ("clamp_", "clip_") or low is None or high is None or len(memory.writes) > 1:
         return False
-    return memory.bounds is not None and low <= memory.bounds[0] and memory.bounds[1] <= high
+    known = memory.bounds if memory.constant is None else (memory.constant, memory.constant)
+    return known is not None and low <= known[0] and known[1] <= high
 
 
 def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:

@@ -57,7 +57,7 @@ def test_a_replayed_checkpoint_makes_nothing_up_once_the_budget_is_gone(tmp_path
     agree(tmp_path, program(MODEL + wrapped.replace("(x))", "(x), use_reentrant=True)") + steps))
 
 
-def test_a_reset_of_every_weight_is_not_cut_short_late_in_a_run(tmp_path):
+def test_a_reset_of_every_weight_is_not_cut_short_late_in_a_run(tmp_path, without_repairs):
     steps = """
 deep = nn.Sequential(*[nn.Linear(3, 3) for _ in range(4)])
 for weight in deep.parameters():
@@ -68,7 +68,7 @@ deep[3].weight.fast.sum().backward()
     agree(tmp_path, program(steps + "x = x + 1\n" * (LIMITS.work // 3) + reset))
 
 
-def test_a_loop_that_first_runs_after_a_costly_warm_up_makes_all_its_passes(tmp_path):
+def test_a_loop_that_first_runs_after_a_costly_warm_up_makes_all_its_passes(tmp_path, without_repairs):
     steps = "for step in range(50):\n" + "    x = x + 0\n" * LIMITS.costly_loop
     steps += """    if step > 40:
         for update in range(20):

@@ -9,7 +9,6 @@ from .generate import draw
 
 KNOWN = {
     14: "missed-silent",  # a hidden ReLU on an operand of `maximum`, which only some data shows
-    138: "missed-silent",  # a reentrant block whose result is dropped writes one row of its argument
     244: "false-alarm-GL104",  # a saved operand does change, but a later clamp stops the gradient that reads it
 }
 

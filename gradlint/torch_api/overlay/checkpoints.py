@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import backward, forward
+from gradlint.autograd import backward, forward, vanishing
 from gradlint.autograd.state import (
     Backward,
     Block,
@@ -103,17 +103,20 @@ def _unrecord(block: Block) -> None:
 def _watch_unrecorded(run: Run, write: Write, tensor: Tensor) -> None:
     """The block's first run records nothing, so a later use of what it wrote gets the gradient of the old values."""
     base = tensor.base
-    # A sum leaves the gradient as it is, and a write to a part may miss what is used.
-    is_sum = write.operation in SHIFTS or write.operation.startswith("add")
-    is_partial = write.tensor.region or (write.form == "subscript" and write.effect != "replaces")
-    alters = not (is_sum or is_partial) and write.effect not in ("nothing", "rectifies")
+    # A sum of what needs no grad leaves the gradient as it is.
+    is_sum = (write.operation in SHIFTS or write.operation.startswith("add")) and not write.value_needs
+    alters = not is_sum and write.effect not in ("nothing", "rectifies")
     if alters and base.node is not None and base.node.accumulates is None:
         node = Node(run.tick(), write.guard, run.site, "checkpoint", [Edge(base.needs, base.node, base)])
         save = Save(node, tensor, tensor.memory, write.guard, write.time, "operand")
 
         def report(guard: Guard, *_: object) -> None:
             tape = session(run).tape
-            tape.hazards.append(Stale(guard, write, save, tape.running or Backward(None, run.tick(), []), "reentrant"))
+            outer = tape.running or Backward(None, run.tick(), [])
+            if not vanishing.is_fed(node, outer):
+                tape.risks.append((guard, write))
+            else:
+                tape.hazards.append(Stale(guard, write, save, outer, "reentrant"))
 
         base.node = node
         forward.on_backward(session(run).tape, node, report)
@@ -163,7 +166,7 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
             hazard.guard = run.logic.both(hazard.guard, run.guard)
         tape.hazards += deferred
         deferred.clear()
-        backward.nested_backward(tape, starts, site)
+        backward.nested_backward(tape, starts, node, site)
 
     def handler(guard: Guard, *_: object) -> None:
         on_paths(run, guard, rerun)

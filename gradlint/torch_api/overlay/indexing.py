@@ -140,6 +140,14 @@ def _is_everything(part: Value) -> bool:
     return type(part) is Const and part.value is ...
 
 
+def _is_own_value(value: Tensor, part: Tensor) -> bool:
+    """As in `x[i] = x[i]`, or a clone of that."""
+    node = value.node if value.operation == "clone" and not value.memory.writes else None
+    source = node.edges[0].tensor if node and node.edges else value
+    is_current = source is value or all(each.time < value.memory.born for each in part.memory.writes[:-1])
+    return source.memory is part.memory and source.region == part.region is not None and is_current
+
+
 def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
     tape, statement = session(run).tape, run.site.node
     if type(statement) is ir.Augmented:
@@ -168,7 +176,9 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         write.constant = None if index.advanced else scalar_buffers.constant_in(value)
         if is_whole:
             forward.replace_all(write, node)
-    if _selects_nothing(index):
+    if node is not None and not values and len(index.saved) == 1:
+        node.may_cancel = forward.may_name_all(index.saved, target)
+    if _selects_nothing(index) or (values and all(_is_own_value(each, written) for _, each in values)):
         write.effect = "nothing"
     scalars = [(ALWAYS, part.tensor) for part in index.parts if type(part) is tensors.TensorValue]
     forward.note_values(tape, write, values + (index.saved or scalars))

@@ -1,0 +1,111 @@
+"""A saved tensor that changes unseen is reported only where a gradient shows it. torch judges each program."""
+
+import pytest
+
+pytest.importorskip("torch")
+
+from tests.differential.compare import compare, gradlint
+
+START = """
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+torch.manual_seed(0)
+weight = torch.randn(4, 4, requires_grad=True)
+other = torch.randn(4, 4)
+layer = nn.Linear(4, 4)
+attention = nn.MultiheadAttention(4, 2)
+labels = torch.arange(4)
+"""
+SHIFT_WEIGHTS = "for each in layer.parameters():\n    each.data.add_(0.25)"
+ATTEND = "query = torch.randn(2, 4, 4); keys = torch.{}(2, 4, 4); y = attention(query, keys, keys)[0]"
+
+# In each pair the first hides the change, and the second is a near twin that shows it.
+PAIRS = {
+    "a softmax under a plain sum": (
+        "y = (weight * other).softmax(-1); loss = y.sum(); other.data.mul_(2)",
+        "y = (weight * other).softmax(-1); loss = y.pow(2).sum(); other.data.mul_(2)",
+    ),
+    "a layer norm under a mean": (
+        "loss = F.layer_norm(weight * other, (4,)).mean(); other.data.mul_(2)",
+        "loss = F.layer_norm(weight * other, (4,)).exp().mean(); other.data.mul_(2)",
+    ),
+    "weights shifted alike before a cross entropy": (
+        f"loss = F.cross_entropy(layer(weight), labels)\n{SHIFT_WEIGHTS}",
+        f"loss = F.mse_loss(layer(weight), other)\n{SHIFT_WEIGHTS}",
+    ),
+    "attention among equal values": (
+        ATTEND.format("ones") + "; loss = y.pow(2).sum(); query.data.add_(0.75)",
+        ATTEND.format("randn") + "; loss = y.pow(2).sum(); query.data.add_(0.75)",
+    ),
+    "a product with zeros": (
+        "loss = ((weight * other) @ torch.zeros(4, 4)).sum(); other.data.mul_(2)",
+        "loss = ((weight * other) @ torch.randn(4, 4)).sum(); other.data.mul_(2)",
+    ),
+    "zeros that are scaled": (
+        "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.mul_(2)",
+        "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.add_(2)",
+    ),
+    "a fill of every row": (
+        "y = weight * other; y.index_fill_(0, labels, 1.0); loss = y.sum(); other.data.mul_(2)",
+        "y = weight * other; y.index_fill_(0, labels[:1], 1.0); loss = y.sum(); other.data.mul_(2)",
+    ),
+    "a tensor compared with itself": (
+        "y = weight * 2; loss = torch.maximum(y, y).sum(); y.data.normal_()",
+        "y = weight * 2; loss = torch.maximum(y, other).sum(); y.data.normal_()",
+    ),
+    "positive values shifted away from a kink": (
+        "y = weight.sigmoid().clone(); loss = F.elu(y).sum(); y.data.add_(0.75)",
+        "y = weight.sigmoid().clone(); loss = F.elu(y).sum(); y.data.sub_(0.75)",
+    ),
+    "a shift that reaches no bound": (
+        "y = weight * 0.1; loss = y.clamp(max=2).sum(); y.data.add_(0.75)",
+        "y = weight * 0.1; loss = y.abs().sum(); y.data.add_(0.75)",
+    ),
+    "a row assigned to itself": (
+        "loss = (weight * other).sum(); view = other.data; view[0] = view[0]",
+        "loss = (weight * other).sum(); view = other.data; view[0] = view[1]",
+    ),
+    "a row changed by a reentrant block": (
+        "def block(x):\n    x[0] += 1\n    return x * 1\ny = weight * 2\n"
+        "checkpoint(block, y, use_reentrant=True); loss = y.sum()",
+        "def block(x):\n    x[0] = 0\n    return x * 1\ny = weight * 2\n"
+        "checkpoint(block, y, use_reentrant=True); loss = y.sum()",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_change_that_no_gradient_shows_is_not_reported(name):
+    found = compare(f"{START}{PAIRS[name][0]}\nloss.backward()\n")
+    assert (found.kind, found.codes) == ("runs", set())
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_its_twin_with_a_wrong_gradient_is(name):
+    found = compare(f"{START}{PAIRS[name][1]}\nloss.backward()\n")
+    assert (found.kind, found.codes) == ("silent", {"GL104"})
+
+
+def test_a_gradient_that_is_handed_to_backward_is_not_taken_for_even():
+    steps = "y = (weight * other).softmax(-1); other.data.mul_(2); y.backward(torch.randn(4, 4))"
+    found = compare(START + steps)
+    assert (found.kind, found.codes) == ("silent", {"GL104"})
+
+
+def test_nor_is_that_of_what_a_forward_returns():
+    module = """
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm = nn.Linear(4, 4), nn.LayerNorm(4)
+
+    def forward(self, x):
+        hidden = self.layer(x).tanh()
+        pooled = self.norm(self.layer(hidden)).mean(0)
+        hidden.data.mul_(2)
+        return pooled
+"""
+    assert [code for _, code in gradlint(START + module)] == ["GL104"]
+    assert compare(START + module + "model = Pooled(); model(weight).exp().sum().backward()").kind == "silent"
