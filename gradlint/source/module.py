@@ -130,7 +130,8 @@ class ParsedModule:
 
     def _lower(self, first: int, last: int, body: ir.Body, ending: str = "") -> tuple[ir.Statement, ...]:
         is_indented = self._lines[first - 1].rpartition("\f")[2].startswith((" ", "\t")) and self._bounds is not None
-        text = "if 1:\n" * is_indented + "\n".join(self._lines[first - 1 : last]) + f"\n{ending}"
+        # The blank line at the end closes a statement that ends in a stray backslash.
+        text = "if 1:\n" * is_indented + "\n".join(self._lines[first - 1 : last]) + f"\n{ending}\n"
         piece = _Piece(self.path, text, first, last, is_indented)
         piece.statements = piece.lowered(parse_text(text), body)
         self._pieces.append(piece)
