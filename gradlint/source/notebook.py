@@ -103,10 +103,11 @@ def _parses(text: str) -> bool:
         return True
     import libcst
 
+    failures = (libcst.ParserSyntaxError, libcst.CSTValidationError, SyntaxError, TypeError, ValueError, RecursionError)
     try:
         check_tokens(text)
         libcst.parse_module(text)
-    except (SourceError, libcst.ParserSyntaxError, libcst.CSTValidationError, SyntaxError, ValueError, RecursionError):
+    except (SourceError, *failures):
         return False
     return True
 

@@ -52,7 +52,7 @@ def parse_text(text: str) -> cst.Module:
     """
     import libcst as cst  # It takes a quarter of a second, which a cached run need not spend.
 
-    failures = (cst.ParserSyntaxError, cst.CSTValidationError, SyntaxError, ValueError, RecursionError)
+    failures = (cst.ParserSyntaxError, cst.CSTValidationError, SyntaxError, TypeError, ValueError, RecursionError)
     with room_for_trees():
         try:
             return cst.parse_module(text)

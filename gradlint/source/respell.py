@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import tokenize
+from itertools import pairwise
+from keyword import iskeyword
 
 from gradlint.source.text import TextEdit, apply_edits, line_starts, python_tokens
 
@@ -11,8 +13,8 @@ _INDENT = re.compile(r"^(?:[ \t\f]*\\\n)*[ \t\f]*", re.MULTILINE)
 
 
 def respelled(text: str) -> str:
-    """The text with plain indentation, and with `(x): int` as `x: int`."""
-    return _without_bracketed_targets(_INDENT.sub(_plain_indent, text))
+    """The text with plain indentation, with spaces around its keywords, and with `(x): int` as `x: int`."""
+    return _with_spaced_keywords(_without_bracketed_targets(_INDENT.sub(_plain_indent, text)))
 
 
 def _plain_indent(found: re.Match[str]) -> str:
@@ -22,6 +24,17 @@ def _plain_indent(found: re.Match[str]) -> str:
     """
     widths = (len(line.rpartition("\f")[2]) for line in found[0].split("\\\n"))
     return " " * next(filter(None, widths), 0)
+
+
+def _with_spaced_keywords(text: str) -> str:
+    """LibCST overlooks the brackets in `return(a if b else c)`, and so misses a space."""
+    starts, edits = line_starts(text), []
+    words = [token for token in python_tokens(text) if token.string.strip()]
+    for left, right in pairwise(words):
+        if left.end == right.start and (iskeyword(left.string) or iskeyword(right.string)):
+            offset = starts[right.start[0] - 1] + right.start[1]
+            edits.append(TextEdit(offset, offset, " "))
+    return apply_edits(text, edits)
 
 
 def _without_bracketed_targets(text: str) -> str:
