@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradlint.autograd.state import Memory, Signs, Tensor, Write
+from gradlint.model.guards import ALWAYS
 
 _MADE: dict[str, Signs] = {
     **dict.fromkeys(("randn", "randnlike", "linear", "bilinear", "conv1d", "conv2d", "conv3d", "embedding"), "both"),
@@ -18,6 +19,7 @@ _KEPT = frozenset({
     "double", "tanh", "atan", "erf", "hardtanh", "leakyrelu", "elu", "gelu", "silu", "mish", "normalize",
 })  # fmt: skip
 """Each value has the sign of one in their first operand."""
+KEEP_POSITIVES = frozenset({"abs", "celu", "elu", "leakyrelu", "prelu", "relu", "rrelu"})
 PRODUCTS = frozenset({"*", "*=", "mul", "@", "matmul", "mm", "bmm", "einsum", "outer"})
 SCALINGS = frozenset({"*", "/", "mul", "div"})
 _MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm", "-", "sub"})
@@ -46,15 +48,27 @@ def computed(operation: str, sources: list[Tensor]) -> Signs:
 
 
 def of(memory: Memory, before: float = float("inf")) -> Signs:
-    signs = memory.signs
+    since = memory.rebound_at if memory.rebound_at < before else 0
+    signs: Signs = "" if since else memory.signs
+    later = []
     for write in reversed(memory.writes):
-        if write.time < before and write.constant == 0 and write.tensor.region is None:
-            return "zero"
-        if write.time < before and write.tensor.region is None and (made := _FILLED.get(write.operation)):
-            return made
-        if write.time < before and not _keeps(write, signs):
-            return "positive" if write.effect == "rectifies" and write.tensor.region is None else ""
-    return signs
+        if not since <= write.time < before:
+            continue
+        if (left := _left_by(write)) or not (_keeps(write, "both") or _keeps(write, "zero")):
+            signs = left
+            break
+        later.append(write)
+    for write in reversed(later):
+        if not _keeps(write, signs):
+            signs = "positive" if write.effect == "rectifies" and write.tensor.region is None else ""
+    return "" if signs == "zero" and memory.is_trained else signs  # training moves it off its first values
+
+
+def _left_by(write: Write) -> Signs:
+    """Whatever the values were before."""
+    if write.tensor.region is not None or write.guard != ALWAYS:
+        return ""
+    return "zero" if write.constant == 0 else _FILLED.get(write.operation, "")
 
 
 def _keeps(write: Write, signs: Signs) -> bool:

@@ -50,6 +50,7 @@ class Memory:
         "made_from",
         "notes",
         "proven",
+        "rebound_at",
         "retained",
         "saves",
         "signs",
@@ -72,6 +73,8 @@ class Memory:
         self.signs: Signs = ""
         self.constant: float | None = None
         """The one number that it was made from."""
+        self.rebound_at = 0
+        """When `.data` was last assigned, which ends what was known of its values."""
         self.in_eval: Tensor | None = None
         """For dropout's result: its input, which the same call returns in eval mode."""
         self.is_trained = False

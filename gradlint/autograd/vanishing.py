@@ -13,7 +13,6 @@ NORMALISING = frozenset({"softmax", "softmin", "layernorm", "groupnorm", "batchn
 """The sum of their result is constant, for a norm as long as its weights are all alike."""
 IGNORE_OFFSET = frozenset({"softmax", "softmin", "logsoftmax", "crossentropy", "crossentropyloss", "layernorm"})
 POWERS = frozenset({"**", "pow", "square", "norm"})
-KEEP_POSITIVES = frozenset({"relu", "leakyrelu", "relu6", "elu", "abs"})
 
 
 def can_show(save: Save, run: Backward) -> bool:
@@ -88,7 +87,7 @@ def _even(run: Backward) -> set[Node]:
     for node in run.reached:
         name = signs.plain(node.operation)
         is_scaled = name in signs.SCALINGS and not node.saves
-        is_slope = name in KEEP_POSITIVES and all(signs.of(edge.tensor.memory) == "positive" for edge in node.edges)
+        is_slope = name in signs.KEEP_POSITIVES and all(signs.of(e.tensor.memory) == "positive" for e in node.edges)
         hands_on = is_even.get(node, False) and (name in LINEAR or is_scaled or is_slope)
         for edge in node.edges:
             is_even[edge.node] = is_even.get(edge.node, True) and hands_on and _spans_rows(edge)

@@ -239,7 +239,7 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
             if (new := tensors.peek(run, value)) and (new.inference or tensor.inference):
                 tensor.versioned = run.logic.either(tensor.versioned, run.logic.negate(tensor.inference))
                 tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)
-            tensor.layout = strides.UNKNOWN
+            tensor.layout, tensor.memory.rebound_at = strides.UNKNOWN, run.tick()
         else:
             added = session(run).added.setdefault(tensor, {})
             note_store(run, tensor.memory.born, value)

@@ -33,7 +33,6 @@ PRODUCTS = frozenset({"*", "*=", "mul", "mul_", "@", "matmul", "mm"})
 SCALINGS = frozenset({"mul_", "div_", "*=", "/=", "&="})
 SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
 RECTIFIERS = frozenset({"relu", "abs"})
-KEEP_POSITIVES = RECTIFIERS | {"elu", "celu", "leakyrelu", "prelu", "rrelu"}
 HAND_ON_TO = {"+": 2, "+=": 2, "add": 2, "add_": 2, "-": 1, "-=": 1, "sub": 1, "sub_": 1, "clone": 1}
 """How many of its first operands get an operation's own gradient tensor."""
 STATISTICS = ("self.running_mean", "self.running_var", "self.num_batches_tracked")
@@ -325,7 +324,7 @@ def _effect(run: Run, write: Write, values: Uses) -> Effect:
     if write.operation in SHIFTS and forward.is_zeros(values):
         return "nothing"
     name = signs.plain(write.operation)
-    if name in KEEP_POSITIVES and signs.of(write.tensor.memory, write.time) == "positive":
+    if name in signs.KEEP_POSITIVES and signs.of(write.tensor.memory, write.time) == "positive":
         return "nothing"
     if name in RECTIFIERS:
         return "rectifies"
@@ -344,8 +343,8 @@ def _clamps_nothing(run: Run, write: Write) -> bool:
     low, high = bounds if len(bounds) == 2 else (None, None)
     if write.operation not in ("clamp_", "clip_") or low is None or high is None or len(memory.writes) > 1:
         return False
-    known = memory.bounds if memory.constant is None else (memory.constant, memory.constant)
-    return known is not None and low <= known[0] and known[1] <= high
+    known = memory.bounds if memory.constant is None or memory.is_trained else (memory.constant, memory.constant)
+    return known is not None and not memory.rebound_at and low <= known[0] and known[1] <= high
 
 
 def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:

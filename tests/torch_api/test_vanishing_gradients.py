@@ -47,6 +47,18 @@ PAIRS = {
         "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.mul_(2)",
         "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.add_(2)",
     ),
+    "zeros that have been added to since": (
+        "other.zero_(); loss = (weight * other).sum(); other.data.mul_(2)",
+        "other.zero_(); other += torch.randn(4, 4); loss = (weight * other).sum(); other.data.mul_(2)",
+    ),
+    "zeros on one path alone": (
+        "other.zero_()\nloss = (weight * other).sum(); other.data.mul_(2)",
+        "if other.sum() > 99:\n    other.zero_()\nloss = (weight * other).sum(); other.data.mul_(2)",
+    ),
+    "zeros that were replaced through data": (
+        "zeros = torch.zeros(4, 4); loss = (weight * zeros).sum(); zeros.data.mul_(2)",
+        "zeros = torch.zeros(4, 4); zeros.data = other; loss = (weight * zeros).sum(); zeros.data.mul_(2)",
+    ),
     "a fill of every row": (
         "y = weight * other; y.index_fill_(0, labels, 1.0); loss = y.sum(); other.data.mul_(2)",
         "y = weight * other; y.index_fill_(0, labels[:1], 1.0); loss = y.sum(); other.data.mul_(2)",
@@ -109,3 +121,26 @@ class Pooled(nn.Module):
 """
     assert [code for _, code in gradlint(START + module)] == ["GL104"]
     assert compare(START + module + "model = Pooled(); model(weight).exp().sum().backward()").kind == "silent"
+
+
+def test_a_weight_that_starts_at_zero_does_not_stay_there():
+    module = """
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate = nn.Parameter(torch.zeros(4))
+
+    def forward(self, x):
+        gated = x * self.gate
+        self.gate.data.mul_(0.5)
+        return gated
+"""
+    steps = """
+model = Gated()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(2):
+    model(weight).sum().backward()
+    optimizer.step()
+"""
+    assert [code for _, code in gradlint(START + module)] == ["GL104"]
+    assert compare(START + module + steps).kind == "silent"
