@@ -14,7 +14,7 @@ READ_SIGNS = frozenset({"abs", "leakyrelu"})
 KINKED_AT_ZERO = frozenset({"abs", "elu", "leakyrelu", "prelu", "relu"})
 KINKED = KINKED_AT_ZERO | {"clamp", "clampmax", "clampmin", "clip", "hardtanh", "relu6"}
 """Their values may all lie far from a bound, so that a shift moves none across it."""
-PIECEWISE = KINKED | READ_SIDES | {"huberloss", "max", "min", "smoothl1loss"}
+PIECEWISE = KINKED | READ_SIDES | {"max", "min"}
 """Their gradient is constant over a range of values, which a write to a few elements may stay within."""
 CENTRED = frozenset({"var", "std"})
 COMPARING = frozenset({"maximum", "minimum", "mseloss", "l1loss", "smoothl1loss", "huberloss"})
@@ -37,7 +37,7 @@ def depends_on_data(write: Write, save: Save) -> bool:
     is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
     if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):
         return True
-    if operation in COMPARING and sum(each.memory is save.memory for each in save.node.saves if not each.derived) > 1:
+    if operation in COMPARING and sum(each.memory is save.memory for each in save.node.own_saves()) > 1:
         return True  # both sides change alike
     if write.effect == "rebinds" and not (save.is_direct or _is_read_again(save)):
         # What was saved may be a view, which keeps the old data.
@@ -76,7 +76,7 @@ def _lies_within(part: object, whole: object) -> bool:
 def _given(save: Save) -> Signs:
     """The signs of the operand that a saver was applied to."""
     edges = [edge.tensor.memory for edge in save.node.edges[:1]]
-    operands = [each.memory for each in save.node.saves if each.role == "operand" and not each.derived] or edges
+    operands = [each.memory for each in save.node.own_saves() if each.role == "operand"] or edges
     return signs.of(operands[0], save.node.time) if operands else ""
 
 

@@ -232,6 +232,10 @@ class Node:
     def was_run(self) -> bool:
         return self.run_at is not None
 
+    def own_saves(self) -> list[Save]:
+        """Without those that a checkpoint adds for its rerun."""
+        return [each for each in self.saves if each.node is self and not each.derived]
+
 
 @dataclass(slots=True, eq=False)
 class Block:

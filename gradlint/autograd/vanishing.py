@@ -106,7 +106,8 @@ def _spans_rows(edge: Edge) -> bool:
 
 
 def _normalises(node: Node) -> bool:
-    return bool(node.edges) and signs.plain(node.operation).rstrip("123d") in NORMALISING
+    is_given_weights = len({each.memory for each in node.own_saves() if each.role == "operand"}) > 1
+    return bool(node.edges) and signs.plain(node.operation).rstrip("123d") in NORMALISING and not is_given_weights
 
 
 def _may_vanish(node: Node, edge: Edge, is_even: bool) -> bool:
@@ -114,7 +115,8 @@ def _may_vanish(node: Node, edge: Edge, is_even: bool) -> bool:
     if is_even and _normalises(node):
         return edge is node.edges[0]
     # Zeros stop the gradient if they are zeros both when they are saved and when they are read.
-    zeros = [each.memory for each in node.saves if signs.of(each.memory, each.time) == signs.of(each.memory) == "zero"]
+    own = node.own_saves()
+    zeros = [each.memory for each in own if signs.of(each.memory, each.time) == signs.of(each.memory) == "zero"]
     if name in signs.PRODUCTS:
         return len(zeros) > 1 or any(each is not edge.tensor.memory for each in zeros)
     if name == "where":

@@ -227,7 +227,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))
         node.keeps &= copies_target or not all(saved.certain for saved in form.saves)
     node.cancels = call.cancels
-    node.may_cancel = _may_cancel(call.name, node, operands)
+    node.may_cancel = call.name == "cosine_similarity" and len({edge.tensor for edge in node.edges}) < len(node.edges)
     _note_handed_on(run, node, operands, call.name)
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
@@ -238,14 +238,6 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     node.layer = state.layer.site if state.layer else None
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
-
-
-def _may_cancel(name: str, node: Node, operands: dict[str, Uses]) -> bool:
-    """Whether it is the similarity of a tensor to itself, or attention that chooses among equal values."""
-    if name == "cosine_similarity":
-        return len({edge.tensor for edge in node.edges}) < len(node.edges)
-    values = operands.get("value", []) if "query" in operands else []
-    return any(each.memory.constant is not None and not each.memory.writes for _, each in values)
 
 
 def _stop_by(node: Node, factor: Uses, scaled: Uses) -> None:

@@ -15,11 +15,15 @@ torch.manual_seed(0)
 weight = torch.randn(4, 4, requires_grad=True)
 other = torch.randn(4, 4)
 layer = nn.Linear(4, 4)
-attention = nn.MultiheadAttention(4, 2)
 labels = torch.arange(4)
 """
 SHIFT_WEIGHTS = "for each in layer.parameters():\n    each.data.add_(0.25)"
-ATTEND = "query = torch.randn(2, 4, 4); keys = torch.{}(2, 4, 4); y = attention(query, keys, keys)[0]"
+SQUARE_IN_BLOCK = """
+def block(x, zeros):
+    y = x + 1
+    y[0] = y[0] * x[0]
+    return y * {}
+loss = checkpoint(block, weight, torch.zeros(4), use_reentrant=False).sum()"""
 
 # In each pair the first hides the change, and the second is a near twin that shows it.
 PAIRS = {
@@ -31,13 +35,13 @@ PAIRS = {
         "loss = F.layer_norm(weight * other, (4,)).mean(); other.data.mul_(2)",
         "loss = F.layer_norm(weight * other, (4,)).exp().mean(); other.data.mul_(2)",
     ),
+    "a layer norm whose weights differ": (
+        "loss = F.layer_norm(weight * other, (4,)).sum(); other.data.mul_(2)",
+        "loss = F.layer_norm(weight * other, (4,), torch.randn(4)).sum(); other.data.mul_(2)",
+    ),
     "weights shifted alike before a cross entropy": (
         f"loss = F.cross_entropy(layer(weight), labels)\n{SHIFT_WEIGHTS}",
         f"loss = F.mse_loss(layer(weight), other)\n{SHIFT_WEIGHTS}",
-    ),
-    "attention among equal values": (
-        ATTEND.format("ones") + "; loss = y.pow(2).sum(); query.data.add_(0.75)",
-        ATTEND.format("randn") + "; loss = y.pow(2).sum(); query.data.add_(0.75)",
     ),
     "a product with zeros": (
         "loss = ((weight * other) @ torch.zeros(4, 4)).sum(); other.data.mul_(2)",
@@ -58,6 +62,10 @@ PAIRS = {
     "zeros that were replaced through data": (
         "zeros = torch.zeros(4, 4); loss = (weight * zeros).sum(); zeros.data.mul_(2)",
         "zeros = torch.zeros(4, 4); zeros.data = other; loss = (weight * zeros).sum(); zeros.data.mul_(2)",
+    ),
+    "zeros among the arguments of a checkpoint": (
+        SQUARE_IN_BLOCK.format("zeros"),
+        SQUARE_IN_BLOCK.format("other"),
     ),
     "a fill of every row": (
         "y = weight * other; y.index_fill_(0, labels, 1.0); loss = y.sum(); other.data.mul_(2)",
