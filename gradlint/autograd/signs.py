@@ -60,13 +60,18 @@ def of(memory: Memory, before: float = float("inf")) -> Signs:
         later.append(write)
     for write in reversed(later):
         if not _keeps(write, signs):
-            signs = "positive" if write.effect == "rectifies" and write.tensor.region is None else ""
+            signs = "positive" if write.effect == "rectifies" and _covers_all(write) else ""
     return "" if signs == "zero" and memory.is_trained else signs  # training moves it off its first values
+
+
+def _covers_all(write: Write) -> bool:
+    """Every element, on every path."""
+    return write.tensor.region is None and write.guard == ALWAYS
 
 
 def _left_by(write: Write) -> Signs:
     """Whatever the values were before."""
-    if write.tensor.region is not None or write.guard != ALWAYS:
+    if not _covers_all(write):
         return ""
     return "zero" if write.constant == 0 else _FILLED.get(write.operation, "")
 

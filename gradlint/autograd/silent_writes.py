@@ -34,6 +34,8 @@ def depends_on_data(write: Write, save: Save) -> bool:
     operation, regions = saver(save), (write.tensor.region, save.tensor.region)
     if None not in regions and not _lies_within(*regions):
         return True
+    if _is_idle_until_trained(write):
+        return True
     is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
     if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):
         return True
@@ -55,6 +57,12 @@ def depends_on_data(write: Write, save: Save) -> bool:
         is_turned = write.effect == "negates" or (write.effect == "rebinds" and _given(save) == "both")
         return write.effect != "replaces" and not (is_turned and operation in READ_SIGNS)
     return operation == "relu" and write.effect in ("scales", "masks")
+
+
+def _is_idle_until_trained(write: Write) -> bool:
+    """Whether it bounds a weight whose first values lie within the bounds, which training can take them out of."""
+    is_bounding = signs.plain(write.operation) in signs.KEEP_POSITIVES | {"clamp", "clip"}
+    return write.effect == "nothing" and is_bounding and write.tensor.memory.is_trained
 
 
 def _stops_the_gradient(write: Write, save: Save) -> bool:
@@ -93,7 +101,7 @@ def saver(save: Save) -> str:
 
 def _alters_values(write: Write, save: Save) -> bool:
     if write.effect == "nothing":
-        return False
+        return _is_idle_until_trained(write)
     if signs.of(save.memory, write.time) == signs.of(save.memory, write.time + 1) == "zero":
         return False
     if saver(save) == "prelu" and save.role == "parameter" and _given(save) == "positive":

@@ -4,6 +4,7 @@ import pytest
 
 pytest.importorskip("torch")
 
+from gradlint.cli import main
 from tests.differential.compare import compare, gradlint
 
 START = """
@@ -66,6 +67,10 @@ PAIRS = {
     "zeros among the arguments of a checkpoint": (
         SQUARE_IN_BLOCK.format("zeros"),
         SQUARE_IN_BLOCK.format("other"),
+    ),
+    "values rectified on one path alone": (
+        "other.relu_()\nloss = (weight * other).sum(); other.data.abs_()",
+        "if other.sum() > 99:\n    other.relu_()\nloss = (weight * other).sum(); other.data.abs_()",
     ),
     "a fill of every row": (
         "y = weight * other; y.index_fill_(0, labels, 1.0); loss = y.sum(); other.data.mul_(2)",
@@ -152,3 +157,14 @@ for step in range(2):
 """
     assert [code for _, code in gradlint(START + module)] == ["GL104"]
     assert compare(START + module + steps).kind == "silent"
+
+
+@pytest.mark.parametrize("bound", ["clamp_(0, 1)", "relu_()"])
+def test_a_bound_on_a_weight_is_not_safe_for_holding_at_first(bound, tmp_path, capsys):
+    step = f"loss = (gate * gate * weight).sum()\ngate.data.{bound}\nloss.backward()\n"
+    first = START + "gate = nn.Parameter(torch.rand(4))\n"
+    assert compare(first + step).kind == "runs"
+    assert compare(first + "gate.data.sub_(2)\n" + step).kind == "silent"
+    (tmp_path / "main.py").write_text(first + step)
+    main(["audit", "--no-cache", str(tmp_path)])
+    assert "undecided `gate.data`" in capsys.readouterr().out
