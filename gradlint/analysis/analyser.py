@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -52,10 +51,8 @@ class Analyser:
         with room_for_trees():
             self.shelf.summary(document, project.disk.store)
             analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, is_pooled, opt_in, dormant)
-            # Between files, and mostly of young objects only: walking the kept trees each time would double the cost.
-            is_due = self.shelf.trim() or self._kept.aged > LIMITS.kept
-            self._kept.aged *= not is_due
-            gc.collect(2 if is_due else 0)
+            self._kept.young += LIMITS.glance
+            self._kept.collect(is_full=self.shelf.trim())
         return analysis
 
 

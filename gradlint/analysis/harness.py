@@ -264,9 +264,9 @@ def _run_method(run: Run, results: Results, instance: Instance, name: str) -> No
     before, start = dict(instance.attributes), len(run.lookups)
     run.must_return = not EntryPoints(run.graph).has_backward(results.entry)
     result = _call_method(run, results, instance, name)
-    read = [each for each in run.lookups[start:] if each.holder is instance.attributes]
-    old = {each.name for each in read if not _parts(each.value).isdisjoint(_parts(before.get(each.name, MISSING)))}
-    results.renewed = {each.name for each in read} - old
+    read = [(key, value) for table, key, value, _ in run.lookups[start:] if table is instance.attributes]
+    old = {key for key, value in read if not _parts(value).isdisjoint(_parts(before.get(key, MISSING)))}
+    results.renewed = {key for key, _ in read} - old
     _finish(run, results, result, instance, found[0].definition if found else None)
 
 

@@ -28,6 +28,8 @@ class Kept:
     reports: dict[Hashable, Report] = field(default_factory=dict)
     results: deque[tuple[Report, Results]] = field(default_factory=deque)
     """Of the latest runs with a hazard, since each file that takes part in one asks for it."""
+    young: int = 0
+    """The work of the runs since the last collection."""
     aged: int = 0
     """The work of the runs that have been dropped from them since the last full collection, which alone frees these."""
     whole: EntryPoints | None = None
@@ -36,6 +38,15 @@ class Kept:
         self.results.append((report, results))
         while sum(each.work for each, _ in self.results) > LIMITS.kept:
             self.aged += self.results.popleft()[0].work
+
+    def collect(self, is_full: bool = False) -> None:
+        """Frees ended runs. Mostly the young objects only: walking the kept trees each time would double the cost."""
+        if is_full or self.aged > LIMITS.kept:
+            gc.collect()
+            self.young = self.aged = 0
+        elif self.young > LIMITS.work:
+            gc.collect(0)
+            self.young = 0
 
 
 class Runs:
@@ -126,10 +137,11 @@ class Runs:
     def _run(self, entry: Entry) -> tuple[Report, Results]:
         from gradlint.analysis import harness, observe, sketches  # brings in LibCST, which a cached run does without
 
-        gc.collect(0)  # the last run; walking the older objects too, with all the kept trees, would double the cost
+        self._kept.collect()
         project = self._project.seen_from(entry.path)
         run, results, work = sketches.sketch(project, entry) if entry.focus else (*harness.run_entry(project, entry), 0)
         report = replace(observe.report(run, results, self._explain), work=work or run.work())
+        self._kept.young += report.work + LIMITS.glance  # a run takes memory before its first step
         self._faulty.update(each.span for each in report.observations if each.state == "breaks")
         if any(each.span in self._faulty for each in report.observations):
             self._results[entry] = results

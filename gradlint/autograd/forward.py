@@ -52,12 +52,17 @@ def inherit(tape: Tape, tensor: Tensor, sources: list[Tensor]) -> None:
     tensor.memory.signs = tensor.memory.signs or signs.computed(tensor.operation, sources)
     if tape.transforms:
         transforms.inherit(tape, tensor, sources)
-    _note_sources(tape, tensor, sources)
+    if tape.block:
+        _note_sources(tape, tensor, sources)
 
 
 def common_device(sources: list[Tensor]) -> Device:
     """All operands are on one device, but for scalars, which may stay on the CPU."""
-    devices = {each.device for each in sources if each.device != "cpu" or each.layout.sizes != () or len(sources) == 1}
+    if len(sources) == 1:
+        return sources[0].device
+    devices = {each.device for each in sources if each.device != "cpu" or each.layout.sizes != ()}
+    if len(devices) == 1:
+        return devices.pop()
     gpus = sorted(device for device in devices if device and device not in ("cpu", "either"))
     if "either" in devices and ("cpu" in devices or not gpus):
         return "either"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from gradlint.autograd.state import Memory, Signs, Tensor, Write
 from gradlint.model.guards import ALWAYS
 
@@ -25,6 +27,7 @@ SCALINGS = frozenset({"*", "/", "mul", "div"})
 _MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm", "-", "sub"})
 
 
+@cache
 def plain(operation: str) -> str:
     """One spelling for the function, the method, its in-place twin and the layer."""
     return operation.replace("_", "").lower()

@@ -97,16 +97,26 @@ def found_at(project: Project, name: str, near: list[str]) -> Document | None:
 
 def settings_at(project: Project, keys: Keys) -> Iterator[Setting]:
     """The strings that the project gives to what a program reads through these keys, from a start that is not known."""
-    for document in project.data_documents():
-        kind = data.format_of(document.path)
-        if kind and keys[-1] in document.text:
+    yield from project.configured(keys)
+    yield from _in_code(project, keys) if len(keys) > 1 else ()
+
+
+def configured(documents: tuple[Document, ...], passed: list[Setting], keys: Keys) -> list[Setting]:
+    """What data files and command lines set. Of those with one value, the first stands for all."""
+    found: dict[str, Setting] = {}
+    for setting in (*_in_data(documents, keys), *passed):
+        found.setdefault(setting.value, setting)
+    return list(found.values())
+
+
+def _in_data(documents: tuple[Document, ...], keys: Keys) -> Iterator[Setting]:
+    for document in documents:
+        if keys[-1] in document.text and (kind := data.format_of(document.path)):
             for path, value in _strings(data.parse(document.text, kind), ()):
                 shared = min(len(path), len(keys))
                 is_telling = shared > 1 or len(path) == len(keys) or keys[-1].lower() not in ANY_KEYS
                 if shared and path[-shared:] == keys[-shared:] and is_telling:
                     yield Setting(keys[-1], value, document)
-    yield from project.passed(keys[-1])
-    yield from _in_code(project, keys) if len(keys) > 1 else ()
 
 
 def _in_code(project: Project, keys: Keys) -> Iterator[Setting]:
@@ -126,10 +136,14 @@ def _strings(tree: object, path: Keys) -> Iterator[tuple[Keys, str]]:
         yield path, tree
 
 
+def option_name(spelling: str) -> str:
+    return spelling.lstrip("-").replace("-", "_")
+
+
 def passed(documents: tuple[Document, ...]) -> dict[str, list[Setting]]:
     """For each command-line option, the values that these files pass to it."""
     found: dict[str, list[Setting]] = {}
     for document in documents:
         for option, value in _PASSED.findall(document.text) if document.path.endswith(COMMAND_FILES) else ():
-            found.setdefault(option.replace("-", "_"), []).append(Setting(f"--{option}", value, document))
+            found.setdefault(option_name(option), []).append(Setting(f"--{option}", value, document))
     return found

@@ -156,6 +156,7 @@ class Disk:
         self.data_documents = cache(self._data_documents)
         self.data_fingerprint = cache(lambda layout: _fingerprint_of(self.data_documents(layout)))
         self.passed = cache(lambda layout: data_files.passed(self.data_documents(layout)))
+        self.configured = cache(self._configured)
 
     def document(self, path: str) -> Document | None:
         try:
@@ -200,6 +201,10 @@ class Disk:
 
     def _data_documents(self, layout: Layout) -> tuple[Document, ...]:
         return tuple(filter(None, map(self.document, data_files.listed(layout.root, layout.is_tree))))
+
+    def _configured(self, layout: Layout, keys: data_files.Keys) -> list[data_files.Setting]:
+        passed = self.passed(layout).get(data_files.option_name(keys[-1]), [])
+        return data_files.configured(self.data_documents(layout), passed, keys)
 
     def _words(self, layout: Layout) -> dict[str, list[str]]:
         """For each identifier, the project's files that hold it."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gradlint.index.data_files import Setting
+from gradlint.index.data_files import Keys, Setting, option_name
 from gradlint.index.files import STAR, Disk, words_of
 from gradlint.index.layout import Layout, ancestors, is_inside
 from gradlint.index.search_path import OWN_FOLDER
@@ -112,7 +112,12 @@ class Project:
     def passed(self, option: str) -> list[Setting]:
         """The values that the project's scripts and instructions pass to a command-line option."""
         self.data_documents()
-        return self.disk.passed(self.layout).get(option.lstrip("-").replace("-", "_"), [])
+        return self.disk.passed(self.layout).get(option_name(option), [])
+
+    def configured(self, keys: Keys) -> list[Setting]:
+        """The strings that its data files and scripts give to what is read through these keys."""
+        self.data_documents()
+        return self.disk.configured(self.layout, keys)
 
     @cached_property
     def _override_words(self) -> dict[str, set[str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.interpret import calls, classes, conditions, containers, scopes
 from gradlint.interpret.choices import each, narrow, note_store, or_else, overwrite, split_missing
-from gradlint.interpret.run import Lookup, Run
+from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
     NONE,
@@ -35,7 +35,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 def get(run: Run, owner: Value, name: str) -> Value:
     if type(owner) is Instance:
         value = owner.attributes.get(name, MISSING)
-        run.lookups.append(Lookup(owner.attributes, name, value, owner.time))
+        run.lookups.append((owner.attributes, name, value, owner.time))
         if value is not MISSING and type(value) is not Choice:
             return value
         return or_else(run, value, lambda: _inherited(run, owner, name) or _unseen(run, owner, name))

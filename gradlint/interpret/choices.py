@@ -17,7 +17,7 @@ def options(run: Run, value: Value) -> Options:
     """What the value can be on the current paths."""
     if type(value) is not Choice:
         return [(ALWAYS, value)]
-    left = [option for option in value.options if run.logic.meets(run.guard, option[0])]
+    left = run.logic.meeting(run.guard, value.options)
     return [(ALWAYS, left[0][1])] if len(left) == 1 else left
 
 
@@ -44,12 +44,12 @@ def merge(run: Run, alternatives: Options) -> Value:
             if guard == NEVER:
                 continue
             for position, (known, other) in enumerate(flat):
-                if _same(option, other):
+                if option is other or (type(option) is Const and _is_equal(option, other)):
                     flat[position] = (logic.either(known, guard), other)
                     break
             else:
                 flat.append((guard, option))
-    flat = _widened(run, flat)
+    flat = _widened(run, flat) if len(flat) > 1 else flat
     if len(flat) > LIMITS.options:
         flat = _capped(run, flat)
     if not flat:
@@ -57,10 +57,8 @@ def merge(run: Run, alternatives: Options) -> Value:
     return flat[0][1] if len(flat) == 1 else Choice(flat)
 
 
-def _same(one: Value, other: Value) -> bool:
-    if one is other:
-        return True
-    if type(one) is not Const or type(other) is not Const or one is MISSING or other is MISSING:
+def _is_equal(one: Const, other: Value) -> bool:
+    if type(other) is not Const or one is MISSING or other is MISSING:
         return False
     return type(one.value) is type(other.value) and bool(one.value == other.value)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gradlint.index.call_graph import CallGraph
 from gradlint.index.project import Project
@@ -82,14 +82,8 @@ class Evaluation:
     """For an assignment to a subscript."""
 
 
-class Lookup(NamedTuple):
-    """One read of an attribute or a global."""
-
-    holder: dict[str, Value]
-    name: str
-    value: Value
-    born: int
-    """When the object was made."""
+Lookup = tuple[dict[str, Value], str, Value, int]
+"""One read of an attribute or a global: its table, name and value, and when the object was made."""
 
 
 class Library(Protocol):
@@ -253,7 +247,7 @@ class Run:
         return self.modules[unit.path]
 
     def work(self) -> int:
-        return self.steps + (self.logic.operations + self.clock) // LIMITS.operations_per_step
+        return self.steps + (len(self.logic.conjunctions) + self.clock) // LIMITS.operations_per_step
 
     def spend(self, steps: int) -> bool:
         """Returns whether the running calls are due to be weighed."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from gradlint.interpret import conditions, expressions, guesses, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
-from gradlint.interpret.run import Frame, Lookup, Run
+from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
@@ -32,7 +32,7 @@ def read(run: Run, name: str) -> Value:
                 value = member(run, frame, name)
             if value is not None:
                 if frame.function is None:
-                    run.lookups.append(Lookup(frame.variables, name, value, 0))
+                    run.lookups.append((frame.variables, name, value, 0))
                 return narrow(run, value) if type(value) is Choice else value
         module, frame = frame, frame.parent
     if name == "__name__":

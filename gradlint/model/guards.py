@@ -6,6 +6,9 @@ New atoms go on top of the order, so that adding a branch to a long path costs o
 
 from __future__ import annotations
 
+from typing import TypeVar
+
+T = TypeVar("T")
 Guard = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
@@ -23,7 +26,6 @@ class OutOfBudgetError(Exception):
 
 class Logic:
     __slots__ = (
-        "_conjunctions",
         "_definitions",
         "_excluded_atoms",
         "_excluded_by_top",
@@ -39,6 +41,7 @@ class Logic:
         "_vague",
         "_weights",
         "atoms",
+        "conjunctions",
         "excluded",
         "support",
     )  # fmt: skip
@@ -53,7 +56,8 @@ class Logic:
         # Lists of numbers rather than node objects, which the garbage collector would have to visit.
         self._top, self._low, self._high, self._weights = [-1, -1], [NEVER, ALWAYS], [NEVER, ALWAYS], [0, 0]
         self._unique: dict[int, Guard] = {}
-        self._conjunctions: dict[int, Guard] = {}
+        self.conjunctions: dict[int, Guard] = {}
+        """Each one that has been worked out. Their number is the work done."""
         self._stand_ins: dict[Guard, Guard] = {}
         self._restrictions: dict[int, Guard] = {}
         self._definitions: dict[int, Guard] = {}
@@ -61,12 +65,8 @@ class Logic:
         self._excluded_by_top: dict[int, list[Guard]] = {}
         self._feasible: dict[Guard, bool] = {}
 
-    @property
-    def operations(self) -> int:
-        return len(self._conjunctions)
-
     def renew_budget(self) -> None:
-        self._most_operations += len(self._conjunctions)
+        self._most_operations += len(self.conjunctions)
 
     def atom(self) -> Guard:
         self.atoms += 1
@@ -97,9 +97,9 @@ class Logic:
             return b if a else NEVER
         if a == b:
             return a
-        result = self._conjunctions.get(a << 24 | b)
+        result = self.conjunctions.get(a << 24 | b)
         if result is None:
-            if len(self._conjunctions) > self._most_operations:
+            if len(self.conjunctions) > self._most_operations:
                 raise OutOfBudgetError
             result = self._conjoin(a, b)
         return result if self._weights[result] <= MAX_WEIGHT else self._stand_in(result)
@@ -112,16 +112,19 @@ class Logic:
         if a ^ b <= 1:
             return a if a == b else NEVER
         key = a << 24 | b
-        result = self._conjunctions.get(key)
+        result = self.conjunctions.get(key)
         if result is None:
             top, other = self._top[a], self._top[b]
             if top > other:
-                low, high = self._conjoin(self._low[a], b), self._conjoin(self._high[a], b)
+                low, high = self._low[a], self._high[a]  # in a path's guard, one of them is NEVER
+                low, high = low and self._conjoin(low, b), high and self._conjoin(high, b)
             elif top < other:
-                top, low, high = other, self._conjoin(a, self._low[b]), self._conjoin(a, self._high[b])
+                top, low, high = other, self._low[b], self._high[b]
+                low, high = low and self._conjoin(a, low), high and self._conjoin(a, high)
             else:
-                low, high = self._conjoin(self._low[a], self._low[b]), self._conjoin(self._high[a], self._high[b])
-            result = self._conjunctions[key] = low if low == high else self._node(top, low, high)
+                low, high = self._low[a], self._high[a]
+                low, high = low and self._conjoin(low, self._low[b]), high and self._conjoin(high, self._high[b])
+            result = self.conjunctions[key] = low if low == high else self._node(top, low, high)
         return result
 
     @staticmethod
@@ -129,7 +132,7 @@ class Logic:
         return a ^ 1
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        return self.both(a ^ 1, b ^ 1) ^ 1
+        return self.both(a ^ 1, b ^ 1) ^ 1 if a else b
 
     def without(self, a: Guard, b: Guard) -> Guard:
         return self.both(a, b ^ 1)
@@ -163,11 +166,15 @@ class Logic:
             self._restrictions[key] = result
         return result
 
-    def meets(self, a: Guard, b: Guard) -> bool:
-        """Whether both can hold, given that the first can."""
-        if not self.support[b] & (self.support[a] | self._excluded_atoms):
-            return a != NEVER and b != NEVER
-        return self.feasible(self.both(a, b))
+    def meeting(self, paths: Guard, guarded: list[tuple[Guard, T]]) -> list[tuple[Guard, T]]:
+        """Those whose guards can hold on these paths."""
+        support = self.support
+        bearing = support[paths] | self._excluded_atoms
+        return [
+            each
+            for each in guarded
+            if (self.feasible(self.both(paths, each[0])) if support[each[0]] & bearing else paths and each[0])
+        ]
 
     def simplified(self, guard: Guard) -> Guard:
         """For a test: one with many parts would multiply them into every guard of its branches."""

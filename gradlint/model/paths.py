@@ -72,11 +72,16 @@ class PathSearch:
                 for nogood in self.logic.nogoods(guard):
                     self._forbid(nogood)
             for nogood in self.nogoods[guard]:
-                rest = [each for each in nogood if each not in held]
-                if not rest:
-                    return nogood
-                if len(rest) == 1:
-                    self._hold(rest[0] ^ 1, nogood)
+                last = None
+                for each in nogood:
+                    if each not in held:
+                        if last is not None:
+                            break
+                        last = each
+                else:
+                    if last is None:
+                        return nogood
+                    self._hold(last ^ 1, nogood)
         return None
 
     def _open_branch(self) -> Guard | None:

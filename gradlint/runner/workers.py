@@ -93,7 +93,7 @@ def _serve(connection: Any, inherited: Any) -> None:
     if inherited is not None:
         inherited.close()
     _watch_self()
-    gc.disable()  # the analyser collects between files
+    gc.disable()  # the analyser collects between runs
     checker = Checker()
     with contextlib.suppress(EOFError, OSError):
         while True:

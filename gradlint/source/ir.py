@@ -406,15 +406,16 @@ def walk(statements: tuple[Node, ...]) -> list[Node]:
     pending: list[object] = [statements]
     while pending:
         item = pending.pop()
-        if isinstance(item, Node):
-            found.append(item)
-        if isinstance(item, Function):
+        if not isinstance(item, Node):
+            pending += item if isinstance(item, tuple) else ()
+            continue
+        found.append(item)
+        if type(item) is Function:
             signature, body = item.parts()
             pending += (item.decorators, signature.positional, signature.keyword_only, body.statements)
-        elif isinstance(item, Class):
+        elif type(item) is Class:
             pending += (item.decorators, item.bases, item.body.statements)
-        elif isinstance(item, Node):
-            pending += [getattr(item, name) for name in _children(type(item))]  # type: ignore[arg-type]
-        elif isinstance(item, tuple):
-            pending += item
+        else:
+            for name in _children(type(item)):  # type: ignore[arg-type]
+                pending.append(getattr(item, name))
     return found

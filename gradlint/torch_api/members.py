@@ -9,7 +9,7 @@ from gradlint.autograd.state import Tensor
 from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import note_store, on_paths, or_else, overwrite
-from gradlint.interpret.run import Lookup, Run
+from gradlint.interpret.run import Run
 from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
@@ -191,7 +191,7 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
         return _property(run, owner, tensor, name)
     if type(owner) is TensorValue:
         added = session(run).added.setdefault(owner.tensor, {})
-        run.lookups.append(Lookup(added, name, value := added.get(name, MISSING), owner.tensor.memory.born))
+        run.lookups.append((added, name, value := added.get(name, MISSING), owner.tensor.memory.born))
         reason = f"the tensor's `{name}` is not modelled"
         return or_else(run, value, lambda: run.library.unknown_from([owner], reason))
     return None

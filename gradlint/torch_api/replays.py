@@ -5,7 +5,7 @@ A training loop calls its models again and again, and most of a program's budget
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from gradlint.autograd import segments
@@ -68,12 +68,16 @@ def call(run: Run, function: Function, arguments: Arguments, keywords: Keywords,
         and all(_is_private(write, start) for write in tape.writes[writes:])
         and all(type(each) in _COPIED for each in _parts([result]))
     ):
-        first = {(id(each.holder), each.name): each for each in reversed(run.lookups[lookups:]) if each.born < start}
-        read = list(first.values())
-        states = _states(each.value for each in read)
+        read = _first_reads(run.lookups[lookups:], start)
+        states = _states([value for _, _, value, _ in read])
         kept = _mapped(result, lambda part: part if part in given else _anew(part, lambda node: node))
         state.recordings[key] = Recording(_cut(run, start, given, result), given, nodes, kept, read, states)
     return result
+
+
+def _first_reads(lookups: list[Lookup], start: int) -> list[Lookup]:
+    """Of what is older than the call."""
+    return list({(id(each[0]), each[1]): each for each in reversed(lookups) if each[3] < start}.values())
 
 
 def _modes(run: Run) -> Hashable:
@@ -151,24 +155,23 @@ def _outcomes(values: Iterable[Value]) -> list[list[bool]]:
     return [each.count.counter.outcomes(each.count.at) for each in values if type(each) is Const and each.count]
 
 
-def _states(values: Iterable[Value]) -> list[object]:
-    return [part for value in values for part in _state(value)]
-
-
-def _state(value: Value) -> Iterator[object]:
-    yield None if type(value) is Unknown and is_reading(value) else value
-    if type(value) is TensorValue:
-        base = value.tensor.base
-        yield from (base.needs, base.node, base.dtype, base.device)
-    elif type(value) in (Sequence, Mapping):
-        yield from (each for each in _inner(value) if not is_reading(each))
+def _states(values: list[Value]) -> list[object]:
+    found: list[object] = []
+    for value in values:
+        found.append(None if type(value) is Unknown and is_reading(value) else value)
+        if type(value) is TensorValue:
+            base = value.tensor.base
+            found += base.needs, base.node, base.dtype, base.device
+        elif type(value) is Sequence or type(value) is Mapping:
+            found += [each for each in _inner(value) if not is_reading(each)]
+    return found
 
 
 def _fits(run: Run, recording: Recording, given: list[Value]) -> bool:
     return (
         run.logic.implies(run.guard, recording.segment.paths)
         and _outcomes(given) == _outcomes(recording.given)
-        and recording.states == _states(each.holder.get(each.name, MISSING) for each in recording.lookups)
+        and recording.states == _states([table.get(name, MISSING) for table, name, _, _ in recording.lookups])
     )
 
 

@@ -19,6 +19,9 @@ def dtype_of(
         return read.dtype_of(bound["dtype"], None)
     if given or result.dtype in ("bool", "int"):
         return given or result.dtype
+    dtypes = {t.dtype for found in operands.values() for _, t in found}
+    if dtypes <= {None}:
+        return "float" if result.dtype == "float" or (form.keeps and result.saved == "always") else None
     chosen = [found for key, found in operands.items() if key in form.grad_from] or list(operands.values())[:1]
     if any(t.dtype in ("float16", "bfloat16") for _, t in operands.get("input", ())) and "self.weight" in operands:
         chosen = [operands["input"]]  # a norm's weights do not widen its input

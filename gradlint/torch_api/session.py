@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor
 from gradlint.interpret.run import Evaluation, Run
@@ -109,7 +109,7 @@ class Session:
 
 
 def session(run: Run) -> Session:
-    return cast("Session", run.library)
+    return run.library  # type: ignore[return-value]
 
 
 def one_sample(run: Run) -> Guard:

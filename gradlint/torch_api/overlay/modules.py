@@ -12,7 +12,7 @@ from gradlint.interpret import attributes, calls, classes, conditions, container
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import each, on_paths, options, overwrite
 from gradlint.interpret.models import builtins, lookups
-from gradlint.interpret.run import Evaluation, Lookup, Run
+from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import (
     FALSE,
     NONE,
@@ -91,7 +91,7 @@ def _held(run: Run, module: Instance) -> Iterator[tuple[Guard, str, Value]]:
     for name, slot in list(module.attributes.items()):
         if type(slot) is Choice:
             yield from ((guard, name, value) for guard, value in slot.options if run.under(guard))
-        else:
+        elif type(slot) is not Const:
             yield ALWAYS, name, slot
 
 
@@ -318,7 +318,7 @@ def call(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -
     site, saves = run.site, session(run).tape.saves
     first = len(saves)
     if module.cls.definition is None:  # the models of torch's own layers read attributes directly
-        run.lookups += [Lookup(module.attributes, *each, module.time) for each in module.attributes.items()]
+        run.lookups += [(module.attributes, name, value, module.time) for name, value in module.attributes.items()]
     result = calls.call_method(run, module, "forward", arguments, _with_batch(run, module, len(arguments), keywords))
     for save in saves[first:] if any(not kind.startswith("computes") for kind, _, _ in hooks) else ():
         save.is_hooked |= save.node.place is site
