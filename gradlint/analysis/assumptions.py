@@ -102,6 +102,7 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
 
     given = [make(parameter, at == 0) for at, parameter in enumerate(signature.positional[skip:])]
     keywords = {parameter.name: make(parameter, False) for parameter in signature.keyword_only}
+    results.settings += [each for each in (*given, *keywords.values()) if type(each) is Unknown and not is_data]
     if signature.rest and not given:
         rest = containers.sequence(run, "tuple", [], is_open=True)
         stand_in = ir.Parameter(0, signature.rest, None, None)

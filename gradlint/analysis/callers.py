@@ -20,6 +20,7 @@ WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
 INPUT = "its input needs grad, which it does not in this project"
 SETTINGS = "it is reached with other settings or weights than the project gives it"
 UNSET = "`{}` is set, which the project does not do"
+UNCHOSEN = "it is built with {!r}, which the project does not do"
 EVAL = "a backward pass follows it in eval mode"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
 OUT = "it is given a tensor to write its result to, and an input that needs grad"
@@ -35,6 +36,8 @@ class Answer:
     """The outermost entry points in which it holds."""
     waking: str = ""
     """What would make a dormant one happen."""
+    is_repeated: bool = False
+    """Its witnesses are plain code that nothing calls. They repeat the assumption, and do not make it true."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,17 @@ class Callers:
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
         """Whether a hazard that holds in an entry point's run is live or dormant."""
         self._work = 0
-        return self._judge(entry, hazard)
+        answer = self._judge(entry, hazard)
+        for own in self._holders(hazard) if answer.is_repeated else ():
+            found = self.runs.report(own).at(hazard.span)
+            if found and found.state == "breaks" and (inner := self._judge(own, found)).kind == "dormant":
+                return inner
+        return answer
+
+    def _holders(self, hazard: Observation) -> list[Entry]:
+        """The entry points of the function that holds a hazard."""
+        path, _, key = hazard.holder.rpartition(":")
+        return self.entries.own(Place(path, key)) if key in self.graph.summary(path).by_key else []
 
     def _judge(self, entry: Entry, hazard: Observation) -> Answer:
         key = entry, hazard.span
@@ -74,7 +87,8 @@ class Callers:
             answer = self._poll(question)
             if answer.kind in ("undecided", "silent"):
                 waking = self._unusual(question, is_used=answer.kind == "undecided")
-                answer = Answer("dormant" if waking else "live", (entry,), waking)
+                is_repeated = not waking and "plain code" in hazard.rests_on
+                answer = Answer("dormant" if waking else "live", (entry,), waking, is_repeated)
             elif answer.kind == "live" and not entry.focus and all(each.focus for each in answer.witnesses):
                 answer = replace(answer, witnesses=(entry, *answer.witnesses))  # a sketch may tell only half the story
             self._answers[key] = answer if answer.witnesses else Answer("dormant", (entry,), answer.waking)
@@ -100,6 +114,7 @@ class Callers:
     def _ask_callers(self, question: _Question, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         answers: list[Answer] = []
         witnesses: dict[str, tuple[Entry, ...]] = {}
+        repeating: dict[str, tuple[Entry, ...]] = {}
         for caller in self.runs.callers(inner):
             if self._work > (LIMITS.callers if witnesses else LIMITS.verdict):
                 answers.append(Answer("undecided"))
@@ -110,9 +125,11 @@ class Callers:
                 seen[caller] = Answer("silent")
                 answer = seen[caller] = self._ask(question, self._deputy(question, caller, inner), inner, seen)
                 answers.append(answer)
-                witnesses |= {caller.path: answer.witnesses} if answer.kind == "live" else {}
-        if witnesses:
-            return Answer("live", tuple(each for found in witnesses.values() for each in found))
+                if answer.kind == "live":
+                    (repeating if answer.is_repeated else witnesses).setdefault(caller.path, answer.witnesses)
+        if witnesses or (repeating and all(each.kind in ("live", "silent") for each in answers)):
+            found = tuple(each for entries in (repeating | witnesses).values() for each in entries)
+            return Answer("live", found, is_repeated=not witnesses)
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
         is_vetoed = any(each.kind == "dormant" for each in answers)
         answers += [Answer("undecided")] if is_vetoed and self.runs.whole.is_offered(inner) else []
@@ -223,6 +240,10 @@ class Callers:
         is_left_out = partial(flags.is_never_given, self.graph.project, self.graph.scope(entry.place).name)
         if option := self._unset(question.hazard, lambda flag: flag[-1] == "=" and is_left_out(flag[:-1])):
             return UNSET.format(option)
+        is_built = any(self.graph.users(each.place.outermost) for each in self._holders(question.hazard))
+        for text in question.hazard.variants if is_built else ():
+            if flags.is_never_chosen(self.graph.project, text):
+                return UNCHOSEN.format(text)
         place = entry.function
         is_named = entry.method not in MAIN_METHODS and place.key in self.graph.summary(entry.path).by_key
         if question.needs_training and is_named and effects.runs_only_without_grad(self.graph, place):

@@ -280,7 +280,7 @@ def _call_method(run: Run, results: Results, instance: Instance, name: str) -> V
         value = run.unknown("it is the argument `input`")
         value.provenance = Provenance(parameter=ir.Parameter(0, "input", None, None), main=True)
         value.origin, run.site = FROM_CALLER, instance.site or run.site
-        return calls.call_method(run, instance, name, [value], {}) if member else value
+        return calls.call_method(run, instance, name, [value], {}) if member or name in instance.attributes else value
     function, skip = found
     if type(member) is Descriptor and len(function.definition.parts()[0].names) == skip == 1:
         result = attributes.get(run, instance, name)

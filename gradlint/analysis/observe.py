@@ -141,6 +141,7 @@ class _Observer:
             is_write=write is not None,
             rests_on=self.results.rests_on[hazard],
             flags=tuple(sorted({self.results.flags[each] for each in hazards})),
+            variants=tuple(sorted(set.intersection(*(self.results.variants[each] for each in hazards)))),
         )
 
     def of_writes(self, runs: list[WriteRun]) -> Observation:

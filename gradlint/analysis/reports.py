@@ -82,6 +82,8 @@ class Observation:
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""
+    variants: tuple[str, ...] = ()
+    """The strings that a constructor must be given, however it breaks."""
     name: str = ""
     reason: str = ""
     where: Span | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gradlint.analysis.reports import Assumption, Entry
 from gradlint.autograd.state import Freed, Hazard, SavedInference, Write
 from gradlint.interpret.run import Evaluation
-from gradlint.interpret.values import Origin, Value
+from gradlint.interpret.values import Origin, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
 
@@ -55,6 +55,10 @@ class Results:
     """The entry point's optional arguments, each with its default."""
     options: dict[str, tuple[Value, Value]] = field(default_factory=dict)
     """The constructor's undecided parameters, each with its default."""
+    settings: list[Unknown] = field(default_factory=list)
+    """The constructor's arguments that are not known."""
+    variants: dict[Hazard, set[str]] = field(default_factory=dict)
+    """The strings that those must equal."""
     renewed: set[str] = field(default_factory=set)
     """The attributes that its method reads only after it has assigned them."""
     training: Guard = ALWAYS

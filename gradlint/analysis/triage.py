@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 from gradlint.analysis import assumptions, optional_arguments
 from gradlint.analysis.reports import Assumption
@@ -22,6 +23,8 @@ from gradlint.torch_api.session import one_sample, session, trained_models
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
+Holds = Callable[[list[Guard]], bool | None]
+"""Whether a hazard can happen under these assumptions; None if the search gave up."""
 
 
 def _is_real(hazard: Hazard) -> bool:
@@ -91,23 +94,30 @@ def _is_silent(hazard: Hazard) -> bool:
     return type(hazard) is Stale and bool(hazard.silent)
 
 
+def _has_path(run: Run, search: PathSearch, guard: Guard, literals: list[Guard]) -> bool | None:
+    """As `assumptions.holds`, but a stand-in cannot hide an assumption."""
+    if not assumptions.holds(run, guard, literals):
+        return False
+    return not run.logic.is_vague(guard) or search.has_path([*literals, guard])
+
+
 def _rests_on(
-    run: Run, results: Results, hazard: Hazard, literals: list[Guard], is_plain: bool
+    run: Run, results: Results, hazard: Hazard, holds: Holds, literals: list[Guard], is_plain: bool
 ) -> tuple[Assumption, ...]:
-    guard = hazard.guard
     found: list[Assumption] = ["two steps"] if results.entry.mode == "twice" else []
     if type(hazard) is Stale and not hazard.backward.place and _needs_cache(run, results, hazard, literals):
         found.append("cache")
     if type(hazard) is Forbidden and hazard.kind == "out" and optional_arguments.is_entry_option(hazard.write):
         found.append("out")
-    if not assumptions.holds(run, guard, [literals[0], *assumptions.settled(run, trained=False)[1:]]):
+    raw_inputs = assumptions.settled(run, trained=False)[1:]
+    if raw_inputs != literals[1:] and not holds([literals[0], *raw_inputs]):
         found += ["input", "plain code"] if is_plain else ["input"]
     elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
-        untrained = [run.logic.negate(literals[0]), *assumptions.settled(run, trained=False)[1:]]
-        found += [] if assumptions.holds(run, guard, untrained) else ["plain code"]
-    found += [] if assumptions.holds(run, guard, [*literals, run.logic.negate(one_sample(run))]) else ["one sample"]
-    if results.training != ALWAYS:
-        found += [] if assumptions.holds(run, guard, [*literals, results.training]) else ["eval"]
+        found += [] if holds([run.logic.negate(literals[0]), *raw_inputs]) else ["plain code"]
+    if holds([*literals, run.logic.negate(one_sample(run))]) is False:
+        found.append("one sample")
+    if results.training != ALWAYS and holds([*literals, results.training]) is False:
+        found.append("eval")
     return tuple(found)
 
 
@@ -135,6 +145,16 @@ def _options(run: Run, results: Results, guard: Guard) -> tuple[str, ...]:
     return tuple(f"{name}=" for name, is_default in same.items() if not assumptions.holds(run, guard, [is_default]))
 
 
+def _variants(run: Run, results: Results, guard: Guard) -> set[str]:
+    """The strings without which the constructor builds something else."""
+    tests = ((key[1], holds) for each in results.settings for key, holds in each.facts.items() if type(key) is tuple)
+    return {
+        text
+        for text, holds in tests
+        if type(text) is str and not assumptions.holds(run, guard, [run.logic.negate(holds)])
+    }
+
+
 def _story(hazard: Hazard) -> Hashable:
     """Equal for hazards that differ only in the pass of a loop, or in the outer callers."""
     place = place_of(hazard)
@@ -152,12 +172,12 @@ def _thinned(run: Run, hazards: list[Hazard]) -> list[Hazard]:
 
 
 def _searched(
-    run: Run, hazards: list[Hazard], premises: dict[Hazard, list[Guard]]
+    run: Run, search: PathSearch, hazards: list[Hazard], premises: dict[Hazard, list[Guard]]
 ) -> tuple[list[Hazard], list[Hazard]]:
     """Those on a path that exists, and those for which the search gave up at places that have none of the first."""
     sure = [hazard for hazard in hazards if not run.logic.is_vague(hazard.guard)]
     found, failures = {place_of(hazard).node for hazard in sure}, Counter[ir.Node]()
-    unsure, told, search = [], set[Hashable](), PathSearch(run.logic)
+    unsure, told = [], set[Hashable]()
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
@@ -196,11 +216,14 @@ def settle_hazards(
     hazards = [hazard for hazard in hazards if run.logic.feasible(hazard.guard)]
     premises = {each: known if _needs_proof(run, each) else literals for each in hazards if _is_real(each)}
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
-    sure, unsure = _searched(run, _thinned(run, holding), premises)
+    search = PathSearch(run.logic)
+    sure, unsure = _searched(run, search, _thinned(run, holding), premises)
     for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):
+        holds = partial(_has_path, run, search, hazard.guard)
         results.hazards.append(hazard)
-        results.rests_on[hazard] = _rests_on(run, results, hazard, literals, is_plain)
+        results.rests_on[hazard] = _rests_on(run, results, hazard, holds, literals, is_plain)
         results.flags[hazard] = _flags(run, hazard.guard) + _options(run, results, hazard.guard)
+        results.variants[hazard] = _variants(run, results, hazard.guard)
     for found, reason in ((hazards, ONLY_WITH_GRAD), (unsure, UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     _note_risks(run, results, sure, writes, literals)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -38,6 +39,21 @@ def is_never_given(project: Project, cls: str, option: str) -> bool:
         if cls in document.text and (kind := data.format_of(document.path)):
             found += [bool([*_values(each, option)]) for each in _tables(data.parse(document.text, kind), cls)]
     return bool(found) and not any(found)
+
+
+def is_never_chosen(project: Project, text: str) -> bool:
+    """Whether the project only ever tests for a string: no call, default, table or data file holds it."""
+    project.reads.is_literal = True
+    words = re.findall(r"\w+", text)
+    if not words or any(text in document.text for document in project.data_documents()):
+        return False
+    for file in sorted(project.files_with(words[0])):
+        nodes = list(_nodes(project, file))
+        tests = (each for each in nodes if isinstance(each, (ast.Compare, ast.MatchValue)))
+        tested = {inner for test in tests for inner in ast.walk(test)}
+        if not nodes or any(_text(each) == text and each not in tested for each in nodes):
+            return False
+    return True
 
 
 def _nodes(project: Project, file: str) -> Iterator[ast.AST]:

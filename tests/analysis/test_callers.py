@@ -623,3 +623,76 @@ class Model(nn.Linear):
         return outputs
 """
     assert codes(tmp_path, {"model.py": source}) == ["GL101"]
+
+
+MIXER = """
+import torch
+from torch import nn
+
+class Mixer(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.conv = nn.Conv1d(2, 2, 1)
+        if how == "slices":
+            self.forward = self.by_slices
+        else:
+            self.forward = self.conv
+
+    def by_slices(self, x):
+        x = x.clone()
+        x[:, :2] = self.conv(x[:, :2])
+        return x
+"""
+BLOCK = """
+from torch import nn
+from mixer import Mixer
+
+class Block(nn.Module):
+    def __init__(self, how="whole"):
+        super().__init__()
+        assert how in ("whole", "slices")
+        self.mixer = Mixer(how)
+
+    def forward(self, x):
+        return self.mixer(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({}, "GL101"),
+        ({"block.py": BLOCK}, "GL903"),
+        ({"block.py": BLOCK, "sizes.py": "FAST = {'how': 'slices'}"}, "GL101"),
+        ({"block.py": BLOCK, "fast.yaml": "how: slices"}, "GL101"),
+    ],
+    ids=["never built", "only tested for", "in a table", "in a data file"],
+)
+def test_a_variant_that_the_project_never_chooses_is_dormant(tmp_path, others, code):
+    assert codes(tmp_path, {"mixer.py": MIXER, **others}) == [code]
+
+
+WRAPPED = "from rows import unit\ndef units(rows):\n    return unit(rows * 2)\n"
+SERVING = "import somewhere\nfrom rows import unit\ndef answer(request):\n    return unit(somewhere.rows(request.id))\n"
+NORMED = """
+from torch import nn
+from rows import unit
+class Normed(nn.Linear):
+    def forward(self, x):
+        return unit(super().forward(x))
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [({}, "GL101"), ({"serve.py": SERVING}, "GL903"), ({"serve.py": SERVING, "layers.py": NORMED}, "GL101")],
+    ids=["alone", "beside another use", "beside a layer"],
+)
+def test_a_wrapper_that_nothing_calls_only_repeats_the_assumption(tmp_path, others, code):
+    assert codes(tmp_path, {"rows.py": UNIT, "wrapper.py": WRAPPED, **others}) == [code]
+
+
+def test_many_branches_do_not_hide_that_a_hazard_needs_a_gradient_for_the_input(tmp_path):
+    branches = "".join(f"    if options.a{at} and options.b{at}:\n        y = y + x\n" for at in range(12))
+    source = f"import torch\ndef scaled(x, options):\n    y = torch.zeros(3, 3)\n{branches}    return y.exp().mul_(2)"
+    assert codes(tmp_path, {"rows.py": source, "train.py": FITTED}) == ["GL903"]
