@@ -147,6 +147,8 @@ class Callers:
         if found and found.state == "breaks":
             answer = self._judge(caller, found)
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
+        if report.trains_out_of_sight and report.reached(question.entry.place) and not caller.key:
+            return Answer("undecided")
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
             further = self._ask_callers(question, caller, seen) if is_assumed else Answer("silent")
@@ -190,7 +192,8 @@ class Callers:
             is_served = question.needs_training and not lost
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("undecided")
         if not report.differentiates:
-            is_served = question.needs_training and report.only_serves(entry.place)
+            is_aside = caller.method not in ("", *MAIN_METHODS) and "forward" in self.entries.methods(caller.place)
+            is_served = question.needs_training and report.only_serves(entry.place) and not is_aside
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
         if report.has_gaps or (report.is_sketch and not self._ran(report, entry)):
             return Answer("undecided")

@@ -219,11 +219,12 @@ class EntryPoints:
         methods = self.methods(entry.place)
         scopes = [*self.scopes(entry), *self.scopes(Entry(entry.path, entry.key, CONSTRUCTOR))]
         lacking = {name for scope in self.scopes(entry) for name in scope.own} - methods.keys()
-        lacking -= {name for scope in scopes for name in scope.stored}
+        trains = self.has_backward(entry)  # a forward pass may well be meant to run with an attribute left at None
+        lacking -= {name for scope in scopes for name in scope.stored if not (trains and name in scope.cleared)}
         found = []
         for name in methods if lacking else ():
             own = self.scopes(Entry(entry.path, entry.key, name))
-            stored = lacking.intersection(each for scope in own for each in scope.stored)
+            stored = lacking.intersection(each for scope in own for each in scope.stored if each not in scope.cleared)
             is_outermost = not self._inner_callers(entry.place, name) and name not in MAIN_METHODS
             if stored and is_outermost and not name.startswith("_") and not _differentiates(own, or_steps=True):
                 found.append(name)

@@ -76,6 +76,7 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         bool(run.focus and (run.focus.given_up or run.truncated)),
         has_backward and not session(run).stand_ins and results.loops,
         has_backward and not session(run).stand_ins and not session(run).has_lent_code,
+        session(run).has_lent_training and not has_backward,
     )
 
 

@@ -115,6 +115,8 @@ class Report:
     """It has its own training loop and knows its models, so no caller can change what its backward passes meet."""
     knows_its_models: bool = False
     """It has a backward pass, calls no unknown model, and hands none of its objects to unknown code."""
+    trains_out_of_sight: bool = False
+    """It has no backward pass, but hands unknown code a function that leads to one."""
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:

@@ -66,7 +66,11 @@ def may_keep_expansion(graph: CallGraph, place: Place) -> bool:
 
 
 def stored_attributes(graph: CallGraph, place: Place, scopes: int) -> set[str]:
-    return {name for each in islice(graph.runnable(place), scopes) for name in graph.scope(each).stored}
+    """What it may assign on the objects that it is given. A constructor that it calls has a new object for `self`."""
+    found = [graph.scope(each) for each in islice(graph.runnable(place), scopes)]
+    rebuilds = found[0].name == "__init__" or any("__init__" in each.own for each in found if each.name != "__init__")
+    stores = (each.stored_outside if each.name == "__init__" and not rebuilds else each.stored for each in found)
+    return {name for names in stores for name in names}
 
 
 def returns_its_argument(graph: CallGraph, place: Place) -> bool:

@@ -89,6 +89,11 @@ class _Judge:
                 variables.note_call(call.func.value, call.func.attr)
         found = tuple(dict.fromkeys(self._sites()))
         stored = [target for _, target, *_ in uses.stores if type(target) is ast.Attribute]
+        filled = {
+            getattr(target, "attr", "")
+            for _, target, value, _ in uses.stores
+            if getattr(value, "value", ...) is not None
+        }
         return Scope(
             uses.key,
             uses.kind,
@@ -103,6 +108,7 @@ class _Judge:
             without_grad=tuple(name for name in (*names, *own, *attributes) if name not in with_grad),
             stored=tuple(dict.fromkeys(each.attr for each in stored)),
             stored_outside=tuple(dict.fromkeys(each.attr for each in stored if not variables.home(each))),
+            cleared=tuple(dict.fromkeys(each.attr for each in stored if each.attr not in filled)),
             labels=tuple(dict.fromkeys(self._labels())),
             rows=tuple(dict.fromkeys(self._rows())),
             shows_tensors=shows_torch or shows_arithmetic or uses.key.endswith(".forward"),

@@ -67,6 +67,8 @@ class Scope:
     """The attributes that it assigns, on any object."""
     stored_outside: tuple[str, ...] = ()
     """Those of them that it assigns on another object than `self`."""
+    cleared: tuple[str, ...] = ()
+    """Those of them to which it assigns nothing but `None`."""
     labels: tuple[str, ...] = ()
     """The identifiers that it passes to a call as its first argument, as when it asks a registry for a class."""
     bases: tuple[str, ...] = ()

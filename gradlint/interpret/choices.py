@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeGuard
 
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FROM_CALLER, MISSING, Choice, Const, External, Options, Unknown, Value
+from gradlint.interpret.values import FROM_CALLER, MISSING, Choice, Const, External, Foreign, Options, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 
@@ -122,8 +122,19 @@ def _tested(run: Run, value: Value) -> Guard | None:
     return int(bool(value.value)) if type(value) is Const else None
 
 
+def _by_identity(run: Run, flat: Options) -> Options:
+    """Each write under a condition doubles the references to one object. The oldest can stand for them all."""
+    found: dict[object, tuple[Guard, Value]] = {}
+    for guard, value in flat:
+        key = value.identity() if isinstance(value, Foreign) else value
+        known, other = found.get(key, (NEVER, value))
+        is_older = isinstance(value, Foreign) and value.is_older_than(other)
+        found[key] = run.logic.either(known, guard), value if is_older else other
+    return list(found.values())
+
+
 def _capped(run: Run, flat: Options) -> Options:
-    flat = [option for option in flat if run.logic.feasible(option[0])]
+    flat = _by_identity(run, [option for option in flat if run.logic.feasible(option[0])])
     if len(flat) <= LIMITS.options:
         return flat
     # None is kept apart because it is what later tests ask about.

@@ -207,6 +207,8 @@ class Run:
         self.abandoned: Frame | None = None
         """A running call that has been given up. No statement runs until it has ended."""
         self.too_costly: set[ir.Function] = set()
+        self.with_weights: set[ir.Function] = set()
+        """Those of them that had used trained weights by the time that they were given up."""
         self.focus: Focus | None = None
         self.has_gaps = False
         """One of those was more than a chore."""

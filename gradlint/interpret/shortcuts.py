@@ -111,6 +111,8 @@ def weigh_calls(run: Run) -> None:
             culprit = run.abandoned = next(heavy)
             assert culprit.function
             run.too_costly.add(culprit.function.definition)
+            if not run.focus and run.library.has_used_weights_since(culprit.time):
+                run.with_weights.add(culprit.function.definition)
             run.has_gaps |= not (is_chore or run.focus)
             for each in run.stack[: run.stack.index(culprit)]:
                 each.began += work - culprit.began

@@ -295,6 +295,10 @@ class Foreign(Value):
         """What `is` compares."""
         return self
 
+    def is_older_than(self, other: Value) -> bool:
+        """For two references to one object."""
+        return False
+
     def is_instance(self, cls: Class) -> bool:
         return False
 

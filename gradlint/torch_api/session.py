@@ -73,7 +73,9 @@ class Session:
     stand_ins: dict[Unknown, Tensor] = field(default_factory=dict)
     """The leaf that stands for the parameters of each unknown model."""
     trained: set[Tensor] = field(default_factory=set)
-    """Those that an optimizer is known to own."""
+    """The stand-ins that an optimizer is known to own."""
+    half_read: dict[Instance, Tensor] = field(default_factory=dict)
+    """The stand-in for each module of which a call was given up."""
     owns_one_of: dict[Unknown, set[Tensor]] = field(default_factory=dict)
     """For each unknown optimizer that has stepped: the stand-ins that it could own."""
     made_by: dict[Unknown, str] = field(default_factory=dict)
@@ -82,6 +84,8 @@ class Session:
     """Unknowns that went into unknown code, which may have frozen them."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
+    has_lent_training: bool = False
+    """Among those was a function that leads to a backward pass, as when a process is started for it."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None
     """Inside `parametrize.cached()`: the weights that have been computed."""
     callables: dict[Value, Model] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Node, Tensor, Write
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Unknown
+from gradlint.interpret.values import Instance, Unknown
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api.session import session, trained_models
@@ -24,6 +24,16 @@ def weights(run: Run, model: Unknown) -> Tensor:
         tensor.inference, tensor.memory.unknown_source = NEVER, model
         tensor.leaf = NEVER  # until something shows that it is not frozen
     return state.stand_ins[model]
+
+
+def of_module(run: Run, module: Instance, needs: Guard) -> Tensor:
+    """The leaf that stands for the parameters which a module has used out of sight."""
+    state = session(run)
+    if module not in state.half_read:
+        state.half_read[module] = weights(run, run.unknown("a call of its module was too costly to follow"))
+        _make_leaf(run, state.half_read[module], ALWAYS)
+    state.half_read[module].needs = needs
+    return state.half_read[module]
 
 
 def _make_leaf(run: Run, tensor: Tensor, wanted: Guard) -> None:

@@ -46,6 +46,9 @@ class TensorValue(Foreign):
     def identity(self) -> object:
         return self.tensor
 
+    def is_older_than(self, other: Value) -> bool:
+        return type(other) is TensorValue and self.time < other.time
+
     def is_instance(self, cls: Class) -> bool:
         is_tensor = cls in (TENSOR, VARIABLE) or (cls is PARAMETER and self.tensor.is_parameter)
         return is_tensor and self.tensor.hidden != "numpy"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from gradlint.autograd import backward, forward
-from gradlint.autograd.state import Device, Uses
+from gradlint.autograd.state import Device, Tensor, Uses
+from gradlint.index import effects
 from gradlint.interpret import attributes, calls, containers, shortcuts
 from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
@@ -87,6 +90,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     weight = stand_ins.weights(run, model) if model and found and (model is receiver or not is_method) else None
     if weight is not None:
         state.model_calls[bool(run.under(state.tape.grad))] = run.tick()
+    elif type(callee) is Function and callee.definition in run.with_weights and arguments:
+        weight = _unread_weights(run, arguments[0])
     # A call that a sketch has given up may use weights that it is not handed.
     unseen = run.condition("weights were not seen") if _is_given_up(run, callee) else NEVER
     state.strangers_need_grad = state.strangers_need_grad or unseen
@@ -101,19 +106,33 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter")
     _forget(run, [*given, *([callee.receiver] if type(callee) is Bound else [])])
     state.has_lent_code = state.has_lent_code or any(map(shortcuts.holds_code, given))
+    state.has_lent_training = state.has_lent_training or any(_may_train(run, each) for each in given)
     state.altered.update(value for value in (*given, receiver if is_method else None) if type(value) is Unknown)
     result = run.unknown(reason)
     if type(callee) is External and not found:
         state.made_by[result] = callee.name
     if type(callee) is External or (type(callee) is Unknown and callee.origin == FROM_OUTSIDE):
         result.origin = FROM_OUTSIDE
-    if found:
+    if found or weight:
         result.provenance = Provenance(
             node, NEVER if node is None else ALWAYS if node.guard == run.guard else node.guard
         )
         result.provenance.device = _gpu_of(found)
-        result.provenance.holds_tensors = weight is not None and any(tensor.memory.proven for _, tensor in found)
+        result.provenance.holds_tensors = weight is not None and (not found or any(t.memory.proven for _, t in found))
     return result
+
+
+def _may_train(run: Run, value: Value) -> bool:
+    function = value.function if type(value) is Bound else value
+    return type(function) is Function and shortcuts.is_proven(run, function, effects.may_differentiate)
+
+
+def _unread_weights(run: Run, module: Value) -> Tensor | None:
+    """A module whose call was given up does no worse than an unknown one: one leaf stands for what it has saved."""
+    if type(module) is not Instance or not modules.is_module(module):
+        return None
+    needs = (each.tensor.needs for _, _, each in modules.held_tensors(run, module, "p"))
+    return stand_ins.of_module(run, module, reduce(run.logic.either, needs, NEVER))
 
 
 def _is_given_up(run: Run, callee: Value) -> bool:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from commandline import run
-from judged import agree, lay_out, program
+from judged import agree, lay_out, program, reported
 
 import gradlint
 from gradlint.analysis import harness
@@ -245,3 +245,59 @@ class Model(nn.Module):
 """
     lay_out(tmp_path, {"model.py": model})
     assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
+
+
+COUNTING = "            count = 1\n" * LIMITS.call
+COSTLY = f"""
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.spare = nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 3)
+
+    def forward(self, x):
+        x = self.second(self.first(x))
+        with torch.enable_grad():
+{COUNTING}
+        return x
+
+def total(x):
+    return model(x).sum()
+
+model = Model()
+"""
+
+
+@pytest.mark.parametrize(
+    ("owned", "ending"),
+    [
+        ("model", "loss.backward(retain_graph=True)\noptimizer.step()  # fails\nloss.backward()"),
+        ("model", "loss.backward()\nloss.backward()  # fails"),
+        ("model", "loss.backward()\noptimizer.step()\ntotal(x).backward()"),
+        ("model.spare", "loss.backward(retain_graph=True)\noptimizer.step()\nloss.backward()"),
+    ],
+    ids=["step", "twice", "harmless", "a step on another part"],
+)
+def test_a_model_whose_call_is_given_up_does_no_worse_than_an_unknown_one(tmp_path, owned, ending, without_repairs):
+    start = f"optimizer = torch.optim.SGD({owned}.parameters(), lr=0.1)\nloss = total(x)\n"
+    agree(tmp_path, program(COSTLY + start + ending))
+
+
+def test_many_writes_under_conditions_do_not_blur_their_tensor(tmp_path):
+    source = """
+    def train(x, mask, options):
+        if options.recurrent:
+            states = torch.zeros(3, 3)
+            for step in range(options.steps - 1):
+                y = net(x[:, step]).tanh().mul_(2)  # fails
+                for row in range(options.size):
+                    if step == options.steps - 2 or (mask[row, step] == 1 and mask[row, step + 1] == 0):
+                        states[row] = y[row]
+            features = states
+        else:
+            features = x.reshape(-1, 3)
+        if options.frozen:
+            features = features.detach()
+        net(features).sum().backward()
+    """
+    marked = lay_out(tmp_path, program(source))
+    assert reported(tmp_path) == marked

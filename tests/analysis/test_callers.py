@@ -696,3 +696,39 @@ def test_many_branches_do_not_hide_that_a_hazard_needs_a_gradient_for_the_input(
     branches = "".join(f"    if options.a{at} and options.b{at}:\n        y = y + x\n" for at in range(12))
     source = f"import torch\ndef scaled(x, options):\n    y = torch.zeros(3, 3)\n{branches}    return y.exp().mul_(2)"
     assert codes(tmp_path, {"rows.py": source, "train.py": FITTED}) == ["GL903"]
+
+
+def test_a_training_method_runs_after_the_one_that_fills_in_its_optimizer(tmp_path):
+    source = """
+import torch
+
+class Trainer:
+    def __init__(self, model):
+        self.model = model
+        self.optimizer = None
+
+    def set_rate(self, rate):
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=rate)
+
+    def train(self, batch):
+        if self.optimizer is None:
+            raise ValueError("no rate")
+        loss = self.model(batch.float()).sum()
+        loss.backward(retain_graph=True)
+        self.optimizer.step()
+        loss.backward()
+"""
+    assert codes(tmp_path, {"trainer.py": source}) == ["GL102"]
+
+
+@pytest.mark.parametrize(("work", "code"), [(".sum().backward()", "GL101"), ("", "GL903")], ids=["trains", "does not"])
+def test_a_program_that_only_serves_may_start_a_process_that_trains(tmp_path, work, code):
+    main = f"""{HEAD}
+def work(model):
+    with torch.set_grad_enabled({bool(work)}):
+        model(x, {{}}){work}
+torch.multiprocessing.Process(target=work, args=(model,)).start()
+with torch.no_grad():
+    print(model(x, {{}}))
+"""
+    assert codes(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": main}) == [code]

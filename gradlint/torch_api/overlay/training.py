@@ -115,7 +115,14 @@ def _initialize(run: Run, optimizer: Instance, arguments: Arguments, keywords: K
 
 def weights_of(run: Run, optimizer: Instance) -> Uses:
     found = tensors.references(run, [optimizer.attributes.get("param_groups", NONE)], deep=False)
-    return [(guard, value.tensor) for guard, value in reversed(found) if type(value) is tensors.TensorValue]
+    own = [(guard, value.tensor) for guard, value in reversed(found) if type(value) is tensors.TensorValue]
+    return own + [(ALWAYS, leaf) for module, leaf in session(run).half_read.items() if _owns_all(run, own, module)]
+
+
+def _owns_all(run: Run, own: Uses, module: Instance) -> bool:
+    """Which of a module's weights an unread call has saved is not known, so only a step on all is sure to hit one."""
+    trained = {each.tensor for _, _, each in modules.held_tensors(run, module, "p") if each.tensor.needs}
+    return trained <= {weight for _, weight in own}
 
 
 def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
