@@ -267,8 +267,9 @@ def _safe(run: WriteRun, runs: list[WriteRun]) -> Judgement:
     shown = f"`{name}`" if (name := ir.dotted(next(iter(holding(write.place, write.tensor)), None))) else "it"
     if earlier := [save for save in memory.saves if save.time < write.time]:
         node = earlier[-1].node
-        reason = f"{_named(node.operation)} saved {shown}, but no backward pass runs through that after this write"
-        return "safe", reason, node.place
+        is_checked = write.bumps and write.tensor.counter is earlier[-1].tensor.counter and not earlier[-1].is_unchecked
+        why = "no backward pass runs through that after this write" if is_checked else "this write changes no gradient"
+        return "safe", f"{_named(node.operation)} saved {shown}, but {why}", node.place
     if base.is_parameter or not any(each.in_graph for each in runs):
         return "safe", f"nothing has saved {shown} for a backward pass", base.place
     reason = f"{_named(base.operation)} does not keep its result, and nothing has saved {shown} since"

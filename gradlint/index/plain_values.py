@@ -38,6 +38,12 @@ class Bindings:
     receiver: str | None = None
     _kinds: dict[str, str | None] = field(default_factory=dict)
 
+    def clear(self) -> None:
+        """Its values refer back to it, and would keep the file's tree in memory until the next collection."""
+        self.values.clear()
+        if self.attributes:
+            self.attributes.values.clear()
+
     def home(self, target: ast.expr) -> tuple[Bindings, str] | None:
         """Where a variable or an attribute of `self` is kept."""
         if type(target) is ast.Name:

@@ -37,6 +37,8 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     scopes = tuple(_Judge(document.path, lines, origins, uses).scope() for uses in walk.scopes)
     folders = added_folders(tree, [call for uses in walk.scopes for call, *_ in uses.calls])
     imports = tuple(dict.fromkeys(walk.imports))
+    for uses in walk.scopes:
+        uses.variables.clear()
     return Summary(bounds_of(tree.body, lines), scopes, imports, folders, tuple(_settings(walk.scopes[0])))
 
 

@@ -1,7 +1,7 @@
 """Runs under torch the live bugs of docs/accuracy.md. It exits 0 if every one raises.
 
 Unlike the suites, this imports the libraries. From the repository's root, in an environment with the releases of
-transformers and timm that fixtures/libraries.txt names: python -m tests.yardstick.live_bugs
+transformers, timm and pyro that fixtures/libraries.txt names: python -m tests.yardstick.live_bugs
 """
 
 import importlib
@@ -70,6 +70,11 @@ def esmfold2(file):
     return head(*given, positions * 0, tracked(pair), tracked(pair))["pae_logits"]
 
 
+def scale_mixture():
+    scales = (tracked(size).exp() for size in (2, 3, 3))
+    return importlib.import_module("pyro.distributions").GaussianScaleMixture(*scales).log_prob(torch.rand(2))
+
+
 def main():
     models = import_timm(".").models
     runs = {
@@ -82,6 +87,7 @@ def main():
         "rwkv": rwkv,
         "fasternet": lambda: models.fasternet.Partial_conv3(8, 2, "slicing")(tracked(1, 8, 4, 4)),
         "nfnet": lambda: models.nfnet.GammaAct("relu", 1.7)(tracked(3)),
+        "pyro": scale_mixture,
     }
     failures = 0
     for name, run in runs.items():
