@@ -25,6 +25,7 @@ EVAL = "a backward pass follows it in eval mode"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
 OUT = "it is given a tensor to write its result to, and an input that needs grad"
 ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
+GPU = "it runs on CUDA, which the project is not seen to use"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
 
@@ -232,6 +233,8 @@ class Callers:
     def _unusual(self, question: _Question, is_used: bool) -> str:
         """What a hazard on which no caller decides rests on, beyond ordinary use; "" if nothing."""
         entry, rests_on = question.entry, question.hazard.rests_on
+        if "gpu" in rests_on and not self.runs.whole.uses_cuda:
+            return GPU
         if not entry.key:
             return ""
         if "eval" in rests_on:

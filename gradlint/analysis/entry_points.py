@@ -32,6 +32,10 @@ class EntryPoints:
         steps = self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")
         return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(steps))
 
+    @cached_property
+    def uses_cuda(self) -> bool:
+        return any(self.graph.scopes_with("cuda", _names_cuda))
+
     def is_offered(self, entry: Entry) -> bool:
         """Whether it is a model that a library which can train exports, so that its users are not in the project."""
         if entry.method not in MAIN_METHODS or self.is_application or any(c.method for c in self.callers(entry)):
@@ -230,6 +234,10 @@ class EntryPoints:
                 found.append(name)
                 lacking -= stored
         return found
+
+
+def _names_cuda(scope: Scope) -> bool:
+    return "cuda" in scope.attributes + scope.labels or any("cuda" in name.split(".") for name in scope.names)
 
 
 def _starts_backward(scope: Scope) -> bool:

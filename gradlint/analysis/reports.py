@@ -32,6 +32,7 @@ Assumption = Literal[
     "two steps",
     "out",  # the caller hands in an optional `out` tensor
     "one sample",  # the batch has just one
+    "gpu",  # a device that is not known is CUDA
     "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]
 

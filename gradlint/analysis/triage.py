@@ -11,14 +11,14 @@ from gradlint.analysis.reports import Assumption
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
-from gradlint.interpret import conditions
+from gradlint.interpret import conditions, guesses
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.model.paths import PathSearch
 from gradlint.source import ir
 from gradlint.torch_api import stand_ins
-from gradlint.torch_api.session import one_sample, session, trained_models
+from gradlint.torch_api.session import on_gpu, one_sample, session, trained_models
 
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
@@ -116,6 +116,8 @@ def _rests_on(
         found += [] if holds([run.logic.negate(literals[0]), *raw_inputs]) else ["plain code"]
     if holds([*literals, run.logic.negate(one_sample(run))]) is False:
         found.append("one sample")
+    if type(hazard) is Stale and hazard.save.only_on_cuda and not holds([*literals, run.logic.negate(on_gpu(run))]):
+        found.append("gpu")
     if results.training != ALWAYS and holds([*literals, results.training]) is False:
         found.append("eval")
     return tuple(found)
@@ -216,15 +218,18 @@ def settle_hazards(
     hazards = [hazard for hazard in hazards if run.logic.feasible(hazard.guard)]
     premises = {each: known if _needs_proof(run, each) else literals for each in hazards if _is_real(each)}
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
+    unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
+    premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}
+    guessed = {each: None for each in holding if unguessed and not assumptions.holds(run, each.guard, premises[each])}
     search = PathSearch(run.logic)
-    sure, unsure = _searched(run, search, _thinned(run, holding), premises)
+    sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
     for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):
         holds = partial(_has_path, run, search, hazard.guard)
         results.hazards.append(hazard)
         results.rests_on[hazard] = _rests_on(run, results, hazard, holds, literals, is_plain)
         results.flags[hazard] = _flags(run, hazard.guard) + _options(run, results, hazard.guard)
         results.variants[hazard] = _variants(run, results, hazard.guard)
-    for found, reason in ((hazards, ONLY_WITH_GRAD), (unsure, UNPROVEN_PATH)):
+    for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     _note_risks(run, results, sure, writes, literals)
     for write in writes:

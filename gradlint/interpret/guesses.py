@@ -108,7 +108,7 @@ def picked(
     members: Callable[[], Iterable[str]] = tuple,
 ) -> Value:
     """What a computed name stands for. If the project offers no name, it is one of the `members` that fit."""
-    logic, found = run.logic, possible(run, name)
+    logic, site, found = run.logic, run.site, possible(run, name)
     texts = [(guess, text) for guess in found if (text := string(guess.value)) is not None]
     alternatives: Options = []
     left = ALWAYS
@@ -126,9 +126,16 @@ def picked(
             if (value := look_up(member)) is not None:
                 alternatives.append((facts.equals(run, name, member), value))
                 left = logic.without(left, alternatives[-1][0])
+                if run.loop:
+                    run.blind_picks.setdefault(site.node, {})[alternatives[-1][0]] = name
     if not alternatives or run.under(left):
         alternatives.append((left, otherwise()))
     return narrow(run, merge(run, alternatives))
+
+
+def made_up(run: Run) -> list[Guard]:
+    """The guesses at the items of an unknown list of names. They put layers in orders that no list need have."""
+    return [guard for picks in run.blind_picks.values() if len(set(picks.values())) > 1 for guard in picks]
 
 
 def noted(run: Run, value: Value, name: Value) -> Value:

@@ -236,6 +236,8 @@ class Run:
         """The innermost running loop that is cut short."""
         self.picks: dict[Value, Origin] = {}
         """The classes and functions that a setting has chosen by name."""
+        self.blind_picks: dict[ir.Node, dict[Guard, Unknown]] = {}
+        """For each look-up in a loop that is cut short: its guesses at names for which the project offers none."""
         self.memo: dict[Hashable, Value] = {}
         self.repeatable: dict[Hashable, tuple[Guard, Value]] = {}
         """Results of calls, and the paths on which they were worked out."""

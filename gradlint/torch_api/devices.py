@@ -27,7 +27,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.operators import table
-from gradlint.torch_api.session import session
+from gradlint.torch_api.session import on_gpu, session
 
 NAME = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu|xla|mtia)(:\d+$|(?=:)|$)")
 
@@ -109,16 +109,14 @@ def add_kernel_saves(run: Run, node: Node, name: str, operands: dict[str, Uses],
     state = session(run)
     held = {save.tensor for save in node.saves}
     for operand in table.cuda_saves(name) if kind_of(result.device) in ("cuda", "either", None) else ():
+        when = on_gpu(run) if result.device is None else ALWAYS
         found = [(ALWAYS, result)] if operand == "result" else operands.get(operand, [])
         found = [use for use in found if use[1] not in held]
-        if result.device is None:  # nothing says that this code ever runs on a GPU
-            for _, tensor in found:
-                state.doubt(tensor.memory)
-        elif operand == "result" or not state.autocast:
+        if operand == "result" or not state.autocast:
             own = operand.startswith("self.")
             role = "result" if operand == "result" else "parameter" if own else "operand"
-            for save in forward.save(state.tape, node, found, ALWAYS, role, operand[5:] if own else ""):
-                save.only_on_cuda = result.device == "either"
+            for save in forward.save(state.tape, node, found, when, role, operand[5:] if own else ""):
+                save.only_on_cuda = kind_of(result.device) != "cuda"
 
 
 MODELS: dict[str, Model] = {

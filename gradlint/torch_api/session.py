@@ -121,6 +121,11 @@ def one_sample(run: Run) -> Guard:
     return run.condition("the batch has one sample")
 
 
+def on_gpu(run: Run) -> Guard:
+    """That a device which is not known is CUDA."""
+    return run.condition("unknown devices are GPUs")
+
+
 def trained_models(run: Run) -> Guard:
     """That an unknown object which is called on tensors is a model with weights that need grad."""
     return run.condition("unknown models are trained")

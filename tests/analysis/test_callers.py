@@ -732,3 +732,46 @@ with torch.no_grad():
     print(model(x, {{}}))
 """
     assert codes(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": main}) == [code]
+
+
+RECURRENT = """
+from torch import nn
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(3, 3)
+
+    def forward(self, x, speaker):
+        outputs, _ = self.gru(x)
+        outputs += speaker
+        return outputs
+"""
+
+
+@pytest.mark.parametrize(("move", "code"), [("cuda()", "GL101"), ("cpu()  # not on cuda", "GL903")])
+def test_a_fault_on_cuda_alone_counts_in_a_project_that_uses_cuda(tmp_path, move, code):
+    files = {"encoder.py": RECURRENT, "placing.py": f"def placed(model):\n    return model.{move}"}
+    assert codes(tmp_path, files) == [code]
+
+
+ASSEMBLED = """
+from torch import nn
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(3, 3, 1) for _ in range(2))
+
+    def forward(self, levels):
+        for at in range(2):
+            levels[at] = self.convs[at](levels[at])
+        return levels
+
+def build(settings):
+    return nn.Sequential(nn.Conv2d(3, 3, 1), *[eval(name)() for name in settings.layers])
+"""
+
+
+def test_an_unknown_list_of_layers_is_not_guessed_into_an_order_that_breaks(tmp_path):
+    assert codes(tmp_path, {"assembled.py": ASSEMBLED}) == []
