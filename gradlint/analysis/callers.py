@@ -193,8 +193,7 @@ class Callers:
             is_served = question.needs_training and not lost
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("undecided")
         if not report.differentiates:
-            is_aside = caller.method not in ("", *MAIN_METHODS) and "forward" in self.entries.methods(caller.place)
-            is_served = question.needs_training and report.only_serves(entry.place) and not is_aside
+            is_served = question.needs_training and report.only_serves(entry.place)
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
         if report.has_gaps or (report.is_sketch and not self._ran(report, entry)):
             return Answer("undecided")
