@@ -152,7 +152,11 @@ def imported(run: Run, statement: ir.Import) -> Value:
     module = Module(location)
     if statement.member is None:
         return module
-    return module_member(run, module, statement.member) or run.unknown(f"`{statement.member}` could not be imported")
+    if found := module_member(run, module, statement.member):
+        return found
+    if location.folder and statement.level:  # a compiled extension, whose functions are no methods of a model
+        return external(run, f".{statement.member}")
+    return run.unknown(f"`{statement.member}` could not be imported")
 
 
 def _full_name(run: Run, statement: ir.Import) -> str:

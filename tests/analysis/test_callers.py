@@ -775,3 +775,24 @@ def build(settings):
 
 def test_an_unknown_list_of_layers_is_not_guessed_into_an_order_that_breaks(tmp_path):
     assert codes(tmp_path, {"assembled.py": ASSEMBLED}) == []
+
+
+def test_the_forward_of_a_compiled_extension_is_not_that_of_a_layer(tmp_path):
+    head = """
+import torch
+from torch import nn
+from . import kernels
+from .gate import Gate
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.loss = Gate(), nn.MSELoss()
+
+    def score(self, x, target):
+        with torch.no_grad():
+            wanted = kernels.forward(target)
+        return self.loss(x, wanted)
+"""
+    gate = GATE.replace("cache is not None", "self.doubled").format(mark="")
+    assert codes(tmp_path, {"net/__init__.py": "", "net/gate.py": gate, "net/head.py": head}) == ["GL101"]
