@@ -133,10 +133,9 @@ def settled(run: Run, trained: bool) -> list[Guard]:
     literals.append(logic.negate(state.strangers_need_grad))
     for assumption, memory in state.assumptions:
         bit = logic.support[assumption.atom]
-        is_main = assumption.provenance.main and (
-            assumption.whole or (memory.proven and _is_item(memory.unknown_source))
-        )
-        is_activation = is_main or (state.activations & bit and memory.proven)
+        is_unnamed = assumption.whole or (memory.proven and _is_item(memory.unknown_source))
+        is_computed_with = state.activations & bit or (state.factors & bit and is_unnamed)
+        is_activation = (assumption.provenance.main and is_unnamed) or (is_computed_with and memory.proven)
         holds = trained and not real and is_activation and not state.integers & bit
         literals.append(assumption.atom if holds else logic.negate(assumption.atom))
     return literals

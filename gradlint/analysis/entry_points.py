@@ -92,6 +92,9 @@ class EntryPoints:
         methods = self.methods(cls).items()
         return [other for other, scopes in methods if other != name and any(name in scope.own for scope in scopes)]
 
+    def is_helper(self, entry: Entry) -> bool:
+        return entry.method not in ("", *MAIN_METHODS) and bool(self._inner_callers(entry.place, entry.method))
+
     def _is_construction(self, cls: Place, name: str, seen: tuple[str, ...] = ()) -> bool:
         """Whether a method is the constructor, or one that only the constructor uses."""
         if name == CONSTRUCTOR or name in MAIN_METHODS:

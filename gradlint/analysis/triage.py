@@ -29,7 +29,8 @@ Holds = Callable[[list[Guard]], bool | None]
 
 def _is_real(hazard: Hazard) -> bool:
     """Whether what is written is known to be a tensor."""
-    return hazard.write.tensor.memory.proven if isinstance(hazard, (Stale, Forbidden)) else True
+    memory = hazard.write.tensor.memory if isinstance(hazard, (Stale, Forbidden)) else None
+    return memory is None or (memory.proven and not memory.is_keyed)
 
 
 def _needs_proof(run: Run, hazard: Hazard) -> bool:
@@ -111,7 +112,7 @@ def _rests_on(
         found.append("out")
     raw_inputs = assumptions.settled(run, trained=False)[1:]
     if raw_inputs != literals[1:] and not holds([literals[0], *raw_inputs]):
-        found += ["input", "plain code"] if is_plain else ["input"]
+        found += ["input", "plain code"] if is_plain or results.is_helper else ["input"]
     elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
         found += [] if holds([run.logic.negate(literals[0]), *raw_inputs]) else ["plain code"]
     if holds([*literals, run.logic.negate(one_sample(run))]) is False:

@@ -43,6 +43,7 @@ class Memory:
         "bounds",
         "constant",
         "in_eval",
+        "is_keyed",
         "is_trained",
         "is_unbatched",
         "is_viewed",
@@ -77,6 +78,8 @@ class Memory:
         """When `.data` was last assigned, which ends what was known of its values."""
         self.in_eval: Tensor | None = None
         """For dropout's result: its input, which the same call returns in eval mode."""
+        self.is_keyed = False
+        """It was indexed by a string, so it is a container that has a tensor's methods, such as a `TensorDict`."""
         self.is_trained = False
         """It is that of a leaf which needs grad."""
         self.was_cast = False

@@ -111,6 +111,8 @@ class Torch(Session):
     def _is_indexed_tensor(self, value: Value, index: Value) -> bool:
         run = self.run
         if string(index) is not None:
+            if type(value) is TensorValue and (value.tensor.memory.unknown_source or value.tensor.operation == "clone"):
+                value.tensor.memory.is_keyed = True
             return False
         if tensors.is_tensor(run, value):
             return True

@@ -176,10 +176,17 @@ def note_labels(run: Run, found: Uses) -> None:
 
 
 def note_activation(run: Run, value: Value | None) -> None:
-    for _, tensor in tensors.uses(run, value):
-        atoms = run.logic.support[tensor.base.needs] & session(run).assumed
-        if atoms.bit_count() == 1:
-            session(run).activations |= atoms
+    session(run).activations |= _assumed_in(run, value)
+
+
+def note_factor(run: Run, value: Value | None) -> None:
+    session(run).factors |= _assumed_in(run, value)
+
+
+def _assumed_in(run: Run, value: Value | None) -> int:
+    """The atoms of the arguments from which alone a value comes."""
+    found = (run.logic.support[tensor.base.needs] & session(run).assumed for _, tensor in tensors.uses(run, value))
+    return sum({atoms for atoms in found if atoms.bit_count() == 1})
 
 
 def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy: str = "") -> Node | None:

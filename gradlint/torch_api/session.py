@@ -60,6 +60,8 @@ class Session:
     """Their atoms, as a bit mask."""
     activations: int = 0
     """The atoms of those that went into a layer."""
+    factors: int = 0
+    """The atoms of those that went into a matrix product, as queries do, and also coordinates that are rotated."""
     integers: int = 0
     """The atoms of those that were used as an index or a mask."""
     container_call: Evaluation | None = None

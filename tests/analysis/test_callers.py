@@ -796,3 +796,49 @@ class Head(nn.Module):
 """
     gate = GATE.replace("cache is not None", "self.doubled").format(mark="")
     assert codes(tmp_path, {"net/__init__.py": "", "net/gate.py": gate, "net/head.py": head}) == ["GL101"]
+
+
+DETECTION_HEAD = """
+import torch
+from torch import nn
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def targets(self, boxes):
+        boxes = boxes[:, :3] * 2
+        boxes[:, :2] = boxes[:, :2].clamp_min(0.1)
+        return boxes @ torch.eye(3)
+
+    def forward(self, batch):
+        scores = self.linear(batch["features"])
+        return scores, self.targets({})
+"""
+
+
+@pytest.mark.parametrize(("boxes", "code"), [('batch["labels"]', "GL903"), ("scores", "GL101")])
+def test_a_helper_method_may_be_given_labels(tmp_path, boxes, code):
+    assert codes(tmp_path, {"head.py": DETECTION_HEAD.format(boxes)}) == [code]
+
+
+def test_a_mask_that_is_expanded_and_then_cast_is_a_copy(tmp_path):
+    loss = """
+def masked(errors, mask):
+    mask = mask.unsqueeze(2).expand(2, 3, 4).float()
+    mask *= (errors == errors).float()
+    return (errors * mask).sum()
+"""
+    assert codes(tmp_path, {"loss.py": loss}) == []
+
+
+def test_what_is_indexed_by_a_string_is_no_tensor(tmp_path):
+    source = """
+def step(state, running):
+    state = state.clone()
+    state["action"].subtract_(1)
+    state[running] = state.masked_select(running)
+    return state
+"""
+    assert codes(tmp_path, {"env.py": source}) == []

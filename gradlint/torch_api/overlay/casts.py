@@ -9,6 +9,7 @@ from gradlint.autograd.state import Device, Tensor
 from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Choice, Class, External, Keywords, Native, Unknown, Value, string
+from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, tensors
 from gradlint.torch_api.overlay import views
@@ -33,6 +34,11 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
         alias = forward.detached(session(run).tape, source, name)
         alias.dtype = dtype
         return tensors.wrap(run, alias)
+    if old is None and strides.is_expanded(source.layout):  # a mask is often expanded first, and made float afterwards
+        copy = views.copied(run, name, source, strides.like(source.layout), dtype)
+        for _, tensor in [(ALWAYS, source), *tensors.uses(run, copy)]:
+            session(run).doubt(tensor.memory)
+        return copy
     source.memory.was_cast |= old is None and dtype in read.FLOATS
     return tensors.wrap(run, source)
 

@@ -139,7 +139,7 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
             own = (left[:-2], right[:-2])
             copied += [n for n, b in zip(names, own, strict=True) if b != batch and max(b) > 1]
     for name in names:
-        operations.note_activation(run, bound[name])
+        operations.note_factor(run, bound[name])
     are_matrices = len(left or ()) == len(right or ()) == 2
     return call._replace(unsaved=frozenset(copied), if_single=if_single, layout=shape, saves_views=not are_matrices)
 
@@ -291,7 +291,7 @@ def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
         )
     copied = []
     for name, operand, own, other in zip(("input", "other"), operands, terms, terms[::-1], strict=False):
-        operations.note_activation(run, operand)
+        operations.note_factor(run, operand)
         if not _all(run, operand, lambda tensor: _survives_einsum(tensor, own, other, output)):  # noqa: B023
             copied.append(name)
     shape = Layout((strides.SOME,) * len(output)) if output and "." not in output else strides.UNKNOWN
