@@ -257,7 +257,7 @@ class Callers:
             return RETAINED
         if question.hazard.span in self._with_grad:
             return ""
-        if "plain code" in rests_on and (is_used or self.runs.whole.is_application):
+        if "plain code" in rests_on and (is_used or self.entries.is_helper(entry) or self.runs.whole.is_application):
             return INPUT
         if "input" in rests_on and self.runs.report(entry).has_layers and self._is_top_level(entry):
             return INPUT

@@ -842,3 +842,11 @@ def step(state, running):
     return state
 """
     assert codes(tmp_path, {"env.py": source}) == []
+
+
+def test_a_helper_method_whose_caller_hands_on_no_graph_is_dormant(tmp_path):
+    source = (
+        DETECTION_HEAD.partition("    def forward")[0]
+        + "    def log(self, batch):\n        print(self.targets(batch.boxes))"
+    )
+    assert codes(tmp_path, {"head.py": source}) == ["GL903"]
