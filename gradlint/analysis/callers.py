@@ -25,6 +25,7 @@ EVAL = "a backward pass follows it in eval mode"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
 OUT = "it is given a tensor to write its result to, and an input that needs grad"
 ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
+UNTRAINED = "it is trained, which the project is not seen to do"
 GPU = "it runs on CUDA, which the project is not seen to use"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
@@ -58,6 +59,8 @@ class Callers:
         self._is_never_set = cache(lambda flag: flag[-1] != "=" and flags.is_never_set(self.graph.project, flag))
         self._with_grad: set[Span] = set()
         """The hazards whose input a training run has shown to need grad, before it lost track of the result."""
+        self._near_training: set[Span] = set()
+        """Those with a caller that may train, whether or not its run came by them."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -142,8 +145,10 @@ class Callers:
     def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         hazard, report = question.hazard, self.runs.report(caller)
         self._work += report.work
-        found = report.at(hazard.span)
-        if found and found.spoils and (report.has_gaps or report.exhausted) and self.runs.whole.trains(caller):
+        found, whole = report.at(hazard.span), self.runs.whole
+        if report.returns_loss or whole.trains(caller) or whole.has(effects.may_fit, caller.place):
+            self._near_training.add(hazard.span)
+        if found and found.spoils and (report.has_gaps or report.exhausted) and whole.trains(caller):
             self._with_grad.add(hazard.span)
         if found and found.state == "breaks":
             answer = self._judge(caller, found)
@@ -257,11 +262,24 @@ class Callers:
             return RETAINED
         if question.hazard.span in self._with_grad:
             return ""
+        if self._is_aside(question):
+            return UNTRAINED
         if "plain code" in rests_on and (is_used or self.entries.is_helper(entry) or self.runs.whole.is_application):
             return INPUT
         if "input" in rests_on and self.runs.report(entry).has_layers and self._is_top_level(entry):
             return INPUT
         return ""
+
+    def _is_aside(self, question: _Question) -> bool:
+        """Whether it lies where a project that trains keeps its code for decoding and export."""
+        entry, hazard, whole = question.entry, question.hazard, self.runs.whole
+        report = self.runs.report(entry)
+        if hazard.on_leaf or report.has_backward or report.returns_loss or not whole.is_application:
+            return False
+        if entry.method not in ("", *MAIN_METHODS) and (entry.mode == "configurable" or all(hazard.flags)):
+            return True
+        is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
+        return is_wrapper and hazard.span not in self._near_training and not self.graph.scope(entry.place).decorators
 
     def _is_top_level(self, entry: Entry) -> bool:
         """Whether a model gets raw data: the project trains models, and none of them holds this one."""

@@ -194,6 +194,7 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
         kept = tensors.inside(run, [owner] if owner and not has_trained else [], deep=True)
         roots += [use for use in kept if not use[1].is_parameter and use[1].memory not in session(run).refreshed]
         backward.assumed_backward(tape, roots)
+    results.returns_loss |= is_loss
     results.is_helper = not is_loss and EntryPoints(run.graph).is_helper(results.entry)
     public = definition if definition and _is_public(definition.name) else None
     settle_hazards(run, results, True, public, is_plain=not (is_loss or (owner and modules.is_module(owner))))

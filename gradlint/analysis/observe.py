@@ -77,6 +77,7 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         has_backward and not session(run).stand_ins and results.loops,
         has_backward and not session(run).stand_ins and not session(run).has_lent_code,
         session(run).has_lent_training and not has_backward,
+        results.returns_loss,
     )
 
 
@@ -140,6 +141,7 @@ class _Observer:
             self._observation(place_of(hazard), write, _breaks(hazard)),
             is_open=self.has_callers,
             is_write=write is not None,
+            on_leaf=type(hazard) is Forbidden and hazard.kind == "leaf",
             rests_on=self.results.rests_on[hazard],
             flags=tuple(sorted({self.results.flags[each] for each in hazards})),
             variants=tuple(sorted(set.intersection(*(self.results.variants[each] for each in hazards)))),

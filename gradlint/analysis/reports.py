@@ -32,6 +32,7 @@ Assumption = Literal[
     "two steps",
     "out",  # the caller hands in an optional `out` tensor
     "one sample",  # the batch has just one
+    "unknown model",  # something that is not known, and is called on tensors, is a model that is trained
     "gpu",  # a device that is not known is CUDA
     "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]
@@ -80,6 +81,8 @@ class Observation:
     """It overwrites a saved tensor with no assumption about inputs, whether or not a backward pass needs that."""
     is_unnoticed: bool = False
     """It does overwrite what a backward pass needs, but in a way at which torch raises nothing."""
+    on_leaf: bool = False
+    """It writes a leaf, which torch refuses whether or not anything is trained."""
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""
@@ -118,6 +121,7 @@ class Report:
     """It has a backward pass, calls no unknown model, and hands none of its objects to unknown code."""
     trains_out_of_sight: bool = False
     """It has no backward pass, but hands unknown code a function that leads to one."""
+    returns_loss: bool = False
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:

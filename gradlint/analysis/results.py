@@ -69,6 +69,7 @@ class Results:
     """Each of its backward passes ran more than once."""
     has_layers: bool = False
     took_defaults: bool = False
+    returns_loss: bool = False
     is_helper: bool = False
     """It is a method that its module calls itself, and that returns no loss. Its input may as well be a label."""
 

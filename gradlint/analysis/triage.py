@@ -113,8 +113,8 @@ def _rests_on(
     raw_inputs = assumptions.settled(run, trained=False)[1:]
     if raw_inputs != literals[1:] and not holds([literals[0], *raw_inputs]):
         found += ["input", "plain code"] if is_plain or results.is_helper else ["input"]
-    elif is_plain and not session(run).tape.backwards:  # what it calls may be no model, but a tokenizer, say
-        found += [] if holds([run.logic.negate(literals[0]), *raw_inputs]) else ["plain code"]
+    elif not session(run).tape.backwards and not holds([run.logic.negate(literals[0]), *raw_inputs]):
+        found += ["plain code"] if is_plain else ["unknown model"]  # what plain code calls may be a tokenizer, say
     if holds([*literals, run.logic.negate(one_sample(run))]) is False:
         found.append("one sample")
     if type(hazard) is Stale and hazard.save.only_on_cuda and not holds([*literals, run.logic.negate(on_gpu(run))]):

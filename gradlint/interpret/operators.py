@@ -92,6 +92,9 @@ def _is_structured(value: Value) -> bool:
 def binary(run: Run, symbol: str, left: Value, right: Value) -> Value:
     if type(left) is Const and type(right) is Const:
         return _folded(run, symbol, left, right)
+    for flag, other in ((left, right), (right, left)) if symbol in ("&", "|") else ():
+        if type(flag) is Unknown and flag.kind == "flag" and type(other) is Const and type(other.value) is bool:
+            return other if other.value == (symbol == "|") else flag
     if symbol == "%" and string(left) is not None:
         return _arithmetic(run, symbol, [left, right], "text")
     if _is_structured(left) or _is_structured(right):

@@ -850,3 +850,56 @@ def test_a_helper_method_whose_caller_hands_on_no_graph_is_dormant(tmp_path):
         + "    def log(self, batch):\n        print(self.targets(batch.boxes))"
     )
     assert codes(tmp_path, {"head.py": source}) == ["GL903"]
+
+
+WRAPPER = """
+from torch import nn
+
+class WithScores(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x.detach()).exp().mul_(2)
+"""
+WRAPPED_MODEL = (
+    "import somewhere\nfrom wrapper import WithScores\nmodel = somewhere.prepared(WithScores(somewhere.load()))\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({}, "GL101"),
+        ({"train.py": TRAINER, "export.py": WRAPPED_MODEL + "somewhere.export(model)"}, "GL903"),
+        ({"train.py": WRAPPED_MODEL + "model(somewhere.batch().float()).sum().backward()"}, "GL101"),
+    ],
+    ids=["in a library", "exported", "trained"],
+)
+def test_a_wrapper_without_weights_need_not_be_trained(tmp_path, others, code):
+    assert codes(tmp_path, {"wrapper.py": WRAPPER, **others}) == [code]
+
+
+SEARCH = """
+from torch import nn
+
+class Decoder(nn.Linear):
+    def search(self, x, options):
+        scores = self(x).log_softmax(1)
+        if options.no_repeats:
+            scores[:, 0] = -1000
+        return scores
+"""
+
+
+@pytest.mark.parametrize(("others", "code"), [({}, "GL101"), ({"train.py": TRAINER}, "GL903")])
+def test_a_setting_of_a_method_that_no_trainer_calls_is_for_decoding(tmp_path, others, code):
+    assert codes(tmp_path, {"decoder.py": SEARCH, **others}) == [code]
+
+
+def test_a_mode_that_is_combined_with_a_constant_is_still_the_mode(tmp_path):
+    source = GATE.replace("if cache is not None", "self.training |= False\n        if not self.training")
+    assert codes(
+        tmp_path, {"gate.py": source.replace("self.remember(y)", "y.mul_(2)").partition("    def remember")[0]}
+    ) == ["GL903"]
