@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Literal
 
+from gradlint.analysis import ordinary_use
 from gradlint.analysis.entry_points import FOR_INFERENCE
+from gradlint.analysis.ordinary_use import INPUT, ONE_SAMPLE, RETAINED, SETTINGS, UNSET, WITHOUT_GRAD, Heard
 from gradlint.analysis.reports import Entry, Observation, Report
 from gradlint.analysis.runs import Runs
 from gradlint.index import effects, flags
@@ -15,19 +16,6 @@ from gradlint.index.call_graph import Place
 from gradlint.index.summary import MAIN_METHODS
 from gradlint.model.findings import Span
 from gradlint.model.limits import LIMITS
-
-WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
-INPUT = "its input needs grad, which it does not in this project"
-SETTINGS = "it is reached with other settings or weights than the project gives it"
-UNSET = "`{}` is set, which the project does not do"
-UNCHOSEN = "it is built with {!r}, which the project does not do"
-EVAL = "a backward pass follows it in eval mode"
-CACHE = "a backward pass follows a call that is given state to update, as in decoding"
-OUT = "it is given a tensor to write its result to, and an input that needs grad"
-ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
-UNTRAINED = "it is trained, which the project is not seen to do"
-GPU = "it runs on CUDA, which the project is not seen to use"
-RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 
 
 @dataclass(frozen=True)
@@ -67,20 +55,15 @@ class Callers:
         """Whether a hazard that holds in an entry point's run is live or dormant."""
         self._work = 0
         answer = self._judge(entry, hazard)
-        for own in self._holders(hazard) if answer.is_repeated else ():
+        for own in ordinary_use.holders(self.runs, hazard) if answer.is_repeated else ():
             found = self.runs.report(own).at(hazard.span)
             if found and found.state == "breaks" and (inner := self._judge(own, found)).kind == "dormant":
                 return inner
         return answer
 
-    def _holders(self, hazard: Observation) -> list[Entry]:
-        """The entry points of the function that holds a hazard."""
-        path, _, key = hazard.holder.rpartition(":")
-        return self.entries.own(Place(path, key)) if key in self.graph.summary(path).by_key else []
-
     def _judge(self, entry: Entry, hazard: Observation) -> Answer:
         key = entry, hazard.span
-        if key not in self._answers and (flag := self._unset(hazard, self._is_never_set)):
+        if key not in self._answers and (flag := ordinary_use.unset(self.runs, hazard, self._is_never_set)):
             self._answers[key] = Answer("dormant", (entry,), UNSET.format(flag))
         if "one sample" in hazard.rests_on and (self.runs.report(entry).has_backward or self.runs.whole.is_application):
             self._answers[key] = Answer("dormant", (entry,), ONE_SAMPLE)
@@ -90,7 +73,9 @@ class Callers:
             question = _Question(hazard, entry, needs_training, may_sketch=not self.runs.whole.is_application)
             answer = self._poll(question)
             if answer.kind in ("undecided", "silent"):
-                waking = self._unusual(question, is_used=answer.kind == "undecided")
+                is_used, span = answer.kind == "undecided", hazard.span
+                heard = Heard(needs_training, is_used, span in self._near_training, span in self._with_grad)
+                waking = ordinary_use.waking(self.runs, entry, hazard, heard)
                 is_repeated = not waking and "plain code" in hazard.rests_on
                 answer = Answer("dormant" if waking else "live", (entry,), waking, is_repeated)
             elif answer.kind == "live" and not entry.focus and all(each.focus for each in answer.witnesses):
@@ -107,13 +92,6 @@ class Callers:
             answer = self._ask_callers(replace(question, may_sketch=False), question.entry, {})
             self._work += work
         return answer
-
-    def _unset(self, hazard: Observation, is_unset: Callable[[str], bool]) -> str:
-        """One of the settings that keep a hazard from happening, if they do. A library's users can set any."""
-        if not all(hazard.flags) or not self.runs.whole.is_application:
-            return ""
-        unset = [next(filter(is_unset, needed), "") for needed in hazard.flags]
-        return unset[0].removesuffix("=") if all(unset) else ""
 
     def _ask_callers(self, question: _Question, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         answers: list[Answer] = []
@@ -233,57 +211,3 @@ class Callers:
 
     def _calls_by_name(self, caller: Entry, function: Place) -> bool:
         return any(function in self.graph.places(caller.path, scope.called) for scope in self.entries.scopes(caller))
-
-    def _unusual(self, question: _Question, is_used: bool) -> str:
-        """What a hazard on which no caller decides rests on, beyond ordinary use; "" if nothing."""
-        entry, rests_on = question.entry, question.hazard.rests_on
-        if "gpu" in rests_on and not self.runs.whole.uses_cuda:
-            return GPU
-        if not entry.key:
-            return ""
-        if "eval" in rests_on:
-            return EVAL
-        if "out" in rests_on:
-            return OUT
-        if "cache" in rests_on:
-            return CACHE
-        is_left_out = partial(flags.is_never_given, self.graph.project, self.graph.scope(entry.place).name)
-        if option := self._unset(question.hazard, lambda flag: flag[-1] == "=" and is_left_out(flag[:-1])):
-            return UNSET.format(option)
-        is_built = any(self.graph.users(each.place.outermost) for each in self._holders(question.hazard))
-        for text in question.hazard.variants if is_built else ():
-            if flags.is_never_chosen(self.graph.project, text):
-                return UNCHOSEN.format(text)
-        place = entry.function
-        is_named = entry.method not in MAIN_METHODS and place.key in self.graph.summary(entry.path).by_key
-        if question.needs_training and is_named and effects.runs_only_without_grad(self.graph, place):
-            return WITHOUT_GRAD
-        if "two steps" in rests_on and is_used and self.graph.project.files_with("retain_graph"):
-            return RETAINED
-        if question.hazard.span in self._with_grad:
-            return ""
-        if self._is_aside(question):
-            return UNTRAINED
-        if "plain code" in rests_on and (is_used or self.entries.is_helper(entry) or self.runs.whole.is_application):
-            return INPUT
-        if "input" in rests_on and self.runs.report(entry).has_layers and self._is_top_level(entry):
-            return INPUT
-        return ""
-
-    def _is_aside(self, question: _Question) -> bool:
-        """Whether it lies where a project that trains keeps its code for decoding and export."""
-        entry, hazard, whole = question.entry, question.hazard, self.runs.whole
-        report = self.runs.report(entry)
-        if hazard.on_leaf or report.has_backward or report.returns_loss or not whole.is_application:
-            return False
-        if entry.method not in ("", *MAIN_METHODS) and (entry.mode == "configurable" or all(hazard.flags)):
-            return True
-        is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
-        return is_wrapper and hazard.span not in self._near_training and not self.graph.scope(entry.place).decorators
-
-    def _is_top_level(self, entry: Entry) -> bool:
-        """Whether a model gets raw data: the project trains models, and none of them holds this one."""
-        holders = (each.place for each in self.runs.whole.callers(entry) if each.method and each.place != entry.place)
-        return self.runs.whole.is_application and not any(
-            "forward" in self.runs.whole.methods(holder) for holder in holders
-        )

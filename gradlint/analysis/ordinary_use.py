@@ -1,0 +1,107 @@
+"""What a hazard on which no caller decides rests on, beyond ordinary use. If anything, it is dormant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from gradlint.analysis.reports import Assumption, Entry, Observation
+from gradlint.analysis.runs import Runs
+from gradlint.index import effects, flags
+from gradlint.index.call_graph import Place
+from gradlint.index.summary import MAIN_METHODS
+
+WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
+INPUT = "its input needs grad, which it does not in this project"
+SETTINGS = "it is reached with other settings or weights than the project gives it"
+UNSET = "`{}` is set, which the project does not do"
+UNCHOSEN = "it is built with {!r}, which the project does not do"
+EVAL = "a backward pass follows it in eval mode"
+CACHE = "a backward pass follows a call that is given state to update, as in decoding"
+OUT = "it is given a tensor to write its result to, and an input that needs grad"
+ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
+UNTRAINED = "it is trained, which the project is not seen to do"
+GPU = "it runs on CUDA, which the project is not seen to use"
+RETAINED = "its graph is freed between steps, which the project's training loop does not do"
+_NEVER_ORDINARY: dict[Assumption, str] = {"eval": EVAL, "out": OUT, "cache": CACHE}
+
+
+@dataclass(frozen=True)
+class Heard:
+    """What the callers have shown of a hazard without deciding it."""
+
+    needs_training: bool
+    """It does not happen if its function runs with grad off or in eval mode."""
+    is_used: bool
+    """A caller may lead to it."""
+    is_near_training: bool
+    """A caller may train, whether or not its run came by it."""
+    has_grad: bool
+    """A training run has shown that its input needs grad, and has then lost track of the result."""
+
+
+def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
+    """What it would take for the hazard to happen; "" if ordinary use will do."""
+    graph, rests_on = runs.entries.graph, hazard.rests_on
+    if "gpu" in rests_on and not runs.whole.uses_cuda:
+        return GPU
+    if not entry.key:
+        return ""
+    if found := next((text for assumption, text in _NEVER_ORDINARY.items() if assumption in rests_on), ""):
+        return found
+    if found := _untaken_option(runs, entry, hazard):
+        return found
+    is_named = entry.method not in MAIN_METHODS and entry.function.key in graph.summary(entry.path).by_key
+    if heard.needs_training and is_named and effects.runs_only_without_grad(graph, entry.function):
+        return WITHOUT_GRAD
+    if "two steps" in rests_on and heard.is_used and graph.project.files_with("retain_graph"):
+        return RETAINED
+    if heard.has_grad:
+        return ""
+    if _is_aside(runs, entry, hazard, heard):
+        return UNTRAINED
+    if "plain code" in rests_on and (heard.is_used or runs.entries.is_helper(entry) or runs.whole.is_application):
+        return INPUT
+    return INPUT if "input" in rests_on and runs.report(entry).has_layers and _is_top_level(runs, entry) else ""
+
+
+def unset(runs: Runs, hazard: Observation, is_unset: Callable[[str], bool]) -> str:
+    """One of the settings that keep a hazard from happening, if they do. A library's users can set any."""
+    if not all(hazard.flags) or not runs.whole.is_application:
+        return ""
+    found = [next(filter(is_unset, needed), "") for needed in hazard.flags]
+    return found[0].removesuffix("=") if all(found) else ""
+
+
+def holders(runs: Runs, hazard: Observation) -> list[Entry]:
+    """The entry points of the function that holds a hazard."""
+    path, _, key = hazard.holder.rpartition(":")
+    return runs.entries.own(Place(path, key)) if key in runs.entries.graph.summary(path).by_key else []
+
+
+def _untaken_option(runs: Runs, entry: Entry, hazard: Observation) -> str:
+    graph = runs.entries.graph
+    is_left_out = partial(flags.is_never_given, graph.project, graph.scope(entry.place).name)
+    if option := unset(runs, hazard, lambda flag: flag[-1] == "=" and is_left_out(flag[:-1])):
+        return UNSET.format(option)
+    if hazard.variants and any(graph.users(each.place.outermost) for each in holders(runs, hazard)):
+        return next((UNCHOSEN.format(t) for t in hazard.variants if flags.is_never_chosen(graph.project, t)), "")
+    return ""
+
+
+def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bool:
+    """Whether it lies where a project that trains keeps its code for decoding and export."""
+    report = runs.report(entry)
+    if hazard.on_leaf or report.has_backward or report.returns_loss or not runs.whole.is_application:
+        return False
+    if entry.method not in ("", *MAIN_METHODS) and (entry.mode == "configurable" or all(hazard.flags)):
+        return True
+    is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
+    return is_wrapper and not heard.is_near_training and not runs.entries.graph.scope(entry.place).decorators
+
+
+def _is_top_level(runs: Runs, entry: Entry) -> bool:
+    """Whether a model gets raw data: the project trains models, and none of them holds this one."""
+    outer = (each.place for each in runs.whole.callers(entry) if each.method and each.place != entry.place)
+    return runs.whole.is_application and not any("forward" in runs.whole.methods(each) for each in outer)

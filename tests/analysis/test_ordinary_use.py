@@ -1,0 +1,283 @@
+"""Where no caller decides, a write is a finding only if ordinary use is enough to break it."""
+
+import pytest
+from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
+
+MIXER = """
+import torch
+from torch import nn
+
+class Mixer(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.conv = nn.Conv1d(2, 2, 1)
+        if how == "slices":
+            self.forward = self.by_slices
+        else:
+            self.forward = self.conv
+
+    def by_slices(self, x):
+        x = x.clone()
+        x[:, :2] = self.conv(x[:, :2])
+        return x
+"""
+BLOCK = """
+from torch import nn
+from mixer import Mixer
+
+class Block(nn.Module):
+    def __init__(self, how="whole"):
+        super().__init__()
+        assert how in ("whole", "slices")
+        self.mixer = Mixer(how)
+
+    def forward(self, x):
+        return self.mixer(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({}, "GL101"),
+        ({"block.py": BLOCK}, "GL903"),
+        ({"block.py": BLOCK, "sizes.py": "FAST = {'how': 'slices'}"}, "GL101"),
+        ({"block.py": BLOCK, "fast.yaml": "how: slices"}, "GL101"),
+    ],
+    ids=["never built", "only tested for", "in a table", "in a data file"],
+)
+def test_a_variant_that_the_project_never_chooses_is_dormant(tmp_path, others, code):
+    assert codes(tmp_path, {"mixer.py": MIXER, **others}) == [code]
+
+
+WRAPPED = "from rows import unit\ndef units(rows):\n    return unit(rows * 2)\n"
+SERVING = "import somewhere\nfrom rows import unit\ndef answer(request):\n    return unit(somewhere.rows(request.id))\n"
+NORMED = """
+from torch import nn
+from rows import unit
+class Normed(nn.Linear):
+    def forward(self, x):
+        return unit(super().forward(x))
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [({}, "GL101"), ({"serve.py": SERVING}, "GL903"), ({"serve.py": SERVING, "layers.py": NORMED}, "GL101")],
+    ids=["alone", "beside another use", "beside a layer"],
+)
+def test_a_wrapper_that_nothing_calls_only_repeats_the_assumption(tmp_path, others, code):
+    assert codes(tmp_path, {"rows.py": UNIT, "wrapper.py": WRAPPED, **others}) == [code]
+
+
+def test_many_branches_do_not_hide_that_a_hazard_needs_a_gradient_for_the_input(tmp_path):
+    branches = "".join(f"    if options.a{at} and options.b{at}:\n        y = y + x\n" for at in range(12))
+    source = f"import torch\ndef scaled(x, options):\n    y = torch.zeros(3, 3)\n{branches}    return y.exp().mul_(2)"
+    assert codes(tmp_path, {"rows.py": source, "train.py": FITTED}) == ["GL903"]
+
+
+def test_a_training_method_runs_after_the_one_that_fills_in_its_optimizer(tmp_path):
+    source = """
+import torch
+
+class Trainer:
+    def __init__(self, model):
+        self.model = model
+        self.optimizer = None
+
+    def set_rate(self, rate):
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=rate)
+
+    def train(self, batch):
+        if self.optimizer is None:
+            raise ValueError("no rate")
+        loss = self.model(batch.float()).sum()
+        loss.backward(retain_graph=True)
+        self.optimizer.step()
+        loss.backward()
+"""
+    assert codes(tmp_path, {"trainer.py": source}) == ["GL102"]
+
+
+@pytest.mark.parametrize(("work", "code"), [(".sum().backward()", "GL101"), ("", "GL903")], ids=["trains", "does not"])
+def test_a_program_that_only_serves_may_start_a_process_that_trains(tmp_path, work, code):
+    main = f"""{HEAD}
+def work(model):
+    with torch.set_grad_enabled({bool(work)}):
+        model(x, {{}}){work}
+torch.multiprocessing.Process(target=work, args=(model,)).start()
+with torch.no_grad():
+    print(model(x, {{}}))
+"""
+    assert codes(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": main}) == [code]
+
+
+RECURRENT = """
+from torch import nn
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(3, 3)
+
+    def forward(self, x, speaker):
+        outputs, _ = self.gru(x)
+        outputs += speaker
+        return outputs
+"""
+
+
+@pytest.mark.parametrize(("move", "code"), [("cuda()", "GL101"), ("cpu()  # not on cuda", "GL903")])
+def test_a_fault_on_cuda_alone_counts_in_a_project_that_uses_cuda(tmp_path, move, code):
+    files = {"encoder.py": RECURRENT, "placing.py": f"def placed(model):\n    return model.{move}"}
+    assert codes(tmp_path, files) == [code]
+
+
+ASSEMBLED = """
+from torch import nn
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(3, 3, 1) for _ in range(2))
+
+    def forward(self, levels):
+        for at in range(2):
+            levels[at] = self.convs[at](levels[at])
+        return levels
+
+def build(settings):
+    return nn.Sequential(nn.Conv2d(3, 3, 1), *[eval(name)() for name in settings.layers])
+"""
+
+
+def test_an_unknown_list_of_layers_is_not_guessed_into_an_order_that_breaks(tmp_path):
+    assert codes(tmp_path, {"assembled.py": ASSEMBLED}) == []
+
+
+def test_the_forward_of_a_compiled_extension_is_not_that_of_a_layer(tmp_path):
+    head = """
+import torch
+from torch import nn
+from . import kernels
+from .gate import Gate
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.loss = Gate(), nn.MSELoss()
+
+    def score(self, x, target):
+        with torch.no_grad():
+            wanted = kernels.forward(target)
+        return self.loss(x, wanted)
+"""
+    gate = GATE.replace("cache is not None", "self.doubled").format(mark="")
+    assert codes(tmp_path, {"net/__init__.py": "", "net/gate.py": gate, "net/head.py": head}) == ["GL101"]
+
+
+DETECTION_HEAD = """
+import torch
+from torch import nn
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def targets(self, boxes):
+        boxes = boxes[:, :3] * 2
+        boxes[:, :2] = boxes[:, :2].clamp_min(0.1)
+        return boxes @ torch.eye(3)
+
+    def forward(self, batch):
+        scores = self.linear(batch["features"])
+        return scores, self.targets({})
+"""
+
+
+@pytest.mark.parametrize(("boxes", "code"), [('batch["labels"]', "GL903"), ("scores", "GL101")])
+def test_a_helper_method_may_be_given_labels(tmp_path, boxes, code):
+    assert codes(tmp_path, {"head.py": DETECTION_HEAD.format(boxes)}) == [code]
+
+
+def test_a_mask_that_is_expanded_and_then_cast_is_a_copy(tmp_path):
+    loss = """
+def masked(errors, mask):
+    mask = mask.unsqueeze(2).expand(2, 3, 4).float()
+    mask *= (errors == errors).float()
+    return (errors * mask).sum()
+"""
+    assert codes(tmp_path, {"loss.py": loss}) == []
+
+
+def test_what_is_indexed_by_a_string_is_no_tensor(tmp_path):
+    source = """
+def step(state, running):
+    state = state.clone()
+    state["action"].subtract_(1)
+    state[running] = state.masked_select(running)
+    return state
+"""
+    assert codes(tmp_path, {"env.py": source}) == []
+
+
+def test_a_helper_method_whose_caller_hands_on_no_graph_is_dormant(tmp_path):
+    source = (
+        DETECTION_HEAD.partition("    def forward")[0]
+        + "    def log(self, batch):\n        print(self.targets(batch.boxes))"
+    )
+    assert codes(tmp_path, {"head.py": source}) == ["GL903"]
+
+
+WRAPPER = """
+from torch import nn
+
+class WithScores(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x.detach()).exp().mul_(2)
+"""
+WRAPPED_MODEL = (
+    "import somewhere\nfrom wrapper import WithScores\nmodel = somewhere.prepared(WithScores(somewhere.load()))\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({}, "GL101"),
+        ({"train.py": TRAINER, "export.py": WRAPPED_MODEL + "somewhere.export(model)"}, "GL903"),
+        ({"train.py": WRAPPED_MODEL + "model(somewhere.batch().float()).sum().backward()"}, "GL101"),
+    ],
+    ids=["in a library", "exported", "trained"],
+)
+def test_a_wrapper_without_weights_need_not_be_trained(tmp_path, others, code):
+    assert codes(tmp_path, {"wrapper.py": WRAPPER, **others}) == [code]
+
+
+SEARCH = """
+from torch import nn
+
+class Decoder(nn.Linear):
+    def search(self, x, options):
+        scores = self(x).log_softmax(1)
+        if options.no_repeats:
+            scores[:, 0] = -1000
+        return scores
+"""
+
+
+@pytest.mark.parametrize(("others", "code"), [({}, "GL101"), ({"train.py": TRAINER}, "GL903")])
+def test_a_setting_of_a_method_that_no_trainer_calls_is_for_decoding(tmp_path, others, code):
+    assert codes(tmp_path, {"decoder.py": SEARCH, **others}) == [code]
+
+
+def test_a_mode_that_is_combined_with_a_constant_is_still_the_mode(tmp_path):
+    source = GATE.replace("if cache is not None", "self.training |= False\n        if not self.training")
+    assert codes(
+        tmp_path, {"gate.py": source.replace("self.remember(y)", "y.mul_(2)").partition("    def remember")[0]}
+    ) == ["GL903"]
