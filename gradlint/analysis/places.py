@@ -17,7 +17,7 @@ Runs = dict[ir.Node, dict[Evaluation, list[Node]]]
 
 
 def span(site: Evaluation, node: ir.Node | None = None) -> Span:
-    return site.frame.unit.span(node or site.node)
+    return site.frame.unit.site_span(node or site.node)
 
 
 def text_of(site: Evaluation, node: ir.Node | None) -> str:

@@ -25,18 +25,24 @@ UNSETTLED = "a call that bears on it was too costly to follow"
 def sketch(project: Project, entry: Entry) -> tuple[Run, Results, int]:
     """The last run, and the work of all."""
     wanted, too_costly, work = {entry.place, *entry.focus}, set[ir.Function](), 0
+    goal, last_line = entry.focus[0].outermost, _last_line(project, entry)
     while True:
-        run, results = harness.run_in_focus(project, entry, focus := Focus(wanted), too_costly)
+        run, results = harness.run_in_focus(project, entry, focus := Focus(wanted, last_line), too_costly)
         work += run.work()
         if not (focus.given_up or run.truncated):
             is_unconfirmed = run.has_replayed and results.hazards
             return (*harness.run_entry(project, entry), work) if is_unconfirmed else (run, results, work)
         results.doubts |= dict.fromkeys(_at_risk(results), UNSETTLED)
-        lacking = {node: found - wanted for node, found in _causes(run, results, entry.focus[0]) if found - wanted}
+        lacking = {node: found - wanted for node, found in _causes(run, results, goal) if found - wanted}
         if not lacking or run.truncated or work > LIMITS.sketch:
             results.doubts |= dict.fromkeys(() if run.truncated else lacking, UNSETTLED)
             return run, results, work
         wanted = wanted.union(*lacking.values())
+
+
+def _last_line(project: Project, entry: Entry) -> int:
+    summary = project.summary(entry.path) if entry.method and entry.focus == (entry.function,) else None
+    return max(site.span.end_line for site in summary.by_key[entry.function.key].sites) if summary else 0
 
 
 def _at_risk(results: Results) -> Iterator[ir.Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 
 from gradlint.analysis.entry_points import CONSTRUCTOR, EntryPoints
 from gradlint.analysis.reports import Entry, Observation, Report
@@ -115,7 +116,20 @@ class Walk:
             for each in found
         ] + [each for span, each in doubted.items() if not any(own.span == span for own in found)]
         is_open = _needs_callers(found) if found else site.is_tensor or self._may_hit_outside(site)
-        return self._from_callers(site, entry, found, seen) if is_open else found
+        if not is_open:
+            return found
+        return self._from_chain(site, entry) or self._from_callers(site, entry, found, seen)
+
+    def _from_chain(self, site: Site, entry: Entry) -> list[Observation]:
+        """Where helper methods each have one caller, a hazard in the first needs no run of those in between."""
+        chain = [entry]
+        while site.on_argument and self._is_link(chain[-1]):
+            callers = list(islice(self.runs.callers(chain[-1]), 2))
+            if len(callers) != 1 or callers[0].place != entry.place or callers[0] in chain:
+                break
+            chain += callers
+        found = _about(self._report(site, chain[-1]), site) if chain[2:] else []
+        return found if all(each.state == "breaks" for each in found) else []
 
     def _from_callers(self, site: Site, entry: Entry, found: list[Observation], seen: set[Entry]) -> list[Observation]:
         """The nearest callers first, so that a spent budget costs only the furthest."""
@@ -166,12 +180,19 @@ class Walk:
     def _report(self, site: Site, entry: Entry, way: tuple[Place, ...] = (), must_reach: bool = False) -> Report:
         """A sketch will do unless it suspects the site. `way` holds the callers on the way from it."""
         if site.kind not in ("backward", "step", "inference"):
-            report = self.runs.sketch(entry, tuple(dict.fromkeys((self._focus.outermost, *way))))
+            is_own = not way and site.kind != "layer" and entry.function == self._focus and self._is_link(entry)
+            report = self.runs.sketch(
+                entry, (self._focus,) if is_own else (*dict.fromkeys((self._focus.outermost, *way)),)
+            )
             states = {each.state for each in report.by_source.get(site.span, ())} - {"idle"}
             is_cut_short = report.exhausted and bool(states or must_reach)
             if not report.is_sketch or not (states & _AT_RISK or is_cut_short or (must_reach and not states)):
                 return report
         return self.runs.report(entry)
+
+    def _is_link(self, entry: Entry) -> bool:
+        """A helper method. If each in a chain ran all that follow it, the cost would grow with the square."""
+        return entry.mode == "ordinary" and self.entries.is_helper(entry)
 
     def _may_hit_outside(self, site: Site) -> bool:
         return (site.on_argument or site.on_self) and self.graph.scope(self._focus).shows_tensors

@@ -18,12 +18,20 @@ if TYPE_CHECKING:
 class Focus:
     wanted: set[Place]
     """The functions, methods and classes that are followed whatever they cost."""
+    last_line: int = 0
+    """Set if only the entry point's own writes are asked about. What it calls after the last cannot bear on them."""
     given_up: dict[ir.Node | Instance, set[Place]] = field(default_factory=dict)
     """By the call, and by the object whose attributes it could have set."""
 
     def wants(self, function: Function) -> bool:
         place = _place(function)
         return place in self.wanted or place.outermost in self.wanted
+
+    def is_past(self, run: Run) -> bool:
+        """Whether the running call is one that the entry point makes after its last write."""
+        if not self.last_line or len(run.stack) != 1 or run.repeats > 1 or run.loop or not run.must_return:
+            return False
+        return run.site.frame is run.stack[0] and run.frame.unit.site_span(run.site.node).line > self.last_line
 
     def enter(self, stack: list[Frame]) -> None:
         """What leads to a wanted call is wanted too, and so is a class that builds a wanted one."""

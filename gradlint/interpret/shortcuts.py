@@ -71,6 +71,9 @@ def refusal(run: Run, function: Function, first: Value | None) -> str | None:
         return f"it comes from `{function.definition.name}`"
     if run.abandoned or (function.definition in run.too_costly and not (run.focus and run.focus.wants(function))):
         return TOO_COSTLY.format(function.definition.name)
+    if run.focus and run.focus.is_past(run):
+        run.focus.give_up(function, run.site.node, None)
+        return f"it comes from `{function.definition.name}`"
     if len(run.stack) >= LIMITS.depth:
         run.truncated = True
         return f"it comes from a call more than {LIMITS.depth} deep"

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from benchmarks import programs
 from commandline import run
 from judged import agree, lay_out, program, reported
 
@@ -13,6 +14,7 @@ from gradlint.index.layout import layout_of
 from gradlint.index.project import Project
 from gradlint.interpret.run import Run
 from gradlint.model.limits import LIMITS
+from gradlint.runner.check import Checker, Task
 from gradlint.runner.store import open_disk
 from gradlint.torch_api.library import Torch
 
@@ -301,3 +303,14 @@ def test_many_writes_under_conditions_do_not_blur_their_tensor(tmp_path):
     """
     marked = lay_out(tmp_path, program(source))
     assert reported(tmp_path) == marked
+
+
+def work_for(folder, source):
+    lay_out(folder, {"model.py": source})
+    outcome = Checker().check(Task(str(folder / "model.py"), ("GL101",)), {})
+    assert len(outcome.findings) == 1
+    return outcome.work
+
+
+def test_a_chain_of_helper_methods_costs_no_more_than_its_length(tmp_path):
+    assert work_for(tmp_path / "long", programs.deep(30)) <= 10 * work_for(tmp_path / "short", programs.deep(3))
