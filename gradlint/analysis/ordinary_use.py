@@ -61,7 +61,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
         return ""
     if _is_aside(runs, entry, hazard, heard):
         return UNTRAINED
-    if "plain code" in rests_on and (heard.is_used or runs.entries.is_helper(entry) or runs.whole.is_application):
+    is_used = heard.is_used or (runs.entries.is_helper(entry) and any(runs.callers(entry)))
+    if "plain code" in rests_on and (is_used or runs.whole.is_application):
         return INPUT
     return INPUT if "input" in rests_on and runs.report(entry).has_layers and _is_top_level(runs, entry) else ""
 

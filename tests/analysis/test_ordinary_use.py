@@ -281,3 +281,20 @@ def test_a_mode_that_is_combined_with_a_constant_is_still_the_mode(tmp_path):
     assert codes(
         tmp_path, {"gate.py": source.replace("self.remember(y)", "y.mul_(2)").partition("    def remember")[0]}
     ) == ["GL903"]
+
+
+def test_a_public_method_is_no_helper_for_being_used_by_its_base(tmp_path):
+    source = """
+import torch
+
+class Distribution:
+    def score(self, value):
+        return self.log_prob(value)
+
+class Mixture(Distribution):
+    def log_prob(self, value):
+        result = torch.logsumexp(value, dim=-1)
+        result -= 1
+        return result
+"""
+    assert codes(tmp_path, {"mixture.py": source}) == ["GL101"]
