@@ -142,6 +142,7 @@ class _Observer:
             is_open=self.has_callers,
             is_write=write is not None,
             on_leaf=type(hazard) is Forbidden and hazard.kind == "leaf",
+            needs_backward=type(hazard) is not Forbidden,
             rests_on=self.results.rests_on[hazard],
             flags=tuple(sorted({self.results.flags[each] for each in hazards})),
             variants=tuple(sorted(set.intersection(*(self.results.variants[each] for each in hazards)))),

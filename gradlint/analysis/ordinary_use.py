@@ -8,7 +8,7 @@ from functools import partial
 
 from gradlint.analysis.reports import Assumption, Entry, Observation
 from gradlint.analysis.runs import Runs
-from gradlint.index import effects, flags
+from gradlint.index import flags, outward
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import MAIN_METHODS
 
@@ -53,8 +53,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     if found := _untaken_option(runs, entry, hazard):
         return found
     is_named = entry.method not in MAIN_METHODS and entry.function.key in graph.summary(entry.path).by_key
-    if heard.needs_training and is_named and effects.runs_only_without_grad(graph, entry.function):
-        return WITHOUT_GRAD
+    if found := _undifferentiated(runs, entry.function, hazard) if heard.needs_training and is_named else "":
+        return found
     if "two steps" in rests_on and heard.is_used and graph.project.files_with("retain_graph"):
         return RETAINED
     if heard.has_grad:
@@ -62,7 +62,7 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     if _is_aside(runs, entry, hazard, heard):
         return UNTRAINED
     is_used = heard.is_used or (runs.entries.is_helper(entry) and any(runs.callers(entry)))
-    if "plain code" in rests_on and (is_used or runs.whole.is_application):
+    if "plain code" in rests_on and (is_used or runs.whole.is_application or _is_private(runs, entry)):
         return INPUT
     return INPUT if "input" in rests_on and runs.report(entry).has_layers and _is_top_level(runs, entry) else ""
 
@@ -79,6 +79,27 @@ def holders(runs: Runs, hazard: Observation) -> list[Entry]:
     """The entry points of the function that holds a hazard."""
     path, _, key = hazard.holder.rpartition(":")
     return runs.entries.own(Place(path, key)) if key in runs.entries.graph.summary(path).by_key else []
+
+
+def _undifferentiated(runs: Runs, function: Place, hazard: Observation) -> str:
+    """What a function lacks if all its users turn grad off or drop its graph."""
+    graph = runs.entries.graph
+    reach = outward.reach(graph, function)
+    if reach is None or not (reach.is_served or (hazard.needs_backward and runs.whole.is_application)):
+        return ""
+    if not (reach.ends or reach.steps):
+        return WITHOUT_GRAD if reach.is_served else ""
+    names = {graph.scope(each).name for each in reach.relays}
+    is_unmet = not hazard.on_leaf and all(_passes_by(runs, step, function, names) for step in reach.steps)
+    return UNTRAINED if is_unmet else ""
+
+
+def _passes_by(runs: Runs, step: Place, function: Place, names: set[str]) -> bool:
+    """The index finds users by name, so a model among them is run to see whether it calls any of these methods."""
+    scope = runs.entries.graph.scope(step)
+    report = runs.report(Entry(step.path, scope.owner, scope.name, mode="configurable"))
+    is_whole = report.reached(step) and not (report.exhausted or report.has_gaps)
+    return is_whole and not report.reached(function) and not any(map(report.unknown_methods.get, names))
 
 
 def _untaken_option(runs: Runs, entry: Entry, hazard: Observation) -> str:
@@ -102,7 +123,21 @@ def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bo
     return is_wrapper and not heard.is_near_training and not runs.entries.graph.scope(entry.place).decorators
 
 
+def _is_private(runs: Runs, entry: Entry) -> bool:
+    """It is not offered to other projects, so only this one's callers could train through it."""
+    name = entry.method or runs.entries.graph.scope(entry.place).name
+    return name.startswith("_") and not name.endswith("__")
+
+
 def _is_top_level(runs: Runs, entry: Entry) -> bool:
     """Whether a model gets raw data: the project trains models, and none of them holds this one."""
-    outer = (each.place for each in runs.whole.callers(entry) if each.method and each.place != entry.place)
-    return runs.whole.is_application and not any("forward" in runs.whole.methods(each) for each in outer)
+    whole, family = runs.whole, [entry]
+    if not whole.is_application:
+        return False
+    for member in family:
+        for caller in (each for each in whole.callers(member) if each.method and each not in family):
+            if entry.place in whole.graph.lineage(caller.place):  # a subclass is the model, and does not hold it
+                family.append(caller)
+            elif "forward" in whole.methods(caller.place):
+                return False
+    return True

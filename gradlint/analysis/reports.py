@@ -83,6 +83,8 @@ class Observation:
     """It does overwrite what a backward pass needs, but in a way at which torch raises nothing."""
     on_leaf: bool = False
     """It writes a leaf, which torch refuses whether or not anything is trained."""
+    needs_backward: bool = False
+    """Nothing fails until a backward pass follows."""
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""

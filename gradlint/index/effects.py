@@ -68,7 +68,7 @@ def may_keep_expansion(graph: CallGraph, place: Place) -> bool:
 def stored_attributes(graph: CallGraph, place: Place, scopes: int) -> set[str]:
     """What it may assign on the objects that it is given. A constructor that it calls has a new object for `self`."""
     found = [graph.scope(each) for each in islice(graph.runnable(place), scopes)]
-    rebuilds = found[0].name == "__init__" or any("__init__" in each.own for each in found if each.name != "__init__")
+    rebuilds = found[0].name == "__init__" or any(each.rebuilds for each in found)
     stores = (each.stored_outside if each.name == "__init__" and not rebuilds else each.stored for each in found)
     return {name for names in stores for name in names}
 
@@ -86,25 +86,3 @@ def returns_its_argument(graph: CallGraph, place: Place) -> bool:
                 return False
             pending += [callee for callee in callees if callee not in pending]
     return True
-
-
-def runs_only_without_grad(graph: CallGraph, place: Place) -> bool:
-    """Whether a function or method has users, all under `no_grad` or in inference mode."""
-    pending = [place]
-    for each in pending:
-        uses = _uses(graph, each)
-        with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
-        if not uses or len(pending) > LIMITS.scopes or any(graph.scope(user).is_main for user in with_grad):
-            return False
-        pending += [user for user in with_grad if user not in pending]
-    return True
-
-
-def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:
-    """Each user, with the names by which it uses a definition. Methods go by name alone."""
-    scope = graph.scope(place)
-    if scope.kind == "method":
-        users = graph.scopes_with(scope.name, lambda each: scope.name in each.own or scope.name in each.attributes)
-        return [(user, [scope.name]) for user in users if user != place]
-    found = graph.users(place) if scope.kind == "function" else []
-    return [(user, [n for n in graph.scope(user).names if place in graph.meanings(user.path, n)]) for user in found]

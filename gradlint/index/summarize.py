@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gradlint.index import sites
 from gradlint.index.search_path import added_folders
@@ -27,6 +27,8 @@ _CHANGE_ANYTHING = (
     "set_default_device",
     "set_default_tensor_type",
 )
+_OTHER_FRAMEWORKS = frozenset({"paddle", "jittor", "oneflow", "megengine", "mindspore", "mlx", "tinygrad"})
+"""Their tensors have torch's methods and other rules, so a file that uses them and not torch has nothing to check."""
 
 
 def summarize(document: Document, tree: ast.Module) -> Summary:
@@ -35,6 +37,9 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     walk.block(tree.body, walk.scopes[0], "", Counter())
     origins = {each.bound: f"{each.module}.{each.member}" if each.member else each.module for each in walk.imports}
     scopes = tuple(_Judge(document.path, lines, origins, uses).scope() for uses in walk.scopes)
+    packages = {each.module.partition(".")[0] for each in walk.imports if not each.level}
+    if "torch" not in packages and packages & _OTHER_FRAMEWORKS:
+        scopes = tuple(replace(scope, sites=()) for scope in scopes)
     folders = added_folders(tree, [call for uses in walk.scopes for call, *_ in uses.calls])
     imports = tuple(dict.fromkeys(walk.imports))
     for uses in walk.scopes:
@@ -117,11 +122,17 @@ class _Judge:
             shows_arithmetic=shows_arithmetic,
             returned=tuple(dict.fromkeys(map(self._returned, uses.returned))),
             calls_argument=any(getattr(call.func, "id", "") in uses.parameters for call, *_ in uses.calls),
+            rebuilds=any(self._rebuilds(call) for call, *_ in uses.calls if sites.last_name(call) == "__init__"),
             **{"changes": self._changes(), **{flag: value for flag, value in uses.flags.items() if value}},
         )
 
     def _is_local(self, name: str) -> bool:
         return self.uses.kind in ("function", "method") and name in self.uses.variables.values
+
+    def _rebuilds(self, call: ast.Call) -> bool:
+        """A constructor that hands its own object to that of a base does not."""
+        is_own = _root(call.func) == "super" or [*map(ast.unparse, call.args[:1])] == [self.uses.variables.receiver]
+        return not (is_own and self.uses.key.endswith(".__init__"))
 
     def _labels(self) -> Iterator[str]:
         firsts = (call.args[0] for call, *_ in self.uses.calls if call.args)

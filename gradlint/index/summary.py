@@ -86,6 +86,8 @@ class Scope:
     returned: tuple[str, ...] = ()
     """What it returns: `=` for a parameter or a nested function, the dotted name of what it calls, or else ""."""
     calls_argument: bool = False
+    rebuilds: bool = False
+    """It runs a constructor on an object that exists, as `Base.__init__(model)` does."""
     passes_options: bool = False
     """It hands its `**kwargs` on, so its own callers still choose the settings."""
     acts: bool = False

@@ -314,3 +314,25 @@ def work_for(folder, source):
 
 def test_a_chain_of_helper_methods_costs_no_more_than_its_length(tmp_path):
     assert work_for(tmp_path / "long", programs.deep(30)) <= 10 * work_for(tmp_path / "short", programs.deep(3))
+
+
+def test_a_call_that_is_given_up_may_run_a_constructor_on_what_it_is_given(tmp_path, without_repairs):
+    source = f"""
+class Head(nn.Module):
+    def __init__(self, act):
+        super().__init__()
+        self.act = act
+
+def rebuild(act, head):
+    if head is not None:
+        with torch.enable_grad():
+{COUNTING}
+    Head.__init__(head, act())
+
+head = Head(nn.Identity())
+rebuild(nn.Sigmoid, head)
+head.act(net(x)).mul_(2).sum().backward()
+"""
+    lay_out(tmp_path, program(source))
+    done = run(tmp_path, "gradlint", "audit", "--no-cache", "--output-format", "json")
+    assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == ["undecided"]

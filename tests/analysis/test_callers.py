@@ -213,11 +213,13 @@ def test_a_function_that_is_made_an_operator_runs_without_grad(tmp_path):
     assert codes(tmp_path, {"kit.py": operator}) == ["GL903"]
 
 
-def test_methods_that_all_use_each_other_get_a_quick_answer(tmp_path):
+@pytest.mark.parametrize(("decorator", "code"), [("@torch.no_grad()", "GL903"), ("@staticmethod", "GL101")])
+def test_methods_that_all_use_each_other_get_a_quick_answer(tmp_path, decorator, code):
     calls = "".join(f"        other.step_{at}(other)\n" for at in range(14))
     steps = "".join(f"    def step_{at}(self, other):\n        other.remember(other)\n{calls}" for at in range(14))
     gate = GATE.format(mark="").replace("self.remember(y)", "pass").replace("y.mul_(2)", "return y.exp().mul_(2)")
-    assert codes(tmp_path, {"gate.py": gate, "ring.py": f"class Ring:\n{steps}"}) == ["GL903"]
+    start = f"    {decorator}\n    def start(ring):\n        return ring.step_0(ring)\n"
+    assert codes(tmp_path, {"gate.py": gate, "ring.py": f"import torch\nclass Ring:\n{steps}{start}"}) == [code]
 
 
 def test_a_registry_builds_a_model_and_its_parts_by_name(tmp_path):

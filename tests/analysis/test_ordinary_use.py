@@ -298,3 +298,116 @@ class Mixture(Distribution):
         return result
 """
     assert codes(tmp_path, {"mixture.py": source}) == ["GL101"]
+
+
+@pytest.mark.parametrize(("name", "code"), [("unit", "GL101"), ("_unit", "GL903")])
+def test_a_private_function_that_nothing_calls_is_not_offered(tmp_path, name, code):
+    assert codes(tmp_path, {"rows.py": UNIT.replace("unit", name)}) == [code]
+
+
+PRENORMED = """
+import somewhere
+from torch import nn
+
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.linear(x.exp().mul_(2))
+
+class Small(Base):
+    def forward(self, x):
+        return somewhere.profiled(super().forward)(x)
+"""
+STACKED = """
+from torch import nn
+from models import Small
+
+class Stacked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 3), Small()
+
+    def forward(self, x):
+        return self.second(self.first(x))
+"""
+
+
+@pytest.mark.parametrize(("others", "code"), [({}, "GL903"), ({"stacked.py": STACKED}, "GL101")], ids=["alone", "held"])
+def test_a_subclass_does_not_hold_the_top_level_model_that_it_extends(tmp_path, others, code):
+    assert codes(tmp_path, {"models.py": PRENORMED, "train.py": TRAINER, **others}) == [code]
+
+
+CODEC = """
+from torch import nn
+
+class Codec(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def encode(self, x):
+        return self.linear(x).sigmoid().mul_(255)
+"""
+SENDING = "import torch\n@torch.no_grad()\ndef send(codec, x):\n    return codec.encode(x)\n"
+SWITCHED = """
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, codec):
+        super().__init__()
+        self.codec = codec
+
+    def through(self, x, mode):
+        return self.codec.encode(x) if mode == "bytes" else x * 2
+
+    def forward(self, x):
+        return self.through(x, {!r})
+"""
+UNRELATED = """
+class Text:
+    def encode(self, text):
+        return text.split()
+
+    def count(self, text):
+        return len(self.encode(text))
+"""
+
+
+@pytest.mark.parametrize(
+    ("other", "code"),
+    [
+        ("def test_size(codec, x):\n    assert len(codec.encode(x)) == 3", "GL903"),
+        ("def test_gradient(codec, x):\n    codec.encode(x).sum().backward()", "GL101"),
+        ("def rate(codec, x):\n    return codec.encode(x).mean()", "GL101"),
+        (SWITCHED.format("values"), "GL903"),
+        (SWITCHED.format("bytes"), "GL101"),
+        (UNRELATED, "GL903"),
+    ],
+    ids=["a test", "a backward pass", "a result", "a model passes it by", "a model calls it", "a namesake"],
+)
+def test_a_served_method_is_dormant_unless_another_use_hands_its_graph_on(tmp_path, other, code):
+    assert codes(tmp_path, {"codec.py": CODEC, "send.py": SENDING, "other.py": other}) == [code]
+
+
+@pytest.mark.parametrize(
+    ("write", "others", "code"),
+    [
+        ("self.linear(x).sigmoid().mul_(255)", {"train.py": TRAINER}, "GL903"),
+        ("self.linear(x).sigmoid().mul_(255)", {}, "GL101"),
+        ("self.linear(x).chunk(3)[0].mul_(255)", {"train.py": TRAINER}, "GL202"),
+    ],
+    ids=["in an application", "in a library", "refused at once"],
+)
+def test_a_method_that_only_a_demo_calls_meets_no_backward_pass(tmp_path, write, others, code):
+    codec = CODEC.replace("self.linear(x).sigmoid().mul_(255)", write)
+    demo = "import somewhere\nprint(somewhere.load().encode(somewhere.image()))"
+    assert codes(tmp_path, {"codec.py": codec, "demo.py": demo, **others}) == [code]
+
+
+@pytest.mark.parametrize(("imported", "found"), [("paddle", []), ("paddle, torch", ["GL202"]), ("math", ["GL202"])])
+def test_the_tensors_of_another_framework_are_not_checked(tmp_path, imported, found):
+    source = f"import {imported}\ndef scaled(x):\n    q, k = x.chunk(2, dim=1)\n    q *= 2\n    return q @ k"
+    assert codes(tmp_path, {"rows.py": source}) == found

@@ -1,0 +1,61 @@
+"""Where the graph of a function or method can go: its users with grad on, and theirs, found by name."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gradlint.index import effects
+from gradlint.index.call_graph import CallGraph, Place
+from gradlint.model.limits import LIMITS
+
+
+class Reach(NamedTuple):
+    relays: list[Place]
+    """The definition itself, and the users that have users."""
+    steps: list[Place]
+    """The methods at which the search stops, since training calls them with no caller that names them."""
+    ends: list[Place]
+    """The tests and scripts that neither hand on nor differentiate what they compute."""
+    is_served: bool
+    """One of the relays is also used with grad off."""
+
+
+def reach(graph: CallGraph, place: Place) -> Reach | None:
+    """None if it has no users, or if one of them could hand the graph to code that is not seen."""
+    found, steps, ends, is_served = [place], [], [], False
+    for each in found:
+        scope = graph.scope(each)
+        if scope.kind == "method" and (scope.is_main or scope.name in effects.FRAMEWORK_STEPS):
+            steps.append(each)
+            continue
+        uses = _uses(graph, each)
+        if len(found) > LIMITS.scopes or not (uses or (each != place and _drops_graph(graph, each))):
+            return None
+        ends += [] if uses else [each]
+        with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
+        is_served |= len(with_grad) < len(uses)
+        found += [user for user in with_grad if user not in found]
+    return Reach([each for each in found if each not in steps + ends], steps, ends, is_served)
+
+
+def _drops_graph(graph: CallGraph, place: Place) -> bool:
+    return not ((place.key and graph.scope(place).returned) or effects.may_differentiate(graph, place))
+
+
+def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:
+    """Each user, with the names by which it uses a definition. Methods go by name."""
+    scope = graph.scope(place)
+    if scope.kind == "method":
+        users = graph.scopes_with(scope.name, lambda each: scope.name in each.own or scope.name in each.attributes)
+        return [(user, [scope.name]) for user in users if user != place and not _means_own(graph, user, place)]
+    found = graph.users(place) if scope.kind == "function" else []
+    return [(user, [n for n in graph.scope(user).names if place in graph.meanings(user.path, n)]) for user in found]
+
+
+def _means_own(graph: CallGraph, user: Place, method: Place) -> bool:
+    """Whether it only calls a method of that name which its own, unrelated class has."""
+    name, scope = graph.scope(method).name, graph.scope(user)
+    if name in scope.attributes or scope.kind != "method":
+        return False
+    own, other = Place(user.path, scope.owner), Place(method.path, graph.scope(method).owner)
+    return name in graph.methods(own) and other not in graph.lineage(own) and own not in graph.lineage(other)
