@@ -149,6 +149,7 @@ class Disk:
         self.exists = cache(os.path.exists)
         self.digest = cache(self._digest)
         self.files = cache(self._files)
+        self.module_names = cache(self._module_names)
         self.fingerprint = cache(self._fingerprint)
         self.is_outlined_alike = cache(self._is_outlined_alike)
         self.words = cache(self._words)
@@ -174,6 +175,10 @@ class Disk:
             return self.list_tree(layout.root)
         names = os.listdir(layout.root) if os.access(layout.root, os.R_OK) else ()
         return sorted(os.path.join(layout.root, name) for name in names if name.endswith((".py", ".ipynb")))
+
+    def _module_names(self, layout: Layout) -> set[str]:
+        inner = (os.path.splitext(path.removeprefix(layout.root))[0] for path in self.files(layout))
+        return {part for path in inner for part in path.split(os.sep)}
 
     def _fingerprint(self, layout: Layout) -> str:
         """Changes with any file of the project."""

@@ -31,6 +31,8 @@ class Reads:
     missing: set[str] = field(default_factory=set)
     present: set[str] = field(default_factory=set)
     """Files and folders whose existence, but not content, it relied on."""
+    foreign: set[str] = field(default_factory=set)
+    """The imported names that no file or folder of the project has."""
     fingerprint: str = ""
     """Of the whole project, if its summaries were searched, since any file could come to hold a caller."""
     data_fingerprint: str = ""
@@ -42,6 +44,7 @@ class Reads:
         self.read |= other.read
         self.missing |= other.missing
         self.present |= other.present
+        self.foreign |= other.foreign
         self.fingerprint = self.fingerprint or other.fingerprint
         self.data_fingerprint = self.data_fingerprint or other.data_fingerprint
         self.is_literal |= other.is_literal
@@ -145,6 +148,7 @@ class Project:
             all((overrides[p].digest if p in overrides else disk.digest(p)) == d for p, d in reads.read.items())
             and not any(path in overrides or disk.exists(path) for path in reads.missing)
             and all(path in overrides or disk.exists(path) for path in reads.present)
+            and (not reads.foreign or reads.foreign.isdisjoint(disk.module_names(self.layout)))
             and (not reads.fingerprint or reads.fingerprint == self.fingerprint or self._is_outlined_alike(reads))
             and (not reads.data_fingerprint or reads.data_fingerprint == disk.data_fingerprint(self.layout))
         )
@@ -167,9 +171,19 @@ class Project:
                 folders = self._search_path(importer, script, package)
                 found = resolver.absolute(module, folders, self.exists)
                 if found is None and resolver.absolute(package, folders, self.exists) is None:
-                    self.absent.add(package)
+                    found = None if self.is_installed(importer) else self._on_shared_path(module)
+                    self.absent.update(() if found else [package])
             self._resolved[key] = self._if_read(found)
         return self._resolved.get(key)
+
+    def _on_shared_path(self, module: str) -> ModulePath | None:
+        """A process has one `sys.path`, so a folder that another file adds may serve this one too."""
+        package = module.partition(".")[0]
+        if package not in self.disk.module_names(self.layout):
+            self.reads.foreign.add(package)
+            return None
+        editors = sorted(self.files_with("sys") & self.files_with("path"))
+        return resolver.absolute(module, (each for path in editors for each in self._added_folders(path)), self.exists)
 
     def _shadows(self, module: str) -> bool:
         """Whether a package at the root has the name of a standard module, as one called `code` does."""
@@ -227,11 +241,14 @@ class Project:
         """The folders that a file adds to `sys.path`, and the one that it is run or imported from."""
         if path not in self._folders:
             summary, folder = self.summary(path), os.path.dirname(path)
-            added = [
-                os.path.normpath(os.path.join(start, each.replace(OWN_FOLDER, ".", 1)))
-                for each in (summary.search_path if summary else ())
-                for start in ([folder] if each.startswith(OWN_FOLDER) else [folder, self.layout.root])
-            ]
             started = [folder] if summary and summary.is_script else []
-            self._folders[path] = [*added, *started, resolver.above_packages(folder, self.exists)]
+            self._folders[path] = [*self._added_folders(path), *started, resolver.above_packages(folder, self.exists)]
         return self._folders[path]
+
+    def _added_folders(self, path: str) -> list[str]:
+        summary, folder = self.summary(path), os.path.dirname(path)
+        return [
+            os.path.normpath(os.path.join(start, each.replace(OWN_FOLDER, ".", 1)))
+            for each in (summary.search_path if summary else ())
+            for start in ([folder] if each.startswith(OWN_FOLDER) else [folder, self.layout.root])
+        ]

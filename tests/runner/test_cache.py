@@ -157,3 +157,13 @@ def test_old_and_surplus_entries_go_and_other_files_stay(stored, monkeypatch):
     monkeypatch.setattr(store, "MOST_ENTRIES", 1)
     cache.Cache(str(folder)).store(task, outcome)
     assert {path.name for path in folder.iterdir()} == {entry.name, "notes", ".gitignore", "CACHEDIR.TAG"}
+
+
+def test_a_module_that_appears_on_a_path_which_another_file_adds(tmp_path):
+    write(
+        tmp_path, {"pyproject.toml": "", "train.py": CALLER, "paths.py": "import sys\nsys.path.insert(0, 'vendor')\n"}
+    )
+    write(tmp_path, {"vendor/other.py": ""})
+    assert found(tmp_path, "train.py") == []
+    write(tmp_path, {"vendor/helper.py": HELPER})
+    assert found(tmp_path, "train.py") == ["vendor/helper.py:2:5 GL101"]
