@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import tee
+from itertools import chain, tee
 
 from gradlint.analysis.reports import Entry
 from gradlint.index import effects
@@ -14,6 +14,7 @@ from gradlint.index.summary import MAIN_METHODS, STEP_HOOKS, Scope, Site
 
 CONSTRUCTOR = "__init__"
 FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|batch)\w*|predict(?:_proba)?")
+_GRAD_OFF = ("no_grad", "inference_mode")
 
 
 class EntryPoints:
@@ -31,6 +32,14 @@ class EntryPoints:
             return True
         steps = self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")
         return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(steps))
+
+    @cached_property
+    def is_for_serving(self) -> bool:
+        """Whether the project cannot train, and has a program that leads to a call with grad off."""
+        if any(self.graph.scopes_with("backward", _starts_backward)) or self.graph.project.files_with("training_step"):
+            return False
+        served = (self.graph.scopes_with(word, _turns_grad_off) for word in _GRAD_OFF)
+        return any(self.graph.programs_using(chain(*served)))
 
     @cached_property
     def uses_cuda(self) -> bool:
@@ -241,6 +250,12 @@ class EntryPoints:
 
 def _names_cuda(scope: Scope) -> bool:
     return "cuda" in scope.attributes + scope.labels or any("cuda" in name.split(".") for name in scope.names)
+
+
+def _turns_grad_off(scope: Scope) -> bool:
+    """For the call of a model, and not in a layer or an initialiser."""
+    is_named = any(name.endswith(_GRAD_OFF) for name in scope.names)
+    return is_named and scope.kind != "method" and all(site.kind != "unrecorded" for site in scope.sites)
 
 
 def _starts_backward(scope: Scope) -> bool:

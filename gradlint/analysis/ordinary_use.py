@@ -130,9 +130,9 @@ def _is_private(runs: Runs, entry: Entry) -> bool:
 
 
 def _is_top_level(runs: Runs, entry: Entry) -> bool:
-    """Whether a model gets raw data: the project trains models, and none of them holds this one."""
+    """Whether a model gets raw data: the project trains or serves models, and none of them holds this one."""
     whole, family = runs.whole, [entry]
-    if not whole.is_application:
+    if not (whole.is_application or whole.is_for_serving):
         return False
     for member in family:
         for caller in (each for each in whole.callers(member) if each.method and each not in family):

@@ -340,6 +340,18 @@ def test_a_subclass_does_not_hold_the_top_level_model_that_it_extends(tmp_path, 
     assert codes(tmp_path, {"models.py": PRENORMED, "train.py": TRAINER, **others}) == [code]
 
 
+DEMO = "import torch\ndef show(model, image):\n    with torch.no_grad():\n        model(image)\nshow(*torch.load('a'))"
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [({}, "GL101"), ({"demo.py": DEMO}, "GL903"), ({"demo.py": DEMO, "stacked.py": STACKED}, "GL101")],
+    ids=["a library", "a demo", "held"],
+)
+def test_the_top_level_model_of_a_project_that_only_serves_gets_raw_data(tmp_path, others, code):
+    assert codes(tmp_path, {"models.py": PRENORMED, **others}) == [code]
+
+
 CODEC = """
 from torch import nn
 
