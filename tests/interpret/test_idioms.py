@@ -23,6 +23,11 @@ IDIOMS = {
         net.f(y)
         y.sum().backward()
     """,
+    "one value under several keys": """
+        table = dict.fromkeys(("a", "b"), net(x).exp())
+        table["a"].WRITE
+        table["b"].sum().backward()
+    """,
     "attrgetter": """
         a = types.SimpleNamespace(y=net(x).exp())
         operator.attrgetter("y")(a).WRITE

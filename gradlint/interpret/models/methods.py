@@ -127,6 +127,15 @@ def update_from(run: Run, table: Mapping, source: Value = NONE, /, **more: Value
     return table
 
 
+def _from_keys(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    keys, value = (*arguments, NONE, NONE)[:2]
+    found, table = iteration.items(run, keys), containers.mapping(run, {})
+    for guard, key in containers.entries(run, found):
+        containers.set_entry(run, table, key, value, guard)
+    table.open |= found.open
+    return table
+
+
 def _listed(run: Run, table: Mapping, with_keys: bool) -> Sequence:
     guarded = [
         (guard, containers.sequence(run, "tuple", [containers.value_of(run, key), value]) if with_keys else value)
@@ -222,7 +231,10 @@ TUPLE = Class("tuple", construct=_construct_list("tuple"))
 SET = Class("set", construct=_construct_list("set"))
 DICT = Class(
     "dict",
-    attributes={name: _method(name, Mapping, action) for name, action in _OF_DICTS.items()},
+    attributes={
+        **{name: _method(name, Mapping, action) for name, action in _OF_DICTS.items()},
+        "fromkeys": Native("fromkeys", _from_keys),
+    },
     construct=lambda run, given, keywords: update_from(run, containers.mapping(run, {}), *given[:1], **keywords),
 )
 
@@ -233,7 +245,8 @@ def of_builtin(owner: Value, name: str) -> Value | None:
     if type(owner) is Const and isinstance(owner.value, str) and name in STRING_METHODS:
         return _string_method(owner, name)
     cls = LIST if type(owner) is Sequence else DICT if type(owner) is Mapping else None
-    return Bound(cls.attributes[name], owner) if cls and name in cls.attributes else None
+    found = cls.attributes.get(name) if cls else None
+    return Bound(found, owner) if type(found) is Native and found.binds else found
 
 
 def of_unknown_text(owner: Value, name: str, arguments: Arguments) -> Value | None:
