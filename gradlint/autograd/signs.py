@@ -81,6 +81,6 @@ def _left_by(write: Write) -> Signs:
 
 def _keeps(write: Write, signs: Signs) -> bool:
     if signs == "zero":
-        return write.effect in ("scales", "masks", "negates", "rectifies", "nothing")
+        return write.constant == 0 or write.effect in ("scales", "masks", "negates", "rectifies", "nothing")
     adds_a_tensor = write.operation in ("add_", "+=") and write.effect != "shifts"
     return write.effect == "nothing" or (signs == "both" and (write.effect in ("scales", "negates") or adds_a_tensor))

@@ -56,6 +56,10 @@ PAIRS = {
         "other.zero_(); loss = (weight * other).sum(); other.data.mul_(2)",
         "other.zero_(); other += torch.randn(4, 4); loss = (weight * other).sum(); other.data.mul_(2)",
     ),
+    "zeros of which some are set": (
+        "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data[0] = 0",
+        "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data[0] = 2",
+    ),
     "zeros on one path alone": (
         "other.zero_()\nloss = (weight * other).sum(); other.data.mul_(2)",
         "if other.sum() > 99:\n    other.zero_()\nloss = (weight * other).sum(); other.data.mul_(2)",
