@@ -132,17 +132,27 @@ class Loop:
     length: float
     """Infinite if it is not known."""
     can_grow: bool
+    began: int
     pass_began: int = 0
     atoms: int = 0
     """How many conditions there were then."""
     variables: dict[Counter, bool] = field(default_factory=dict)
     """Those that its body increments, and whether each is at a value that its tests have yet to meet."""
+    counters: list[Counter] = field(default_factory=list)
+    """Those among its items."""
+    is_unsettled: bool = False
+
+    def unsettle(self) -> None:
+        """Asks for one more pass, and for one more period of each periodic test."""
+        self.is_unsettled = True
+        for counter in (*self.counters, *self.variables):
+            counter.tests |= {test: set() for test in counter.tests if test.formula.modulus}
 
     def total(self) -> float:
         return self.length * (self.outer.total() if self.outer else 1)
 
     def wants_pass(self) -> bool:
-        return any(
+        return self.is_unsettled or any(
             is_waiting or (counter.last is not None and counter.next_new(counter.last, self.room(counter)))
             for counter, is_waiting in self.variables.items()
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 
 from gradlint.interpret import containers, facts
 from gradlint.interpret.choices import on_paths
@@ -35,7 +35,7 @@ def nested(run: Run) -> Iterator[None]:
 
 def cut_short(run: Run, since: int, length: float, can_grow: bool) -> Loop:
     """From here on, the running loop stands for more passes than it makes."""
-    run.inexact_since, run.loop = since, Loop(run.loop, length, can_grow)
+    run.inexact_since, run.loop = since, Loop(run.loop, length, can_grow, since)
     return run.loop
 
 
@@ -44,7 +44,7 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
     run.spend(1)
     run.hurries |= run.work() - began > LIMITS.costly_loop
     if loop is not None:
-        loop.pass_began, loop.atoms = run.tick(), run.logic.atoms
+        loop.pass_began, loop.atoms, loop.is_unsettled = run.tick(), run.logic.atoms, False
 
 
 def is_rerun(run: Run, loop: ir.Node) -> bool:
@@ -81,10 +81,13 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         can_grow = found.open and guarded[-1][0] == ALWAYS and _can_continue(last)
         if found.open:
             loop = cut_short(run, start, _length(last), can_grow)
+            loop.counters = [count.counter for count in _counts(last)]
         node, stores, is_long = run.site.node, len(run.stores), len(guarded) > LIMITS.passes
         if is_long and node in run.swept:
             guarded, run.inexact_since, run.has_replayed = guarded[:PASSES] + guarded[-PASSES:], start, True
         passes = _grown(run, loop, guarded, repeats) if loop and can_grow else _thinned(run, guarded, start)
+        if loop and not can_grow:
+            passes = chain(passes, _one_more(run, loop, guarded, repeats))
         is_hurried = can_grow and is_rerun(run, node) and not any(each.counter.counts_objects for each in _counts(last))
         passes, work = islice(passes, 1 if is_hurried else None), run.work()
         for done, (guard, item) in enumerate(passes, 1):
@@ -165,6 +168,13 @@ def _grown(run: Run, loop: Loop, guarded: Options, repeats: int) -> Iterator[tup
             _end_at(item, endless)
         yield ALWAYS, item
     _end_at(item, endless)
+
+
+def _one_more(run: Run, loop: Loop, guarded: Options, repeats: int) -> Iterator[tuple[Guard, Value]]:
+    """For a loop over tensors. Its items cannot be made up, but an unknown one will do for a pass that is asked for."""
+    guard, item = guarded[-1]
+    if loop.is_unsettled and not _classes(item) and len(guarded) < loop.length and has_room(run, len(guarded), repeats):
+        yield guard, _later(run, item, 1)
 
 
 def _end_at(item: Value, endless: list[Counter]) -> None:

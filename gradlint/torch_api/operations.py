@@ -16,7 +16,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import autocast, devices, result_types, scalar_buffers, tensors, writes
+from gradlint.torch_api import autocast, devices, first_times, result_types, scalar_buffers, tensors, writes
 from gradlint.torch_api.session import one_sample, session
 
 ONLY_IF_SURE = ("dim", "exponent")
@@ -233,6 +233,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         # `x *= w` keeps a copy of the old `x`; `addmm` keeps nothing when only its bias needs grad.
         copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))
         node.keeps &= copies_target or not all(saved.certain for saved in form.saves)
+    for save in node.saves:
+        first_times.note_save(run, save)
     node.cancels = call.cancels
     node.may_cancel = call.name == "cosine_similarity" and len({edge.tensor for edge in node.edges}) < len(node.edges)
     _note_handed_on(run, node, operands, call.name)

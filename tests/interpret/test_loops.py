@@ -125,3 +125,24 @@ def test_cheap_loop_over_many_items_is_not_cut(tmp_path):
         net(x).sum().backward()
     """
     agree(tmp_path, program(body))
+
+
+CARRIED = """
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+state, gate = torch.zeros(2, 3), torch.ones(2, 3)
+"""
+
+
+@pytest.mark.parametrize("loop", ["known", "unknown", "enumerated rows", "while"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "state = net(state).tanh()\n    state.sum().backward(retain_graph=True)\n    optimizer.step()  # fails",
+        "state = net(state.detach()).tanh()\n    state.sum().backward(retain_graph=True)\n    optimizer.step()",
+        "gate.mul_(0.9)  # fails\n    state = state * gate + net(x)\nstate.sum().backward()",
+        "gate.mul_(0.9)\n    state = state + gate + net(x)\nstate.sum().backward()",
+    ],
+    ids=["a step", "a step after detach", "a factor", "a term"],
+)
+def test_state_that_starts_without_a_graph_may_break_only_in_the_third_pass(tmp_path, loop, body):
+    agree(tmp_path, program(f"{UNKNOWN}{CARRIED}{LOOPS[loop]}\n    {body}"))

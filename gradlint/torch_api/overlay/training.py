@@ -12,7 +12,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Const, Instance, Keywords, Mapping, Model, Sequence, Value
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import tensors
+from gradlint.torch_api import first_times, tensors
 from gradlint.torch_api.overlay import modes, modules
 from gradlint.torch_api.overlay.modules import Method, native_class
 from gradlint.torch_api.session import session
@@ -34,6 +34,7 @@ def _differentiate(
     if inputs is not None and inputs is not NONE:
         goals = tensors.uses(run, inputs if tensors.peek(run, inputs) else iteration.items(run, inputs))
     done = backward.backward(tape, tensors.uses(run, roots, prove=True), retained, goals, accumulate)
+    first_times.note_backward(run, done)
     if run.truncated:  # a call that was not followed may have cut the graph
         tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
     for node, guard in done.reached.items():

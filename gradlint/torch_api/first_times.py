@@ -1,0 +1,34 @@
+"""What a loop does for the first time in its last pass, and could harm only a later one. The loop then goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.autograd.state import Backward, Save
+from gradlint.interpret.counters import Loop
+from gradlint.interpret.run import Run
+from gradlint.torch_api.session import session
+
+
+def note_save(run: Run, save: Save) -> None:
+    """State that starts without a graph has its factors saved from the second pass on, and spoilt in the third."""
+    memory = save.memory
+    for loop in _loops(run) if memory.writes else ():
+        earlier = (each.node.place.node for each in reversed(memory.saves) if loop.began < each.time < loop.pass_began)
+        if memory.born < loop.pass_began and memory.writes[-1].time > loop.began and run.site.node not in earlier:
+            loop.unsettle()
+
+
+def note_backward(run: Run, done: Backward) -> None:
+    """One that runs every few steps, through the graphs of earlier steps, may meet these again in its next turn."""
+    for loop in _loops(run):
+        earlier = (each.place.node for each in session(run).tape.backwards if loop.began < each.time < loop.pass_began)
+        if run.site.node not in earlier and any(node.edges and node.time < loop.pass_began for node in done.reached):
+            loop.unsettle()
+
+
+def _loops(run: Run) -> Iterator[Loop]:
+    loop = run.loop
+    while loop:
+        yield loop
+        loop = loop.outer
