@@ -28,6 +28,7 @@ from gradlint.model.limits import LIMITS
 
 MAX_ITEMS = 512
 MAX_GUESSED_KEYS = 6
+MIN_WINDOW = 2
 MAX_KEY_DEPTH = 2
 """A tuple that holds one tuple twice, and so on, has a size that doubles with each level."""
 
@@ -155,7 +156,8 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
         members[key] = free[0]
     elif key not in members:
-        members[key] = run.library.one_of([items], "it is an item whose position is not known")
+        is_unlisted = items.open and position is not None
+        members[key] = run.library.one_of([items], "it is an item whose position is not known", is_unlisted)
     return members[key]
 
 
@@ -166,13 +168,23 @@ def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
     if not all(bound is NONE or integer(bound) is not None for bound in bounds) or step == 0:
         if _are_objects(items):
             return from_entries(run, items.kind, guarded, True)
-        return run.library.unknown_from([items], "it is a slice whose bounds are not known")
+        is_tail = items.open and index.stop is NONE and index.step is NONE
+        sure: list[Value] = [item for _, item in guarded[-1:]] if is_tail else [items]
+        return run.library.unknown_from(sure, "it is a slice whose bounds are not known")
+    if start is not None and start < 0 and stop is None and not _are_objects(items):
+        start = -window(run, items, -start)
     skipped = guarded[: start or 0] + (guarded[stop:] if stop is not None and stop < 0 else [])
     head = guarded[:stop] if stop is not None and stop >= 0 else []
     if any(guard != ALWAYS for guard, _ in skipped + head) and not _are_objects(items):
         return run.library.unknown_from([items], "it is a slice of a sequence whose items are not all known")
     is_open = items.open and not (stop is not None and 0 <= stop <= len(guarded))
     return from_entries(run, items.kind, guarded[start:stop:step], is_open)
+
+
+def window(run: Run, items: Sequence, size: int) -> int:
+    """How many listed items are among the last `size`. The passes that a loop has skipped have added theirs too."""
+    skipped = run.loop.skipped() if run.loop and items.open else 0
+    return max(size - skipped, min(size, MIN_WINDOW))
 
 
 def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:
@@ -225,7 +237,15 @@ def append(run: Run, items: Sequence, value: Value, guard: Guard = ALWAYS) -> No
 def extend(run: Run, items: Sequence, more: Sequence) -> None:
     for guard, value in entries(run, more):
         append(run, items, value, guard)
-    items.open |= more.open
+    if more.open:
+        reopen(items)
+
+
+def reopen(container: Sequence | Mapping) -> None:
+    """It may have got items that are not listed."""
+    container.open = True
+    if container.rest is not None:
+        container.rest.facts.pop("more", None)
 
 
 def remove(run: Run, items: Sequence, index: int | None) -> None:
@@ -238,7 +258,10 @@ def remove(run: Run, items: Sequence, index: int | None) -> None:
         present[at] = run.logic.without(present[at], gone)
     items.items = [item for item, guard in zip(items.items, present, strict=True) if guard]
     items.present = [guard for guard in present if guard]
-    items.rest = None
+    old, items.rest = items.rest, None
+    if index is None and items.open:  # the items that are not listed go too
+        more = facts.fact(run, old or rest(run, items), "more")
+        rest(run, items).facts["more"] = run.logic.without(more, run.guard)
 
 
 def key_of(value: Value, depth: int = MAX_KEY_DEPTH) -> Hashable:

@@ -148,6 +148,9 @@ class Loop:
         for counter in (*self.counters, *self.variables):
             counter.tests |= {test: set() for test in counter.tests if test.formula.modulus}
 
+    def skipped(self) -> int:
+        return max((each.skipped // each.step for each in (*self.counters, *self.variables)), default=0)
+
     def total(self) -> float:
         return self.length * (self.outer.total() if self.outer else 1)
 

@@ -209,7 +209,7 @@ def _later(run: Run, item: Value, ahead: int) -> Value:
         return facts.shifted(run, item, ahead)
     if type(item) is Unknown and item.parent is not None and type(item.key) is tuple:
         return item.parent.member(("later", item.key), item.kind)
-    return run.library.unknown_from([item], "it is an item of a later pass")
+    return run.library.one_of([item], "it is an item of a later pass", is_unlisted=True)
 
 
 def _likeness(item: Value) -> list[object]:

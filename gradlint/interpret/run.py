@@ -140,8 +140,8 @@ class Library(Protocol):
     def unknown_from(self, values: list[Value], reason: str) -> Unknown:
         """An unknown that depends on these values."""
 
-    def one_of(self, values: list[Value], reason: str) -> Unknown:
-        """An unknown that is among these values, and so need not be one whose graph is spent."""
+    def one_of(self, values: list[Value], reason: str, is_unlisted: bool = False) -> Unknown:
+        """An unknown that is among these values, or like them, and so need not be one whose graph is spent."""
 
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         """When `isinstance(value, kind)` holds. The guard is the answer unless the library knows better."""

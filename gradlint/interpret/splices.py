@@ -41,8 +41,9 @@ def remove_value(run: Run, items: Sequence, value: Value = NONE) -> None:
 
 def drop_overflow(run: Run, items: Sequence, end: int) -> None:
     """For a deque with a `maxlen`, which loses the item at this end."""
-    if items.most is not None and len(containers.entries(run, items)) > items.most:
-        containers.remove(run, items, end)
+    if items.most is not None:
+        for _ in containers.entries(run, items)[containers.window(run, items, items.most) :]:
+            containers.remove(run, items, end)
 
 
 def lose_items(run: Run, items: Sequence) -> None:

@@ -192,10 +192,10 @@ class Torch(Session):
     def unknown_from(self, values: list[Value], reason: str) -> Unknown:
         return unknowns.unknown_from(self.run, values, reason)
 
-    def one_of(self, values: list[Value], reason: str) -> Unknown:
+    def one_of(self, values: list[Value], reason: str, is_unlisted: bool = False) -> Unknown:
         found = self.unknown_from(values, reason)
         if node := found.provenance and found.provenance.node:
-            node.may_detach = not all(edge.node.was_run for edge in node.edges)
+            node.may_detach = is_unlisted or not all(edge.node.was_run for edge in node.edges)
         return found
 
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:

@@ -8,10 +8,10 @@ from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor
 from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.calls import named
-from gradlint.interpret.choices import note_store, on_paths, or_else, overwrite
+from gradlint.interpret.choices import merge, note_store, on_paths, or_else, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
-from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, functions, stand_ins, tensors
 from gradlint.torch_api.overlay import arrays, factories, hooks, training, views
@@ -75,6 +75,11 @@ def _grad(run: Run, tensor: Tensor) -> Value:
     return gradient
 
 
+def _is_view(run: Run, tensor: Tensor) -> Guard:
+    is_known = tensor.is_view or tensor.memory.unknown_source is None
+    return int(tensor.is_view) if is_known else run.condition((tensor, "is a view"))
+
+
 def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None:
     proven, tape = tensors.is_tensor(run, owner), session(run).tape
     if name == "shape":
@@ -105,6 +110,9 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
         node.facts["true"] = run.logic.without(base.needs, NEVER if tensor.is_view else base.leaf)
         node.facts["==", None] = node.facts["some constant"] = run.logic.negate(node.facts["true"])
         return node
+    if name == "_base" and proven:
+        is_view = _is_view(run, tensor)
+        return merge(run, [(is_view, tensors.wrap(run, tensor.base)), (run.logic.negate(is_view), NONE)])
     if name in ("requires_grad", "is_leaf"):
         return conditions.boolean(run, tensor.base.needs if name == "requires_grad" else tensor.base.leaf)
     return None
@@ -123,6 +131,10 @@ def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, key
         return _rank(run, tensor)
     if name == "numel":
         return size_of(run, tensor, None)
+    if name == "_is_view":
+        return conditions.boolean(run, _is_view(run, tensor))
+    if name == "data_ptr":
+        return run.memo.setdefault((tensor.memory, tensor.region, name), run.unknown("it is an address", "number"))
     if name == "is_inference":
         return conditions.boolean(run, tensor.inference)
     if name == "is_floating_point":
@@ -145,7 +157,7 @@ def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, key
 
 SPECIAL_METHODS = (
     *SHAPE_QUERIES, "requires_grad_", "detach_", "backward", "retain_grad", "register_hook",
-    "register_post_accumulate_grad_hook",
+    "register_post_accumulate_grad_hook", "_is_view", "data_ptr",
 )  # fmt: skip
 
 
@@ -199,7 +211,7 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
 
 PROPERTIES = frozenset({
     "shape", "ndim", "dtype", "device", "is_cuda", "T", "mT", "H", "mH", "data", "real", "imag", "grad",
-    "requires_grad", "is_leaf", "grad_fn",
+    "requires_grad", "is_leaf", "grad_fn", "_base",
 })  # fmt: skip
 
 

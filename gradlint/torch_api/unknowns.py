@@ -154,7 +154,7 @@ def _forget(run: Run, given: list[Value]) -> None:
         if isinstance(value, (Sequence, Mapping)) and not (
             value.items if isinstance(value, Sequence) else value.entries
         ):
-            value.open = True
+            containers.reopen(value)
         elif type(value) is Instance and value.cls.inherits(modules.MODULE):
             for _, _, module in modules.walk(run, value):
                 for name, held in list(module.attributes.items()):

@@ -146,3 +146,69 @@ state, gate = torch.zeros(2, 3), torch.ones(2, 3)
 )
 def test_state_that_starts_without_a_graph_may_break_only_in_the_third_pass(tmp_path, loop, body):
     agree(tmp_path, program(f"{UNKNOWN}{CARRIED}{LOOPS[loop]}\n    {body}"))
+
+
+@pytest.mark.parametrize("loop", ["known", "unknown", "own counter", "while"])
+@pytest.mark.parametrize(("reset", "mark"), [("state = state.detach()", ""), ("pass", "  # fails")])
+def test_a_backward_pass_that_runs_every_few_steps_has_a_second_turn(tmp_path, loop, reset, mark):
+    body = f"""
+    state = net(state + x).tanh()
+    if i % 4 == 3:
+        state.sum().backward(){mark}
+        {reset}
+"""
+    agree(tmp_path, program(f"{UNKNOWN}{CARRIED}{LOOPS[loop]}{body}"))
+
+
+@pytest.mark.parametrize(
+    ("kept", "used", "mark"),
+    [
+        ("[]", "kept[-10:]", ""),
+        ("[]", "kept[-(n - 2) :]", ""),
+        ("[]", "kept[-50:]", "  # fails"),
+        ("collections.deque(maxlen=10)", "kept", ""),
+        ("collections.deque(maxlen=50)", "kept", "  # fails"),
+    ],
+)
+def test_skipped_passes_push_old_items_out_of_a_window(tmp_path, kept, used, mark):
+    body = f"""
+import collections
+kept = {kept}
+for i in range(100):
+    kept.append(net(x).sum())
+    _, step = divmod(i, 10)
+    if step == 9:
+        sum({used}).backward(){mark}
+"""
+    agree(tmp_path, program(UNKNOWN + body))
+
+
+@pytest.mark.parametrize(
+    ("ending", "mark"),
+    [("kept.clear()", ""), ("del kept[:]", ""), ("kept[:] = [0.0 for _ in range(n)]", "  # fails")],
+)
+def test_a_list_that_a_loop_fills_is_empty_once_it_is_cleared(tmp_path, ending, mark):
+    body = f"""
+kept = []
+for i in range(n):
+    if not kept:
+        state = state.detach()
+    state = net(state + x).tanh()
+    kept.append(state.sum())
+    if len(kept) >= 3:
+        sum(kept).backward(){mark}
+        {ending}
+"""
+    agree(tmp_path, program(UNKNOWN + CARRIED + body))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "for i, loss in enumerate(losses):\n    if i:\n        loss.backward()",
+        "for i in range(len(losses)):\n    if i % 3 == 2:\n        losses[i].backward()",
+    ],
+    ids=["item", "index"],
+)
+def test_a_later_item_of_a_list_has_a_graph_of_its_own(tmp_path, use):
+    agree(tmp_path, program(f"{UNKNOWN}losses = [net(x).sum() for _ in range(n)]\n{use}"))

@@ -305,6 +305,9 @@ _MODELS: dict[str, Model] = {
     "callable": lambda run, given, _: conditions.boolean(run, instances.is_callable(run, first(given))),
     "delattr": _setattr,
     "dir": _dir,
+    "divmod": lambda run, given, _: containers.sequence(
+        run, "tuple", [operators.binary(run, symbol, first(given), first(given, 1)) for symbol in ("//", "%")]
+    ),
     "enumerate": _enumerate,
     "exit": _exit,
     "filter": _filter,

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from gradlint.interpret import attributes, calls, classes, containers, iteration, operators, statements
-from gradlint.interpret.choices import merge
+from gradlint.interpret.choices import merge, on_paths
 from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, methods
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -207,21 +207,28 @@ def _auto(run: Run, *_: object) -> Value:
 
 class _ExitStack(Foreign):
     def __init__(self) -> None:
-        self._entered: list[Value] = []
+        self._exits: list[Callable[[], object]] = []
 
     def attribute(self, run: Run, name: str) -> Value | None:
-        return Native(name, self._enter) if name == "enter_context" else None
+        model = {"enter_context": self._enter, "callback": self._callback}.get(name)
+        return Native(name, model) if model else None
 
     def _enter(self, run: Run, arguments: Arguments, _: Keywords) -> Value:
-        self._entered.append(builtins.first(arguments))
-        return calls.call_method(run, self._entered[-1], "__enter__", [], {})
+        manager = builtins.first(arguments)
+        self._exits.append(lambda: calls.call_method(run, manager, "__exit__", [NONE, NONE, NONE], {}))
+        return calls.call_method(run, manager, "__enter__", [], {})
+
+    def _callback(self, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        guard, function = run.guard, builtins.first(arguments)
+        self._exits.append(lambda: on_paths(run, guard, lambda: calls.call(run, function, arguments[1:], keywords)))
+        return function
 
     def within(self, run: Run, body: Callable[[Value], None]) -> None:
         entry = run.guard
         body(self)
         after, run.guard = run.guard, entry
-        while self._entered:
-            calls.call_method(run, self._entered.pop(), "__exit__", [NONE, NONE, NONE], {})
+        while self._exits:
+            self._exits.pop()()
         run.guard = after
 
 

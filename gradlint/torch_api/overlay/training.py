@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gradlint.autograd import backward, forward, second_order, strides
 from gradlint.autograd.state import Backward, Forbidden, Node, Uses
 from gradlint.interpret import calls, containers, iteration, loops, operators
@@ -9,11 +11,22 @@ from gradlint.interpret.calls import named
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Const, Instance, Keywords, Mapping, Model, Sequence, Value
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Const,
+    Instance,
+    Keywords,
+    Mapping,
+    Model,
+    Sequence,
+    Value,
+)
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import first_times, tensors
-from gradlint.torch_api.overlay import modes, modules
+from gradlint.torch_api.overlay import hooks, modes, modules
 from gradlint.torch_api.overlay.modules import Method, native_class
 from gradlint.torch_api.session import session
 
@@ -21,6 +34,7 @@ OPTIMIZERS = (
     "Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "LBFGS", "Muon", "NAdam", "RAdam",
     "RMSprop", "Rprop", "SGD", "SparseAdam", "ZeroRedundancyOptimizer",
 )  # fmt: skip
+_HOOKS = "_optimizer_step_{}_hooks"
 
 
 def _differentiate(
@@ -132,6 +146,7 @@ def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keyword
     repeats = any(cls.name == "LBFGS" for cls in (optimizer.cls, *optimizer.cls.ancestors))
     bumps = read.flag(run, optimizer.attributes.get("fused")) != ALWAYS
     result: Value = NONE
+    _call_hooks(run, optimizer, "pre")
     for _pass in range(2 if repeats else 1):
         if closure is not None and closure is not NONE:
             with modes.scoped(run, grad=ALWAYS):
@@ -145,7 +160,24 @@ def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keyword
                 if strides.is_expanded(weight.layout):
                     tape.hazards.append(Forbidden(run.guard, write, "expanded", *weight.expansion))
         run.guard = entry
+    _call_hooks(run, optimizer, "post")
     return result
+
+
+def _add_hook(when: str, run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    table = optimizer.attributes.setdefault(_HOOKS.format(when), Mapping({}))
+    assert type(table) is Mapping
+    key = Const(len(table.entries))
+    containers.set_entry(run, table, key, named(arguments, keywords, "hook")[0] or NONE)
+    return hooks.handle(run, lambda: containers.set_entry(run, table, key, MISSING))
+
+
+def _call_hooks(run: Run, optimizer: Instance, when: str) -> None:
+    table, site = optimizer.attributes.get(_HOOKS.format(when)), run.site
+    for guard, _, hook in containers.pairs(run, table) if type(table) is Mapping else ():
+        given = [optimizer, containers.sequence(run, "tuple", [optimizer]), containers.mapping(run, {})]
+        on_paths(run, guard, partial(calls.call, run, hook, given, {}))
+        run.site = site
 
 
 def _zero_grad(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -182,6 +214,8 @@ _OPTIMIZER_METHODS: dict[str, Method] = {
     "__init__": _initialize,
     "add_param_group": _add_group,
     "load_state_dict": nothing,
+    "register_step_post_hook": partial(_add_hook, "post"),
+    "register_step_pre_hook": partial(_add_hook, "pre"),
     "state_dict": _plain_state,
     "zero_grad": _zero_grad,
 }
