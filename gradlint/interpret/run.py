@@ -105,6 +105,9 @@ class Library(Protocol):
 
     def has_trained_since(self, time: int) -> bool: ...
 
+    def end_paths(self) -> None:
+        """The program exits on the current paths, which are ruled out. What has gone wrong on them still counts."""
+
     def are_alike(self, values: list[Value]) -> bool:
         """Whether any of these can stand for an item whose position is not known."""
 

@@ -41,6 +41,8 @@ def find(name: str) -> Function | None:
         return lambda run, arguments, keywords, _: refiners.einsum(run, arguments, keywords)
     if name == "torch.where":
         return _where
+    if name == "torch.meshgrid":
+        return lambda run, arguments, keywords, _: views.meshgrid(run, arguments, keywords)
     row = table.operator(name)
     if row is None:
         return None

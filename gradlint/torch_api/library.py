@@ -70,6 +70,12 @@ class Torch(Session):
     def has_trained_since(self, time: int) -> bool:
         return any(each.time > time and each.goals is None for each in self.tape.backwards)
 
+    def end_paths(self) -> None:
+        logic, paths = self.run.logic, self.run.guard
+        for hazard in self.tape.hazards:
+            if logic.implies(hazard.guard, paths) and logic.feasible(hazard.guard):
+                hazard.guard = logic.given(hazard.guard, paths)
+
     def are_alike(self, values: list[Value]) -> bool:
         found = [value.tensor for value in values if type(value) is TensorValue and not value.tensor.is_view]
         lives = {(each.place.node, len(each.memory.saves), len(each.memory.writes)) for each in found if each.place}

@@ -106,6 +106,24 @@ PROGRAMS = {
             h += 1
         h.sum().backward()
     """,
+    "exit after training": """
+        import random, sys
+        def train():
+            h = net(x).relu()
+            h += 1  # fails
+            h.sum().backward()
+            sys.exit(0)
+        if random.random() < 2:
+            train()
+    """,
+    "exit before training": """
+        import os, random
+        h = net(x).relu()
+        if random.random() > 2:
+            h += 1
+            os._exit(0)
+        h.sum().backward()
+    """,
     "setting read twice": """
         import os
         h = net(x).relu() if os.getenv("RECTIFY") else net(x)

@@ -294,6 +294,7 @@ def descriptor(kind: str) -> Native:
 
 def _exit(run: Run, _: Arguments, __: Keywords) -> Value:
     if run.guard != ALWAYS:
+        run.library.end_paths()
         run.logic.exclude(run.guard)
     return NONE
 
@@ -332,6 +333,7 @@ _MODELS: dict[str, Model] = {
         operators.binary(run, "**", *given) if len(given) == 2 else operators.memoized(run, "pow", given, "")
     ),
     "print": lambda *_: NONE,
+    "quit": _exit,
     "range": _bounds(Range, Const(0), Const(1)),
     "repr": pure("repr", repr, "text"),
     "reversed": _reversed,

@@ -283,7 +283,7 @@ def _models() -> dict[str, Value]:
         "itertools.chain": iterators.CHAIN,
         "math.inf": Const(math.inf),
         "math.pi": Const(math.pi),
-        "sys.exit": builtins.BUILTINS["exit"],
+        **dict.fromkeys(("os._exit", "sys.exit"), builtins.BUILTINS["exit"]),
         "types.SimpleNamespace": command_line.NAMESPACE,
         "typing.NamedTuple": classes.NAMED_TUPLE,
     }

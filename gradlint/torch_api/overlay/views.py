@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 from gradlint.autograd import forward, strides
@@ -12,7 +13,7 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Keywords, Sequence, Value, integer
+from gradlint.interpret.values import NONE, Arguments, Keywords, Sequence, Value, integer, string
 from gradlint.model.guards import ALWAYS
 from gradlint.model.limits import LIMITS
 from gradlint.torch_api import arguments as read
@@ -157,6 +158,23 @@ def _expand(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
         strides.expanded(strides.UNKNOWN, [strides.SOME]) if target is None else strides.expanded(source.layout, target)
     )
     return viewed(run, name, source, shape)
+
+
+def meshgrid(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """Each grid is its vector, expanded along the dimensions of the others."""
+    vectors = read.listed(run, arguments) or []
+    sources = [each for vector in vectors if (each := tensors.peek(run, vector))]
+    if len(vectors) < 2 or len(sources) < len(vectors):
+        return run.library.unknown_call(NONE, arguments, keywords, "the vectors of `meshgrid` are not all known")
+    dims = [*range(len(sources))]
+    dims[:2] = (1, 0) if string(keywords.get("indexing")) == "xy" else (0, 1)
+    sizes = [(sources[at].layout.sizes or (strides.SOME,))[0] for at in dims]
+
+    def grid(dim: int, source: Tensor) -> Value:
+        return viewed(run, "meshgrid", source, strides.strided(sizes, [int(at == dim) for at in range(len(dims))]))
+
+    grids = [tensors.each_tensor(run, vector, partial(grid, dim)) for dim, vector in zip(dims, vectors, strict=True)]
+    return containers.sequence(run, "tuple", grids)
 
 
 def _narrow(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
