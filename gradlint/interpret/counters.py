@@ -148,6 +148,10 @@ class Loop:
         for counter in (*self.counters, *self.variables):
             counter.tests |= {test: set() for test in counter.tests if test.formula.modulus}
 
+    def is_earlier(self, time: int) -> bool:
+        """Whether a time lies in one of its passes before the running one."""
+        return self.began < time < self.pass_began
+
     def skipped(self) -> int:
         return max((each.skipped // each.step for each in (*self.counters, *self.variables)), default=0)
 

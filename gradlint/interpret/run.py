@@ -106,7 +106,7 @@ class Library(Protocol):
     def has_trained_since(self, time: int) -> bool: ...
 
     def end_paths(self) -> None:
-        """The program exits on the current paths, which are ruled out. What has gone wrong on them still counts."""
+        """The current paths exit or raise, and are ruled out. What has failed in training on them still counts."""
 
     def are_alike(self, values: list[Value]) -> bool:
         """Whether any of these can stand for an item whose position is not known."""

@@ -44,6 +44,7 @@ def execute(run: Run, block: Block) -> None:
 def fail(run: Run) -> None:
     """End the current paths with an exception."""
     if run.guard != ALWAYS:
+        run.library.end_paths()
         run.logic.exclude(run.guard)
     run.raised = run.logic.either(run.raised, run.guard)
     run.guard = NEVER

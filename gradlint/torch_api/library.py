@@ -72,7 +72,7 @@ class Torch(Session):
 
     def end_paths(self) -> None:
         logic, paths = self.run.logic, self.run.guard
-        for hazard in self.tape.hazards:
+        for hazard in self.tape.hazards if self.tape.backwards else ():
             if logic.implies(hazard.guard, paths) and logic.feasible(hazard.guard):
                 hazard.guard = logic.given(hazard.guard, paths)
 

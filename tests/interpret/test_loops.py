@@ -212,3 +212,16 @@ for i in range(n):
 )
 def test_a_later_item_of_a_list_has_a_graph_of_its_own(tmp_path, use):
     agree(tmp_path, program(f"{UNKNOWN}losses = [net(x).sum() for _ in range(n)]\n{use}"))
+
+
+@pytest.mark.parametrize(("write", "mark"), [("front.copy_(x)", "  # fails"), ("front = x.clone()", "")])
+def test_buffers_that_take_turns_are_written_again_in_the_third_pass(tmp_path, write, mark):
+    body = f"""
+front, back, total = torch.zeros(2, 3), torch.zeros(2, 3), 0
+for _ in range(n):
+    {write}{mark}
+    total = total + net(front).sum()
+    front, back = back, front
+total.backward()
+"""
+    agree(tmp_path, program(UNKNOWN + body))

@@ -116,6 +116,14 @@ PROGRAMS = {
         if random.random() < 2:
             train()
     """,
+    "exception after training": """
+        import random
+        if random.random() < 2:
+            h = net(x).relu()
+            h += 1  # fails
+            h.sum().backward()
+            raise SystemExit
+    """,
     "exit before training": """
         import os, random
         h = net(x).relu()
