@@ -101,6 +101,12 @@ class EntryPoints:
         methods = self.methods(cls).items()
         return [other for other, scopes in methods if other != name and any(name in scope.own for scope in scopes)]
 
+    def reads_state(self, entry: Entry) -> bool:
+        """Whether a method reads what a method assigns later than the constructor, so that its calls may differ."""
+        later = (scopes for name, scopes in self.methods(entry.place).items() if name != CONSTRUCTOR)
+        stored = {name for scopes in later for scope in scopes for name in scope.stored}
+        return any(stored.intersection(scope.own) for scope in self.scopes(entry))
+
     def is_helper(self, entry: Entry) -> bool:
         return entry.method not in ("", *MAIN_METHODS) and bool(self._inner_callers(entry.place, entry.method))
 

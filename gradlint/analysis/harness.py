@@ -96,8 +96,7 @@ def _start(run: Run, results: Results, entry: Entry) -> None:
     if not entry.key:
         _run_program(run, results)
     elif isinstance(definition, ir.Function) and entry.mode == "alone":
-        function = Function(definition, run.frame)
-        _finish(run, results, _call(run, results, function, function, 0), None, definition)
+        _run_alone(run, results, Function(definition, run.frame))
     elif isinstance(definition, ir.Function) and (callee := _defined(run, definition)):
         _run_function(run, results, callee, Function(definition, run.frame))
     elif isinstance(definition, ir.Class) and type(cls := _defined(run, definition)) is Class:
@@ -203,6 +202,17 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
 def _call(run: Run, results: Results, callee: Value, function: Function, skip: int) -> Value:
     run.site = Evaluation(run.frame, function.definition)
     return calls.call(run, callee, *assumptions.arguments(run, results, function, skip, is_data=True))
+
+
+def _run_alone(run: Run, results: Results, function: Function) -> None:
+    """A method's object is as unknown as its other arguments."""
+    definition = function.definition
+    run.site = Evaluation(run.frame, definition)
+    arguments, keywords = assumptions.arguments(run, results, function, 0, is_data=True)
+    is_static = any(last_name(decorator) == "staticmethod" for decorator in definition.decorators)
+    if "." in definition.key and not is_static and arguments:
+        session(run).receiver = arguments[0]
+    _finish(run, results, calls.call(run, function, arguments, keywords), None, definition)
 
 
 def _run_function(run: Run, results: Results, callee: Value, function: Function) -> None:

@@ -106,7 +106,8 @@ class Walk:
         ):
             general = _about(self._report(site, replace(entry, mode="configurable")), site)
         elif entry.method:
-            general = [each for each in general if each.state == "suspect" or not found]
+            doubts = _AT_RISK if self.entries.reads_state(entry) else {"suspect"}
+            general = [each for each in general if each.state in doubts or not found]
         # What is safe with the defaults is proven only if it is with any settings.
         doubted = {each.span: each for each in general if each.state not in ("safe", "plain")}
         found = [

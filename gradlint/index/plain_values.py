@@ -111,6 +111,8 @@ class Bindings:
         if type(function) is not ast.Attribute:
             return None
         owner = getattr(function.value, "id", "")
+        if owner == self.receiver and function.attr != "state_dict":
+            return None  # a layer may have any name
         if owner in _NUMBER_MODULES or (function.attr == "size" and call.args):
             return NUMBER
         if self.kind(function.value) == TEXT and function.attr not in _BY_METHOD:

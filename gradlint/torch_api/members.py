@@ -12,6 +12,7 @@ from gradlint.interpret.choices import merge, note_store, on_paths, or_else, ove
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.operators import table
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, functions, stand_ins, tensors
 from gradlint.torch_api.overlay import arrays, factories, hooks, training, views
@@ -161,10 +162,21 @@ SPECIAL_METHODS = (
 )  # fmt: skip
 
 
+def _is_layer_call(run: Run, name: str, arguments: Arguments) -> bool:
+    """Whether the tensor method of this name could not take the argument, as in `model.softmax(scores)`."""
+    row = table.operator(f"Tensor.{name}")
+    if row is None or not arguments or any(form.tensors.intersection(row.parameters[1:2]) for form in row.forms):
+        return False
+    given = tensors.peek(run, arguments[0]) if tensors.is_tensor(run, arguments[0]) else None
+    return len(row.parameters) == 1 or (given is not None and given.dtype != "int" and given.layout.sizes != ())
+
+
 def call_method(run: Run, owner: Value, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+    proven = tensors.is_tensor(run, owner)
+    if not proven and type(owner) is Unknown and _is_layer_call(run, name, arguments):
+        return run.library.unknown_call(owner.member(name), arguments, keywords, owner.reason)
     if name in SHARED_WITH_ARRAYS:
         tensors.note_arithmetic(run, owner)
-    proven = tensors.is_tensor(run, owner)
     telling = "dim" in keywords or "keepdim" in keywords
     if not proven and not telling and type(owner) is Unknown:
         is_backward = name == "backward" and not arguments
@@ -191,6 +203,8 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
     if type(owner) is Class:
         return Native(name, functools.partial(_unbound, name)) if owner is tensors.TENSOR and is_method(name) else None
     if type(owner) is Unknown and (not tensors.could_be_tensor(run, owner) or name in owner.members):
+        return None
+    if owner is session(run).receiver:
         return None
     if (array := tensors.as_array(owner)) is not None:
         return arrays.attribute(run, array, name)

@@ -72,6 +72,8 @@ class Session:
     """Memory that went into code that is not modelled, with where and when."""
     strangers_need_grad: Guard = NEVER
     """When a tensor from unknown code needs grad. It never does for a finding, but a proof must allow for it."""
+    receiver: Value | None = None
+    """The unknown `self` of a method that runs alone. Its layers may be named like a tensor's methods."""
     stand_ins: dict[Unknown, Tensor] = field(default_factory=dict)
     """The leaf that stands for the parameters of each unknown model."""
     trained: set[Tensor] = field(default_factory=set)

@@ -1,6 +1,9 @@
 """A bug in library code is found however it is spelt, and whatever else its file holds."""
 
+import json
+
 import pytest
+from commandline import run, write
 from judged import lay_out
 
 import gradlint
@@ -97,3 +100,25 @@ class Model(nn.Linear):
 """
     lay_out(tmp_path, {"model.py": model})
     assert [each.code for each in gradlint.check_path(tmp_path)] == ["GL101"]
+
+
+@pytest.mark.parametrize(("filling", "verdict"), [("self.is_full = True", "undecided"), ("pass", "safe")])
+def test_a_first_call_proves_nothing_of_later_ones_if_it_changes_its_object(tmp_path, filling, verdict):
+    source = f"""
+import torch
+
+class Bank(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.ones(8, 4))
+        self.is_full = False
+
+    def forward(self, x):
+        loss = (x @ self.keys.t()).sum() if self.is_full else x.sum()
+        self.keys[:2] = x.detach()
+        {filling}
+        return loss
+"""
+    write(tmp_path, {"bank.py": source})
+    done = run(tmp_path, "gradlint", "audit", "--no-cache", "--output-format", "json")
+    assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == [verdict]

@@ -54,3 +54,32 @@ def test_a_case_padded_packaged_launched_and_renamed(case, tmp_path):
     with cases.programs(Namespace(data=case.parent, only=case.name), *cases.SIDES) as (_, laid):
         for program in laid:
             assert_findings_survive(files_in(program.folder), tmp_path / program.side)
+
+
+NAMED_LAYER = """
+import torch
+from torch import nn
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Module()
+        {0} = nn.Linear(4, 4)
+
+    def forward(self, x):
+        coverage = torch.zeros_like(x)
+        scores = {0}(coverage)
+        coverage += scores
+        return scores
+"""
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *("self.plain", "self.cov", "self.softmax", "self.expand", "self.sub", "self.split", "self.item"),
+        *("self.inner.relu", "self.inner.mean", "self.inner.squeeze"),
+    ],
+)
+def test_a_layer_may_be_named_like_a_method_of_tensors(tmp_path, layer):
+    assert findings({"model.py": NAMED_LAYER.format(layer)}, tmp_path) == [("model.py", 14, "GL101")]
