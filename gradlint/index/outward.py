@@ -21,7 +21,7 @@ class Reach(NamedTuple):
 
 
 def reach(graph: CallGraph, place: Place) -> Reach | None:
-    """None if it has no users, or if one of them could hand the graph to code that is not seen."""
+    """None if it has no users, or if one of them may differentiate the graph or hand it to code that is not seen."""
     found, steps, ends, is_served = [place], [], [], False
     for each in found:
         scope = graph.scope(each)
@@ -29,17 +29,14 @@ def reach(graph: CallGraph, place: Place) -> Reach | None:
             steps.append(each)
             continue
         uses = _uses(graph, each)
-        if len(found) > LIMITS.scopes or not (uses or (each != place and _drops_graph(graph, each))):
+        is_handed_on = not uses and (each == place or (each.key and scope.returned))
+        if is_handed_on or len(found) > LIMITS.scopes or (each != place and effects.may_differentiate(graph, each)):
             return None
         ends += [] if uses else [each]
         with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
         is_served |= len(with_grad) < len(uses)
         found += [user for user in with_grad if user not in found]
     return Reach([each for each in found if each not in steps + ends], steps, ends, is_served)
-
-
-def _drops_graph(graph: CallGraph, place: Place) -> bool:
-    return not ((place.key and graph.scope(place).returned) or effects.may_differentiate(graph, place))
 
 
 def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:

@@ -378,6 +378,15 @@ class Model(nn.Module):
     def forward(self, x):
         return self.through(x, {!r})
 """
+EXECUTOR = """
+import somewhere
+
+class Executor:
+    def epoch(self, codec, x):
+        codec.encode(x).sum().backward()
+
+somewhere.executor().epoch(somewhere.codec(), somewhere.batch())
+"""
 UNRELATED = """
 class Text:
     def encode(self, text):
@@ -397,8 +406,17 @@ class Text:
         (SWITCHED.format("values"), "GL903"),
         (SWITCHED.format("bytes"), "GL101"),
         (UNRELATED, "GL903"),
+        (EXECUTOR, "GL101"),
     ],
-    ids=["a test", "a backward pass", "a result", "a model passes it by", "a model calls it", "a namesake"],
+    ids=[
+        "a test",
+        "a backward pass",
+        "a result",
+        "a model passes it by",
+        "a model calls it",
+        "a namesake",
+        "a trainer",
+    ],
 )
 def test_a_served_method_is_dormant_unless_another_use_hands_its_graph_on(tmp_path, other, code):
     assert codes(tmp_path, {"codec.py": CODEC, "send.py": SENDING, "other.py": other}) == [code]
