@@ -61,6 +61,11 @@ def rwkv():
     return member("rwkv", "RwkvModel")(settings).train()(torch.tensor([[1]]), use_cache=True)[0]
 
 
+def xlstm():
+    settings = member("xlstm", "xLSTMConfig")(vocab_size=8, hidden_size=128, num_hidden_layers=1, num_heads=2)
+    return member("xlstm", "xLSTMModel")(settings).train()(torch.ones(1, settings.chunk_size, dtype=torch.long))[0]
+
+
 def esmfold2(file):
     settings = member("esmfold2", "EsmFold2Config")()
     head = member("esmfold2", "ConfidenceHead", file)(settings)
@@ -85,6 +90,7 @@ def main():
         "esmfold": esmfold,
         "esmfold, adding": partial(esmfold, _add_with_inplace=True),
         "rwkv": rwkv,
+        "xlstm": xlstm,
         "fasternet": lambda: models.fasternet.Partial_conv3(8, 2, "slicing")(tracked(1, 8, 4, 4)),
         "nfnet": lambda: models.nfnet.GammaAct("relu", 1.7)(tracked(3)),
         "pyro": scale_mixture,
