@@ -28,7 +28,6 @@ from gradlint.model.limits import LIMITS
 
 MAX_ITEMS = 512
 MAX_GUESSED_KEYS = 6
-MIN_WINDOW = 2
 MAX_KEY_DEPTH = 2
 """A tuple that holds one tuple twice, and so on, has a size that doubles with each level."""
 
@@ -168,11 +167,13 @@ def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
     if not all(bound is NONE or integer(bound) is not None for bound in bounds) or step == 0:
         if _are_objects(items):
             return from_entries(run, items.kind, guarded, True)
-        is_tail = items.open and index.stop is NONE and index.step is NONE
-        sure: list[Value] = [item for _, item in guarded[-1:]] if is_tail else [items]
-        return run.library.unknown_from(sure, "it is a slice whose bounds are not known")
+        if items.open and index.stop is NONE and index.step is NONE:  # it may leave out the items that are spent
+            return run.library.one_of([items], "it is a slice whose start is not known", is_unlisted=True)
+        return run.library.unknown_from([items], "it is a slice whose bounds are not known")
     if start is not None and start < 0 and stop is None and not _are_objects(items):
-        start = -window(run, items, -start)
+        items = copy_of(run, items)
+        blur_overtaken(run, items, -start)
+        guarded = entries(run, items)
     skipped = guarded[: start or 0] + (guarded[stop:] if stop is not None and stop < 0 else [])
     head = guarded[:stop] if stop is not None and stop >= 0 else []
     if any(guard != ALWAYS for guard, _ in skipped + head) and not _are_objects(items):
@@ -181,10 +182,12 @@ def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
     return from_entries(run, items.kind, guarded[start:stop:step], is_open)
 
 
-def window(run: Run, items: Sequence, size: int) -> int:
-    """How many listed items are among the last `size`. The passes that a loop has skipped have added theirs too."""
-    skipped = run.loop.skipped() if run.loop and items.open else 0
-    return max(size - skipped, min(size, MIN_WINDOW))
+def blur_overtaken(run: Run, items: Sequence, size: int) -> None:
+    """Of the last `size` items, the oldest may have been pushed out in the passes that a loop has skipped."""
+    if run.loop and items.open and (skipped := run.loop.skipped()):
+        count, sure = len(items.items), max(size - skipped, LIMITS.window)
+        for at in range(max(count - size, 0), count - sure):
+            items.items[at] = run.library.one_of([items.items[at]], "later items may have replaced it", True)
 
 
 def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:

@@ -42,8 +42,10 @@ def remove_value(run: Run, items: Sequence, value: Value = NONE) -> None:
 def drop_overflow(run: Run, items: Sequence, end: int) -> None:
     """For a deque with a `maxlen`, which loses the item at this end."""
     if items.most is not None:
-        for _ in containers.entries(run, items)[containers.window(run, items, items.most) :]:
+        if len(containers.entries(run, items)) > items.most:
             containers.remove(run, items, end)
+        if end == 0:
+            containers.blur_overtaken(run, items, items.most)
 
 
 def lose_items(run: Run, items: Sequence) -> None:

@@ -55,6 +55,8 @@ class Limits:
     """For a path to one place."""
     queries: int = 3
     """The longest chain of queries, such as `mask.sum() > 0`, that is known to give the same answer twice."""
+    window: int = 2
+    """The last items of a list that count as adjacent, however many passes the loop that fills it has skipped."""
     pieces: int = 4
     """The most pieces of a split that are told apart."""
     scopes: int = 300

@@ -225,3 +225,20 @@ for _ in range(n):
 total.backward()
 """
     agree(tmp_path, program(UNKNOWN + body))
+
+
+@pytest.mark.parametrize(
+    ("kept", "used"), [("[]", "kept[n - 12 :]"), ("collections.deque(maxlen=10)", "kept")], ids=["tail", "deque"]
+)
+def test_an_item_that_a_window_may_still_hold_is_differentiated(tmp_path, kept, used):
+    body = f"""
+import collections
+kept, first = {kept}, net(x).exp()
+kept.append(first)
+for i in range(100):
+    if i % 50 == 49 or i < 2:
+        kept.append(net(x))
+first += 1  # fails
+sum({used}).sum().backward()
+"""
+    agree(tmp_path, program(UNKNOWN + body))
