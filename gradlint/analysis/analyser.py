@@ -17,7 +17,6 @@ from gradlint.index.layout import Layout
 from gradlint.index.project import Project
 from gradlint.model.events import Analysis, DormantWrite, Event
 from gradlint.model.findings import Span
-from gradlint.model.limits import LIMITS
 from gradlint.source.document import Document
 from gradlint.source.parse import room_for_trees
 
@@ -51,7 +50,6 @@ class Analyser:
         with room_for_trees():
             self.shelf.summary(document, project.disk.store)
             analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, is_pooled, opt_in, dormant)
-            self._kept.young += LIMITS.glance
             self._kept.collect(is_full=self.shelf.trim())
         return analysis
 

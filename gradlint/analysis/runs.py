@@ -28,8 +28,6 @@ class Kept:
     reports: dict[Hashable, Report] = field(default_factory=dict)
     results: deque[tuple[Report, Results]] = field(default_factory=deque)
     """Of the latest runs with a hazard, since each file that takes part in one asks for it."""
-    young: int = 0
-    """The work of the runs since the last collection."""
     aged: int = 0
     """The work of the runs that have been dropped from them since the last full collection, which alone frees these."""
     whole: EntryPoints | None = None
@@ -43,10 +41,9 @@ class Kept:
         """Frees ended runs. Mostly the young objects only: walking the kept trees each time would double the cost."""
         if is_full or self.aged > LIMITS.kept:
             gc.collect()
-            self.young = self.aged = 0
-        elif self.young > LIMITS.work:
+            self.aged = 0
+        elif gc.get_count()[0] > LIMITS.young:
             gc.collect(0)
-            self.young = 0
 
 
 class Runs:
@@ -141,7 +138,6 @@ class Runs:
         project = self._project.seen_from(entry.path)
         run, results, work = sketches.sketch(project, entry) if entry.focus else (*harness.run_entry(project, entry), 0)
         report = replace(observe.report(run, results, self._explain), work=work or run.work())
-        self._kept.young += report.work + LIMITS.glance  # a run takes memory before its first step
         self._faulty.update(each.span for each in report.observations if each.state == "breaks")
         if any(each.span in self._faulty for each in report.observations):
             self._results[entry] = results

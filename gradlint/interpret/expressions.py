@@ -210,37 +210,38 @@ def _comprehension(run: Run, node: ir.Comprehension) -> Value:
     outer = run.frame
     result: Mapping | Sequence
     result = containers.mapping(run, {}) if node.kind == "dict" else containers.sequence(run, node.kind, [])
-
-    def produce(depth: int) -> None:
-        if depth == len(node.clauses):
-            element = evaluate(run, node.element)
-            if isinstance(result, Sequence):
-                containers.append(run, result, element)
-            else:
-                containers.set_entry(run, result, *iteration.unpack(run, element, 2)[:2])  # type: ignore[arg-type]
-            return
-        clause = node.clauses[depth]
-
-        def visit(item: Value) -> None:
-            frame.live = run.guard  # each pass rebinds the targets, so their old values need not be merged
-            assignment.assign(run, clause.target, item, clause)
-            guard = ALWAYS
-            for condition in clause.tests:
-                guard = run.logic.both(guard, test(run, condition))
-            on_paths(run, guard, lambda: produce(depth + 1))
-
-        iterable = evaluate(run, clause.iterable) if depth else first
-        run.site = Evaluation(frame, clause.iterable, iterable)
-        iteration.loop(run, iterable, visit)
-
     first = evaluate(run, node.clauses[0].iterable)
-    run.frame = frame = Frame(outer.unit, outer, run.guard, {}, outer.function, outer.site, outer.time, outer.receiver)
+    run.frame = Frame(outer.unit, outer, run.guard, {}, outer.function, outer.site, outer.time, outer.receiver)
     start = run.clock
-    produce(0)
+    _run_clause(run, node, 0, first, result)
     run.frame = outer
     if type(result) is Sequence and result.kind == "iterator":
         result.is_early = run.library.has_used_weights_since(start)
     return result
+
+
+def _run_clause(run: Run, node: ir.Comprehension, depth: int, iterable: Value, result: Mapping | Sequence) -> None:
+    clause, frame = node.clauses[depth], run.frame
+
+    def produce() -> None:
+        if depth + 1 < len(node.clauses):
+            _run_clause(run, node, depth + 1, evaluate(run, node.clauses[depth + 1].iterable), result)
+        elif isinstance(result, Sequence):
+            containers.append(run, result, evaluate(run, node.element))
+        else:
+            key, value = iteration.unpack(run, evaluate(run, node.element), 2)[:2]
+            containers.set_entry(run, result, key, value)
+
+    def visit(item: Value) -> None:
+        frame.live = run.guard  # each pass rebinds the targets, so their old values need not be merged
+        assignment.assign(run, clause.target, item, clause)
+        guard = ALWAYS
+        for condition in clause.tests:
+            guard = run.logic.both(guard, test(run, condition))
+        on_paths(run, guard, produce)
+
+    run.site = Evaluation(frame, clause.iterable, iterable)
+    iteration.loop(run, iterable, visit)
 
 
 def _formatted(run: Run, node: ir.Formatted) -> Value:

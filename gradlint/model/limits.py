@@ -25,6 +25,8 @@ class Limits:
     """The work of the callers that are asked about one hazard."""
     kept: int = 50_000
     """The work of the runs whose tensors and graphs stay in memory for the checks of other files."""
+    young: int = 20_000
+    """The objects of ended runs that wait to be freed. Few are still in the processor's cache, and so cost less."""
     operations_per_step: int = 12
     depth: int = 40
     """Of calls."""

@@ -392,21 +392,21 @@ def many(run: Run, make: Callable[[], Value], count: int | None = None) -> Value
 
 
 def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound: Keywords, call: Call) -> Value:
-    state = session(run)
-    read_by = [found for name, found in operands.items() if call.reads_statistics or name not in STATISTICS]
-    sources = [tensor for found in read_by for _, tensor in found]
+    state, made = session(run), []
+    sources, proven = [], call.proves
+    for name, found in operands.items():
+        for _, tensor in found:
+            proven = proven or (tensor.memory.proven and not name.startswith("self."))
+            if call.reads_statistics or name not in STATISTICS:
+                sources.append(tensor)
     policy = autocast.policy(run, call.name, sources)
     node = _record(run, form, operands, call, policy)
-    made: list[Tensor] = []
-    given = [tensor for name, found in operands.items() if not name.startswith("self.") for _, tensor in found]
-    proven = call.proves or any(tensor.memory.proven for tensor in given)
 
     def make(result: Result) -> Value:
-        if result.members:
-            return containers.sequence(run, "tuple", [make(result._replace(members=0)) for _ in range(result.members)])
         shape = call.layout or result_types.layout_of(run, result, row, operands, bound)
         dtype = result_types.dtype_of(result, form, operands, bound, call.name, call.dtype)
-        dtype = dtype if call.dtype or read.given(bound.get("dtype")) else autocast.result_dtype(run, policy, dtype)
+        if policy and not (call.dtype or read.given(bound.get("dtype"))):
+            dtype = autocast.result_dtype(run, policy, dtype)
         tensor = forward.allocate(state.tape, shape, dtype, call.name, node if result.differentiable else None)
         tensor.memory.proven, tensor.memory.is_viewed = proven, call.gives_view
         forward.inherit(state.tape, tensor, sources)
@@ -421,7 +421,10 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
 
     if form.returns == "many":
         return many(run, lambda: make(form.results[0]))
-    values = [make(result) for result in form.results]
+    values = [
+        containers.sequence(run, "tuple", [make(each) for _ in range(each.members)]) if each.members else make(each)
+        for each in form.results
+    ]
     if node is not None and call.has_kernel:
         devices.add_kernel_saves(run, node, call.name, operands, made[0])
     return Sequence("tuple", values, fields=form.fields) if form.returns == "tuple" else values[0]
