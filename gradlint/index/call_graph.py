@@ -73,12 +73,14 @@ class CallGraph:
         summary = self.summary(path)
         own = summary.members.get("", {}).get(name, ())
         yield from (Place(path, scope.key) for scope in own)
-        for imported in summary.bindings.get(name, () if own else summary.bindings.get(STAR, ())):
+        imports = summary.bindings.get(name, [])
+        if not (own or imports):
+            may_define = self.project.may_define(path, name)
+            imports = [each for each in summary.bindings.get(STAR, ()) if may_define(each.module)]
+        for imported in imports:
             yield from self._imported(path, imported, name)
 
     def _imported(self, path: str, imported: Imported, name: str) -> list[Meaning]:
-        if imported.member == STAR and not self.project.is_worth_searching(path, imported.module, name):
-            return []
         module = self.project.resolve(path, imported.module, imported.level, path)
         if module is None or imported.member is None:
             return [module] if module else []
@@ -167,6 +169,8 @@ class CallGraph:
 
     def has_unseen_users(self, place: Place) -> bool:
         """Whether a file that cannot be parsed, such as one in Python 2, names a top-level definition."""
+        if self._whole:
+            return self._whole().has_unseen_users(place)
         return any(self.project.summary(path) is None for path in self.project.files_with(self.scope(place).name))
 
     def is_exported(self, place: Place) -> bool:
@@ -188,8 +192,8 @@ class CallGraph:
             importers = files_with(os.path.basename(folder) if stem == "__init__" else stem)
             for path in sorted(inside | candidates & importers):
                 files.add(path)
-                for imported in self.summary(path).by_member.get(name, []) + self.summary(path).by_member.get(STAR, []):
-                    bound = name if imported.member == STAR else imported.bound
+                imports = self.summary(path).by_member
+                for bound in [each.bound for each in imports.get(name, ())] + [name] * (STAR in imports):
                     if (path, bound) not in exporters and place in self.meanings(path, bound):
                         exporters.append((path, bound))
                         names.add(bound)

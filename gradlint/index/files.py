@@ -53,6 +53,10 @@ class Shelf:
         self._size = 0
         self._words: dict[str, tuple[str, dict[str, list[str]]]] = {}
 
+    def __reduce__(self) -> tuple[type[Shelf], tuple[()]]:
+        """Another process starts with an empty one."""
+        return Shelf, ()
+
     def document(self, path: str) -> Document:
         """Raises SourceError."""
         try:
@@ -147,6 +151,7 @@ class Disk:
 
     def __post_init__(self) -> None:
         self.exists = cache(os.path.exists)
+        self.installed_in = cache(Layout.installed_in)
         self.digest = cache(self._digest)
         self.files = cache(self._files)
         self.module_names = cache(self._module_names)

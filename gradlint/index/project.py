@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -99,7 +99,7 @@ class Project:
         return found
 
     def is_installed(self, path: str) -> bool:
-        return self.layout.installed_in(path) is not None
+        return self.disk.installed_in(self.layout, path) is not None
 
     def files_with(self, word: str) -> set[str]:
         """The project's files in which an identifier occurs."""
@@ -195,7 +195,7 @@ class Project:
 
     def _if_read(self, module: ModulePath | None) -> ModulePath | None:
         path = module and (module.folder or module.file)
-        folder = self.layout.installed_in(path) if path else None
+        folder = self.disk.installed_in(self.layout, path) if path else None
         if path is None or folder is None:
             return module
         name = self.installed_name(path)
@@ -205,18 +205,19 @@ class Project:
 
     def installed_name(self, path: str) -> str:
         """The dotted name of an installed module, given its file or folder; empty for any other."""
-        folder = self.layout.installed_in(path)
+        folder = self.disk.installed_in(self.layout, path)
         name = path[len(folder) + 1 :].removesuffix(".py").replace(os.sep, ".") if folder else ""
         return name.removesuffix(".__init__")
 
-    def is_worth_searching(self, importer: str, star: str, name: str) -> bool:
-        """Whether to look for a name behind a star import. A large package can have hundreds."""
+    def may_define(self, importer: str, name: str) -> Callable[[str], bool]:
+        """Tells behind which of a file's star imports to look for a name. A large package can have hundreds."""
         summary = self.summary(importer)
         if summary is None or len(summary.bindings.get(STAR, ())) <= installed.MANY_STARS:
-            return True
+            return lambda _: True
         if self.is_installed(importer):
-            return installed.may_define(star, name)
-        return star.rpartition(".")[2] in self._parts_with(name)
+            return lambda star: installed.may_define(star, name)
+        parts = self._parts_with(name)
+        return lambda star: star.rpartition(".")[2] in parts
 
     def _parts_with(self, word: str) -> set[str]:
         """The names of the modules in which an identifier occurs, and of the packages around them."""

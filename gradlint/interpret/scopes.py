@@ -218,9 +218,8 @@ def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
     if frame.pending is None or frame.unit.path in seen or name.startswith("_"):
         return None
     seen.add(frame.unit.path)
-    for star in reversed(frame.pending.stars):
-        if not run.project.is_worth_searching(frame.unit.path, star.module, name):
-            continue
+    may_define = run.project.may_define(frame.unit.path, name)
+    for star in (each for each in reversed(frame.pending.stars) if may_define(each.module)):
         location = run.project.resolve(frame.unit.path, star.module, star.level)
         value: Value | None = None
         if location is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gradlint.index.files import Shelf
 from gradlint.index.layout import layout_of
 from gradlint.index.project import Project
 from gradlint.rules import RULES
@@ -12,8 +13,8 @@ from gradlint.runner.store import open_disk
 class Cache:
     """The cache as one run sees it: each file is looked at once."""
 
-    def __init__(self, folder: str | None) -> None:
-        self.disk = open_disk(folder)
+    def __init__(self, folder: str | None, shelf: Shelf | None = None) -> None:
+        self.disk = open_disk(folder, shelf)
 
     def load(self, task: Task, overrides: Overrides) -> Outcome | None:
         outcome = self.disk.store.get(task, Outcome) if self.disk.store else None

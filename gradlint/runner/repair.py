@@ -76,7 +76,8 @@ def _offers(project: Workspace, outcomes: Mapping[str, Outcome], fixable: Sequen
     """They are cached for as long as no file of the project changes, since any may hold a caller."""
     if not fixable:
         return ()
-    disk, reporting = open_disk(project.cache_folder), {path: each for path, each in outcomes.items() if each.findings}
+    disk = open_disk(project.cache_folder, project.shelf)
+    reporting = {path: each for path, each in outcomes.items() if each.findings}
     paths = {change.span.path for finding in fixable for each in finding.repairs for change in each.changes}
     indexed = {each.layout: each for each in (_indexed(project, disk, path) for path in sorted(paths))}
     key = disk.store and ["offers", fixable, [each.fingerprint for each in indexed.values()]]

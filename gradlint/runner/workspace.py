@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from gradlint.index.files import Disk
+from gradlint.index.files import Disk, Shelf
+from gradlint.index.layout import Layout
 from gradlint.model.events import Verdict
 from gradlint.model.findings import Finding
 from gradlint.runner.cache import Cache
@@ -33,11 +35,13 @@ class Workspace:
     audit: bool = False
     checker: Checker | None = None
     """If given, it does all the work in this process, and so keeps what it has parsed for the next run."""
+    shelf: Shelf = field(default_factory=Shelf)
+    """The documents that this process has read."""
 
     def outcomes(self, paths: Iterable[str] | None = None) -> dict[str, Outcome]:
         """What each file leads to, in the order of the paths; by default for all that were asked for."""
         paths = sorted(self.scope.checked if paths is None else paths)
-        kept, visit = Cache(self.cache_folder), Visit(self.cache_folder)
+        kept, visit = Cache(self.cache_folder, self.shelf), Visit(self.cache_folder)
         outcomes, pending = {}, []
         for task in self.tasks(paths, kept.disk):
             if known := kept.load(task, self.overrides):
@@ -53,10 +57,16 @@ class Workspace:
         return {path: outcomes[path] for path in paths}
 
     def tasks(self, paths: Iterable[str], disk: Disk | None = None) -> list[Task]:
-        scope, files = self.scope, (disk or Cache(None).disk).files
+        scope, files = self.scope, (disk or Cache(None, self.shelf).disk).files
         is_whole = cache(lambda layout: scope.checked.issuperset(files(layout)))
-        tasks = (task_for(path, scope.configuration, self.audit, scope.named) for path in paths)
-        return [replace(task, is_whole=is_whole(task.layout)) for task in tasks]
+        layouts: dict[str, Layout] = {}
+        tasks = []
+        for path in paths:
+            if (folder := os.path.dirname(path)) not in layouts:
+                layouts[folder] = scope.configuration.layout_for(path, scope.named)
+            codes = tuple(sorted(scope.configuration.codes_for(path)))
+            tasks.append(Task(path, codes, layouts[folder], self.audit, is_whole(layouts[folder])))
+        return tasks
 
     def findings(self, outcomes: Mapping[str, Outcome]) -> list[Finding]:
         return place({path: each.findings for path, each in outcomes.items()}, self.scope, reader(self.overrides))

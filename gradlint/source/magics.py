@@ -61,8 +61,6 @@ def readings(source: str) -> Iterator[str]:
         typed = "\n".join(line if _PROMPT.match(line) else _blank(line) for line in source.split("\n"))
         yield without_magics(_PROMPT.sub(lambda prompt: _blank(prompt[0]), typed))
         return
-    if cpython_accepts(source):
-        yield source
     yield without_magics(source)
 
 

@@ -113,7 +113,7 @@ class ParsedModule:
 
     def text(self, node: ir.Node) -> str:
         """The node's source, on one line."""
-        return self.text_at(self.span(node))
+        return (isinstance(node, ir.Expression) and ir.dotted(node)) or self.text_at(self.site_span(node))
 
     def text_at(self, span: Span) -> str:
         lines = self._lines[span.line - 1 : span.end_line]

@@ -87,6 +87,8 @@ def read_notebook(data: bytes) -> Notebook:
 
 
 def _as_python(body: str, *, is_script: bool) -> str | None:
+    if cpython_accepts(body):
+        return body
     return next((text for text in ([body] if is_script else readings(body)) if _parses(_opening(text) + text)), None)
 
 
