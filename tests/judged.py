@@ -19,7 +19,7 @@ from torch import nn
 net = nn.Linear(3, 3)
 x = torch.ones(2, 3)
 """
-AUTOGRAD_ERRORS = "inplace operation|a second time|leaf Variable|is a view and"
+AUTOGRAD_ERRORS = "inplace operation|a second time|leaf Variable|is a view and|more than one element"
 
 
 def program(body):

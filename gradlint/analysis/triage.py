@@ -17,12 +17,14 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.model.paths import PathSearch
 from gradlint.source import ir
-from gradlint.torch_api import stand_ins
+from gradlint.torch_api import first_times, stand_ins
 from gradlint.torch_api.session import on_gpu, one_sample, session, trained_models
 
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
+LATER_PASS = "a later pass of its loop may write a tensor that an earlier one saved"
+CAUGHT = "torch refuses it, and the program catches the error"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
 
@@ -232,6 +234,8 @@ def settle_hazards(
         results.variants[hazard] = _variants(run, results, hazard.guard)
     for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
+    results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
+    results.doubts |= dict.fromkeys(state.caught_writes, CAUGHT)
     _note_risks(run, results, sure, writes, literals)
     for write in writes:
         memory = write.tensor.memory

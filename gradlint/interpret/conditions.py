@@ -97,7 +97,7 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
     if left is right:
         return ALWAYS
     if type(left) is Unknown and type(right) is Unknown:
-        return facts.between(run, "==", left, right)
+        return NEVER if by_identity and _are_other_items(left, right) else facts.between(run, "==", left, right)
     if type(right) is Unknown or (type(left) is Const and type(right) is not Const):
         left, right = right, left
     if type(right) is Const:
@@ -117,6 +117,12 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
         return ALWAYS
     undecided = (Unknown, External) if by_identity else (Unknown, External, Foreign, Mapping)
     return run.condition(keys) if isinstance(left, undecided) or isinstance(right, undecided) else NEVER
+
+
+def _are_other_items(left: Unknown, right: Unknown) -> bool:
+    """Two items of one source of data, such as a loader's batches, are taken for two objects throughout."""
+    are_items = type(left.key) is type(right.key) is tuple
+    return are_items and left.provenance is not None and left.provenance is right.provenance
 
 
 def _equal_sequences(run: Run, left: Sequence, right: Sequence) -> Guard:

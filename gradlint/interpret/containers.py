@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import reduce
 
 from gradlint.interpret import facts, guesses
 from gradlint.interpret.choices import each, merge, narrow, note_store, or_else, overwrite, split_missing
@@ -96,7 +97,15 @@ def length(run: Run, items: Sequence) -> Value:
         filled = non_empty(run, items)
         empty = run.logic.negate(filled)
         count.facts.update({"count": ALWAYS, "true": filled, ("==", 0): empty, "some constant": empty})
+        if len(items.items) > 1:
+            count.facts["<", len(items.items)] = run.logic.negate(_all_present(run, items))
     return count
+
+
+def _all_present(run: Run, items: Sequence) -> Guard:
+    """Where it is at least as long as its listed items make it."""
+    listed = reduce(run.logic.both, _presence(run, items), ALWAYS)
+    return run.logic.either(listed, run.logic.atom()) if items.open and listed != ALWAYS else listed
 
 
 def _positions(run: Run, items: Sequence, index: int) -> list[tuple[Guard, int]]:
@@ -265,6 +274,21 @@ def remove(run: Run, items: Sequence, index: int | None) -> None:
     if index is None and items.open:  # the items that are not listed go too
         more = facts.fact(run, old or rest(run, items), "more")
         rest(run, items).facts["more"] = run.logic.without(more, run.guard)
+
+
+def with_leaves(run: Run, value: Value, change: Callable[[Value], Value]) -> Value:
+    """A copy of nested tuples, lists and dicts, with all else in them changed."""
+
+    def visit(option: Value) -> Value:
+        if type(option) is Sequence:
+            guarded = [(guard, with_leaves(run, item, change)) for guard, item in entries(run, option)]
+            return from_entries(run, option.kind, guarded, option.open)
+        if type(option) is Mapping:
+            table = {key: with_leaves(run, item, change) for key, item in option.entries.items()}
+            return mapping(run, table, option.open)
+        return option if option is MISSING else change(option)
+
+    return each(run, value, visit)
 
 
 def key_of(value: Value, depth: int = MAX_KEY_DEPTH) -> Hashable:

@@ -27,14 +27,16 @@ MAX_RUN_UP = 3
 
 
 class Formula(NamedTuple):
-    """`(scale * counter + offset) % modulus`, where a modulus of 0 is none."""
+    """`(scale * counter + offset) // divisor % modulus`, where a divisor or a modulus of 0 is none."""
 
     scale: float = 1
     offset: float = 0
     modulus: int = 0
+    divisor: int = 0
 
     def of(self, at: int) -> float:
         value = self.scale * at + self.offset
+        value = value // self.divisor if self.divisor else value
         return value % self.modulus if self.modulus else value
 
 
@@ -49,6 +51,12 @@ class Test(NamedTuple):
     def turning_points(self, at: int, step: int) -> list[int]:
         """How many passes ahead the outcome may change."""
         now, stride, modulus = self.formula.of(at), self.formula.scale * step, self.formula.modulus
+        if divisor := self.formula.divisor:
+            plain = Formula(self.formula.scale, self.formula.offset)
+            bound = self.bound + plain.of(at) // divisor - now
+            levels = (bound, bound + 1, bound + modulus, bound + modulus + 1, bound - self.bound + modulus)
+            turns = (Test(plain, self.symbol, each * divisor) for each in levels)
+            return [point for turn in turns for point in turn.turning_points(at, step)]
         if not modulus:
             distance = (self.bound - now) / stride
             return [math.floor(distance), math.floor(distance) + 1] if math.isfinite(distance) else []
@@ -200,8 +208,13 @@ def derived(symbol: str, left: Const, right: Const) -> Count | None:
     count, other = (left.count, right.value) if is_left else (right.count, left.value)
     if count is None or count.formula.modulus or not facts.is_number(other) or not math.isfinite(other):
         return None
-    scale, offset, _ = count.formula
-    if symbol == "+":
+    scale, offset, _, divisor = count.formula
+    if divisor:
+        is_periodic = symbol == "%" and is_left and type(other) is int and other > 0
+        return count._replace(formula=Formula(scale, offset, int(other), divisor)) if is_periodic else None
+    if symbol == "//" and is_left and type(other) is int and other > 0:
+        formula = Formula(scale, offset, 0, other)
+    elif symbol == "+":
         formula = Formula(scale, offset + other)
     elif symbol == "-":
         formula = Formula(scale, offset - other) if is_left else Formula(-scale, other - offset)
@@ -220,7 +233,7 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
     """Record a test of a counter. Returns its outcome where the constant's own value does not give that."""
     assert value.count is not None
     counter, at, formula = value.count
-    is_plain = formula.scale == 1 and not formula.modulus and counter.step == 1
+    is_plain = formula.scale == 1 and not (formula.modulus or formula.divisor) and counter.step == 1
     if type(other) is Unknown:
         return _against_end(symbol, value.count, other) if is_plain and not counter.advanced else None
     if type(other) is not Const or not facts.is_number(other.value):

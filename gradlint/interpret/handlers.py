@@ -51,10 +51,20 @@ def attempt(run: Run, node: ir.Try) -> None:
         run.logic.exclude(guard)
 
 
+def _is_trial(node: ir.Try) -> bool:
+    """Whether it tries one statement, to go on in another way if torch refuses that."""
+    handlers = [block for block, caught in zip(node.handlers, node.caught, strict=True) if "RuntimeError" in caught]
+    is_single = len(node.body) == 1 and isinstance(node.body[0], (ir.Assign, ir.Augmented, ir.Evaluate, ir.Return))
+    return is_single and any(not any(type(each) is ir.Raise for each in _flattened(block)) for block in handlers)
+
+
 def _from_handler(run: Run, node: ir.Try, index: int, done: int) -> list[Guard]:
     """Run the rest of the body, with the handlers from `index` on. Returns the failures that cannot happen."""
     if index == len(node.handlers):
+        start = run.tick()
         statements.execute(run, node.body[done:])
+        if _is_trial(node):
+            run.library.caught(start)
         if not run.guard and run.raised:
             run.guard, run.raised = run.raised, NEVER
             statements.execute(run, node.handlers[0])

@@ -23,14 +23,14 @@ PASSES = 2
 @contextmanager
 def nested(run: Run) -> Iterator[None]:
     """Restores what a loop sets for the time that it runs."""
-    before = run.inexact_since, run.repeats, run.loop, run.hurries
+    before = run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned
     try:
         yield
     finally:
         if run.loop is not before[2] and run.loop is not None:
             for counter in run.loop.variables:
                 counter.stands_for_rest = run.loop.total() == math.inf and run.loop.outer is None
-        run.inexact_since, run.repeats, run.loop, run.hurries = before
+        run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned = before
 
 
 def cut_short(run: Run, since: int, length: float, can_grow: bool) -> Loop:
@@ -221,13 +221,15 @@ def _likeness(item: Value) -> list[object]:
 
 def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Value]]:
     """All passes if they are cheap. Leaving out an unlike one would join what is not adjacent."""
-    work, made, stores = run.work(), 0, len(run.stores)
+    work, made, stores, repeats = run.work(), 0, len(run.stores), run.repeats
+    loop = run.thinned = Loop(run.thinned, len(guarded), False, start)
     for at, entry in enumerate(guarded):
         # To skip the rest of a loop that resets its items would leave old graphs in them.
         is_reset = len(run.stores) > stores and run.work() - work <= LIMITS.costly_call * made
         is_costly = run.work() - work > LIMITS.costly_pass * made or (_is_late(run) and not is_reset)
         is_output_layer = at == len(guarded) - 1 and _classes(entry[1])
-        if at >= PASSES and is_costly and not is_output_layer and _is_repeat(run, guarded, at, made):
+        is_wanted = is_output_layer or (loop.is_unsettled and has_room(run, made, repeats))
+        if at >= PASSES and is_costly and not is_wanted and _is_repeat(run, guarded, at, made):
             continue
         # Whatever the body fills is short of items if a pass further on is skipped.
         if (
@@ -237,8 +239,10 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
             and any(_is_repeat(run, guarded, later, later) for later in range(max(at, PASSES), len(guarded)))
         ):
             run.inexact_since = start
+        loop.pass_began, loop.is_unsettled = run.tick(), False
         made += 1
         yield entry
+    loop.is_unsettled &= made < len(guarded)
 
 
 def _is_repeat(run: Run, guarded: Options, at: int, made: int) -> bool:

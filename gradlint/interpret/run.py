@@ -155,6 +155,12 @@ class Library(Protocol):
     def retained(self, value: Value) -> None:
         """The value is stored where it outlives the running function."""
 
+    def assigned(self, target: ir.Node, value: Value) -> None:
+        """A variable or an attribute gets the value."""
+
+    def caught(self, since: int) -> None:
+        """The running function handles the errors that its own statements have raised since then."""
+
     def at_import(self) -> AbstractContextManager[None]:
         """Resets global modes while a module's or a class's name gets its value."""
 
@@ -237,6 +243,8 @@ class Run:
         self.looped: set[ir.Node] = set()
         self.loop: Loop | None = None
         """The innermost running loop that is cut short."""
+        self.thinned: Loop | None = None
+        """The innermost running loop of known length which may skip passes."""
         self.picks: dict[Value, Origin] = {}
         """The classes and functions that a setting has chosen by name."""
         self.blind_picks: dict[ir.Node, dict[Guard, Unknown]] = {}

@@ -50,6 +50,8 @@ class Form(NamedTuple):
     saves: tuple[Saved, ...]
     unread: tuple[tuple[str, frozenset[str]], ...]
     """A saved operand, and those whose gradients do not depend on its values. Its version is checked all the same."""
+    apart: frozenset[str]
+    """The saved operands that a pass for only some gradients can leave unchecked, since it is several nodes."""
     keeps: bool
     """Its node holds some tensor, also one that callers cannot reach, so a second backward through it raises."""
     writes: frozenset[str]

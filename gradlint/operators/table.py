@@ -91,6 +91,7 @@ def _form(row: dict[str, Any]) -> Form:
             for operand, when in row.get(key, {}).items()
         ),
         unread=tuple((operand, frozenset(names)) for operand, names in row.get("unread", {}).items()),
+        apart=frozenset(row.get("apart", ())),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),

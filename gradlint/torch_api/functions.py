@@ -43,6 +43,8 @@ def find(name: str) -> Function | None:
         return _where
     if name == "torch.meshgrid":
         return lambda run, arguments, keywords, _: views.meshgrid(run, arguments, keywords)
+    if name == "torch.broadcast_tensors":
+        return lambda run, arguments, keywords, _: views.broadcast_tensors(run, arguments, keywords)
     row = table.operator(name)
     if row is None:
         return None

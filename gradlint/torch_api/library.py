@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gradlint.autograd import strides
-from gradlint.autograd.state import Tape
+from gradlint.autograd.state import Forbidden, Tape
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
 from gradlint.interpret.models.python import Python
@@ -28,7 +28,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
-from gradlint.torch_api import arithmetic, members, names, replays, tensors, unknowns, writes
+from gradlint.torch_api import arithmetic, first_times, members, names, replays, tensors, unknowns, writes
 from gradlint.torch_api.overlay import factories, indexing, modes, modules, views
 from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
@@ -233,6 +233,16 @@ class Torch(Session):
         if type(value) in (TensorValue, Choice, Sequence):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
+
+    def assigned(self, target: ir.Node, value: Value) -> None:
+        if self.old_targets:
+            first_times.note_move(self.run, target, value)
+
+    def caught(self, since: int) -> None:
+        run, hazards = self.run, self.tape.hazards
+        own = [h for h in hazards if type(h) is Forbidden and h.write.time > since and h.write.place.frame is run.frame]
+        self.caught_writes.update(each.write.place.node for each in own)
+        hazards[:] = [each for each in hazards if each not in own]
 
     @contextmanager
     def at_import(self) -> Iterator[None]:

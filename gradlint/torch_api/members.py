@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import calls, conditions, containers
+from gradlint.interpret import calls, conditions, containers, facts
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import merge, note_store, on_paths, or_else, overwrite
 from gradlint.interpret.run import Run
@@ -81,6 +81,26 @@ def _is_view(run: Run, tensor: Tensor) -> Guard:
     return int(tensor.is_view) if is_known else run.condition((tensor, "is a view"))
 
 
+def _stride(run: Run, tensor: Tensor, dim: Value | None) -> Value:
+    """Only its zeros are told, by which a program knows an expanded view."""
+    layout = tensor.layout
+    steps: list[Value] = [
+        Const(0) if step == 0 else run.memo.setdefault((tensor, "stride", at), run.unknown("it is a stride", "number"))
+        for at, step in enumerate(strides.strides_of(layout))
+    ]
+    if layout.sizes is None and strides.is_expanded(layout):
+        return containers.sequence(run, "tuple", [Const(0)], True) if dim is None else Const(0)
+    found = containers.sequence(run, "tuple", steps, layout.sizes is None)
+    return found if dim is None else containers.get_item(run, found, dim)
+
+
+def _version(run: Run, tensor: Tensor) -> Value:
+    start = run.memo.setdefault((tensor.counter, "version"), run.unknown("it is a version", "number"))
+    assert type(start) is Unknown
+    bumps = sum(each.bumps and each.tensor.counter is tensor.counter for each in tensor.memory.writes)
+    return facts.shifted(run, start, bumps)
+
+
 def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None:
     proven, tape = tensors.is_tensor(run, owner), session(run).tape
     if name == "shape":
@@ -111,6 +131,8 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
         node.facts["true"] = run.logic.without(base.needs, NEVER if tensor.is_view else base.leaf)
         node.facts["==", None] = node.facts["some constant"] = run.logic.negate(node.facts["true"])
         return node
+    if name == "_version":
+        return _version(run, tensor)
     if name == "_base" and proven:
         is_view = _is_view(run, tensor)
         return merge(run, [(is_view, tensors.wrap(run, tensor.base)), (run.logic.negate(is_view), NONE)])
@@ -132,6 +154,8 @@ def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, key
         return _rank(run, tensor)
     if name == "numel":
         return size_of(run, tensor, None)
+    if name == "stride":
+        return _stride(run, tensor, named(arguments, keywords, "dim")[0])
     if name == "_is_view":
         return conditions.boolean(run, _is_view(run, tensor))
     if name == "data_ptr":
@@ -158,7 +182,7 @@ def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, key
 
 SPECIAL_METHODS = (
     *SHAPE_QUERIES, "requires_grad_", "detach_", "backward", "retain_grad", "register_hook",
-    "register_post_accumulate_grad_hook", "_is_view", "data_ptr",
+    "register_post_accumulate_grad_hook", "_is_view", "data_ptr", "stride",
 )  # fmt: skip
 
 
@@ -175,6 +199,9 @@ def call_method(run: Run, owner: Value, name: str, arguments: Arguments, keyword
     proven = tensors.is_tensor(run, owner)
     if not proven and type(owner) is Unknown and _is_layer_call(run, name, arguments):
         return run.library.unknown_call(owner.member(name), arguments, keywords, owner.reason)
+    if not proven and type(owner) is Unknown and isinstance(owner.key, str) and arguments:
+        for _, tensor in tensors.inside(run, arguments):  # it may as well be a module with a layer of this name
+            session(run).doubt(tensor.memory)
     if name in SHARED_WITH_ARRAYS:
         tensors.note_arithmetic(run, owner)
     telling = "dim" in keywords or "keepdim" in keywords
@@ -225,7 +252,7 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
 
 PROPERTIES = frozenset({
     "shape", "ndim", "dtype", "device", "is_cuda", "T", "mT", "H", "mH", "data", "real", "imag", "grad",
-    "requires_grad", "is_leaf", "grad_fn", "_base",
+    "requires_grad", "is_leaf", "grad_fn", "_base", "_version",
 })  # fmt: skip
 
 

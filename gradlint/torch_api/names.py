@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from gradlint.interpret import calls, conditions
+from gradlint.interpret import calls, conditions, containers
 from gradlint.interpret.models import builtins, instances, stdlib
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, Arguments, Keywords, Model, Native, Value
@@ -60,6 +60,12 @@ def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return loader
 
 
+def _tree_map(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    if len(arguments) != 2 or keywords:
+        return run.library.unknown_call(NONE, arguments, keywords, "`tree_map` is modelled for one tree")
+    return containers.with_leaves(run, arguments[1], lambda leaf: calls.call(run, arguments[0], [leaf], {}))
+
+
 _FUNCTIONS: dict[str, Model] = {
     **factories.MODELS,
     **training.MODELS,
@@ -85,6 +91,7 @@ _FUNCTIONS: dict[str, Model] = {
     "torch.distributions.kl.kl_divergence": distributions.divergence,
     "torch.func.functional_call": modules.functional_call,
     "torch.nn.utils.stateless.functional_call": modules.functional_call,
+    **dict.fromkeys(("torch.utils._pytree.tree_map", "torch.utils._cxx_pytree.tree_map"), _tree_map),
     "torch.is_tensor": _is_tensor,
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
     "torch.nn.Buffer": _first,

@@ -228,7 +228,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
                     tensor.base.node for name in readers for _, tensor in operands.get(name, ()) if tensor.base.needs
                 ]
                 save.read, save.serves = _any_needs(run, readers, operands), None if None in nodes else nodes
-                save.is_apart = readers == when and sum(name.startswith("self.") for name in form.grad_from) > 2
+                save.is_apart = readers == when and operand in form.apart
     if form.saves and not (node.saves or call.unsaved or call.sure or policy) and form.results[0].saved == "never":
         # `x *= w` keeps a copy of the old `x`; `addmm` keeps nothing when only its bias needs grad.
         copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))

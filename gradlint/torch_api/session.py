@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor
+from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Instance, Model, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -108,6 +109,15 @@ class Session:
     """When an unknown model was last called with grad mode on, and off."""
     unknown_methods: dict[str, bool] = field(default_factory=dict)
     """The methods that were called on unknown objects or handed to unknown code, and whether ever with grad mode on."""
+
+    caught_writes: set[ir.Node] = field(default_factory=set)
+    """Those that torch refuses, in a `try` statement that is there for just that."""
+    old_targets: dict[Loop, dict[ir.Node, int]] = field(default_factory=dict)
+    """The writes of each loop that hit a tensor from before it, and when they first did."""
+    moves: set[tuple[Loop, ir.Node]] = field(default_factory=set)
+    """The assignments that have handed on a saved tensor of an earlier pass."""
+    followed_on: dict[Loop, int] = field(default_factory=dict)
+    """When either last called for another pass."""
 
     def doubt(self, memory: Memory) -> None:
         run = self.run

@@ -203,17 +203,11 @@ def each_tensor(run: Run, value: Value | None, action: Callable[[Tensor], Value]
 def mapped(run: Run, value: Value, change: Callable[[Tensor], Value]) -> Value:
     """The value with each tensor changed, also inside tuples, lists and dicts."""
 
-    def visit(option: Value) -> Value:
-        if type(option) is Sequence:
-            entries = [(guard, mapped(run, item, change)) for guard, item in containers.entries(run, option)]
-            return containers.from_entries(run, option.kind, entries, option.open)
-        if type(option) is Mapping:
-            table = {key: mapped(run, item, change) for key, item in option.entries.items()}
-            return containers.mapping(run, table, option.open)
-        found = uses(run, option) if carries_data(run, option) else []
-        return change(found[0][1]) if found else option
+    def changed(leaf: Value) -> Value:
+        found = uses(run, leaf) if carries_data(run, leaf) else []
+        return change(found[0][1]) if found else leaf
 
-    return each(run, value, visit)
+    return containers.with_leaves(run, value, changed)
 
 
 def references(run: Run, values: list[Value], deep: bool) -> list[tuple[Guard, TensorValue | Unknown]]:

@@ -78,7 +78,7 @@ class Attention(nn.Module):
     "layer",
     [
         *("self.plain", "self.cov", "self.softmax", "self.expand", "self.sub", "self.split", "self.item"),
-        *("self.inner.relu", "self.inner.mean", "self.inner.squeeze"),
+        *("self.inner.relu", "self.inner.mean", "self.inner.squeeze", "self.inner.sub", "self.inner.mul"),
     ],
 )
 def test_a_layer_may_be_named_like_a_method_of_tensors(tmp_path, layer):

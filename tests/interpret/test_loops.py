@@ -242,3 +242,31 @@ first += 1  # fails
 sum({used}).sum().backward()
 """
     agree(tmp_path, program(UNKNOWN + body))
+
+
+@pytest.mark.parametrize(
+    "test", ["i // 100 == 2", "(i + 1) // 50 % 3 == 2", "int(i / 100) > 1", "min(1, i / 200) >= 1", "max(i, 9) == 250"]
+)
+@pytest.mark.parametrize(("passes", "mark"), [(300, "  # fails"), (90, "")])
+def test_branch_under_a_schedule_is_entered_if_the_loop_gets_there(tmp_path, test, passes, mark):
+    body = f"""
+    for i in range({passes}):
+        h = net(x).relu()
+        if {test}:
+            h += 1{mark}
+        h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("most", "mark"), [(1, ""), (2, "  # fails")])
+def test_a_list_is_at_least_as_long_as_its_known_items(tmp_path, most, mark):
+    body = f"""
+    recent = []
+    for _ in range(20):
+        recent.append(net(x).tanh())
+        if len(recent) > {most}:
+            del recent[0]
+        sum(recent).sum().backward(){mark}
+    """
+    agree(tmp_path, program(body))

@@ -50,3 +50,58 @@ def test_a_tensor_is_cloned_if_it_shares_memory(tmp_path, test, mark):
 )
 def test_a_callback_empties_a_cache(tmp_path, before, inside, mark):
     agree(tmp_path, program(CACHED.format(before, inside, mark)))
+
+
+@pytest.mark.parametrize(
+    ("test", "mark"),
+    [
+        ("0 in rows.stride()", ""),
+        ("rows.stride(0) == 0", ""),
+        ("not all(rows.stride())", ""),
+        ("not x.ndim", "  # fails"),
+    ],
+)
+def test_an_expanded_view_is_known_by_its_strides(tmp_path, test, mark):
+    body = f"""
+    rows = torch.zeros(1, 3).expand(2, 3)
+    if {test}:
+        rows = rows.clone()
+    rows += 1{mark}
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(
+    ("caught", "handler", "mark"),
+    [("RuntimeError", "w = w + 1", ""), ("RuntimeError", "raise", "  # fails"), ("KeyError", "w = w + 1", "  # fails")],
+)
+def test_a_refused_write_that_is_tried(tmp_path, caught, handler, mark):
+    body = f"""
+    w = torch.zeros(3, requires_grad=True)
+    try:
+        w += 1{mark}
+    except {caught}:
+        {handler}
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(
+    ("test", "key", "mark"),
+    [
+        ("key != net.weight._version", "net.weight._version", ""),
+        ("key != x._version", "x._version", "  # fails"),
+        ("key is not batch", "batch", ""),
+        ("key is not x", "x", "  # fails"),
+    ],
+)
+def test_a_cache_that_knows_when_it_is_stale(tmp_path, test, key, mark):
+    body = f"""
+    optimizer, key = torch.optim.SGD(net.parameters(), lr=0.1), None
+    for batch in torch.utils.data.DataLoader(torch.ones(9, 3)):
+        if {test}:
+            cached, key = net.weight.exp(), {key}
+        (batch @ cached).sum().backward(){mark}
+        optimizer.step()
+    """
+    agree(tmp_path, program(body))

@@ -176,3 +176,29 @@ def test_torch_agrees(source):
 )
 def test_tests_of_the_release_and_the_mode(source):
     assert_agreement(source)
+
+
+@each(
+    broadcast="rows, _ = torch.broadcast_tensors(torch.zeros(1, 4), c)\nrows += 1  # GL203",
+    not_broadcast="_, whole = torch.broadcast_tensors(torch.zeros(1, 4), c)\nwhole += 1",
+    tree="""
+        from torch.utils._pytree import tree_map
+        parts = {"gate": [w.tanh()], "count": (w + 1,)}
+        tree_map(lambda each: each.mul_(2), parts)  # GL101
+        parts["gate"][0].sum().backward()
+    """,
+    other_branch_of_a_composite="""
+        h = c @ torch.randn(4, 4, requires_grad=True)
+        similarity = F.cosine_similarity(h, w)
+        h.mul_(2)
+        torch.autograd.grad(similarity.sum(), w)
+    """,
+    own_branch_of_a_composite="""
+        h = c @ w
+        similarity = F.cosine_similarity(h, torch.randn(4, 4, requires_grad=True))
+        h.mul_(2)  # GL101
+        torch.autograd.grad(similarity.sum(), w)
+    """,
+)
+def test_functions_of_several_tensors(source):
+    assert_agreement(source)

@@ -58,11 +58,22 @@ def _extreme(name: str, function: Callable[..., Any]) -> Model:
         values = (containers.exact(run, arguments[0]) if len(arguments) == 1 else None) or arguments
         if all(is_plain(value) or type(value) is Unknown for value in values):
             result = pure(name, lambda *numbers: function(numbers))(run, values, keywords)
-            counted = (each for each in values if type(each) is Const and each.count and each.count.counter.advanced)
-            return next((each for each in counted if each.value == number(result)), result)
+            counted = [each for each in values if type(each) is Const and each.count]
+            if own := next((each for each in counted if each.value == number(result)), None):
+                return own
+            # A bound holds only for a while, so a test of the result is one of the counter.
+            count = next((each.count for each in counted if each.count and not each.count.counter.advanced), None)
+            return Const(result.value, count) if count and type(result) is Const else result
         return run.library.unknown_from(values, f"it is the {name} of values that are not known")
 
     return model
+
+
+def _int(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    result, given = pure("int", int)(run, arguments, keywords), first(arguments)
+    if type(result) is Const and type(given) is Const and given.count and given.value >= 0:
+        return Const(result.value, counters.derived("//", given, Const(1)))
+    return result
 
 
 def _abs(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
@@ -353,7 +364,7 @@ BUILTINS: dict[str, Value] = {
     "Ellipsis": Const(...),
     "float": Class("float", construct=pure("float", float)),
     "frozenset": methods.SET,
-    "int": Class("int", construct=pure("int", int)),
+    "int": Class("int", construct=_int),
     "list": methods.LIST,
     "object": Class("object", attributes={"__setattr__": attributes.PLAIN_STORE}),
     "open": paths.OPEN,

@@ -47,6 +47,7 @@ def _form(form: Form) -> dict[str, Any]:
             "saves": saves(certain=True),
             "may_save": saves(certain=False),
             "unread": {operand: sorted(names) for operand, names in form.unread},
+            "apart": sorted(form.apart),
             "keeps": form.keeps,
             "writes": sorted(form.writes),
             "returns": form.returns,

@@ -28,6 +28,7 @@ def merge(tensors: frozenset[str], seen: Sequence[Observation], shapes: Sequence
         grad_from=frozenset(name for each in seen for name, _ in _flowing(each)),
         saves=tuple(_saves(seen)),
         unread=_unread(seen),
+        apart=frozenset.intersection(*(each.apart for each in seen)),
         keeps=_always([any(run.keeps for _, run in _flowing(each)) for each in seen if _flowing(each)]),
         writes=frozenset.intersection(*(each.plain.written for each in seen)),
         returns=returns,

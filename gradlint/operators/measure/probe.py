@@ -49,6 +49,8 @@ class Observation(NamedTuple):
     """Only that tensor needs grad."""
     doubled: Run | None
     """With float64 for float32, which tells a result that follows its input from one that is always float32."""
+    apart: frozenset[str] = frozenset()
+    """The operands whose version can go unchecked when all need grad and only one gradient is asked for."""
 
 
 class _Packed:
@@ -77,7 +79,38 @@ def observe(function: Callable[..., Any], sample: Call, signature: Signature) ->
     if not isinstance(function, torch.nn.Module):
         wide = map_tensors(sample, lambda tensor: tensor.double() if tensor.dtype == torch.float32 else tensor)
         doubled = attempt(function, wide, signature)
-    return Observation(bind(sample, signature), operands, plain, tracked, doubled)
+    apart = _apart(function, sample, signature, tracked)
+    return Observation(bind(sample, signature), operands, plain, tracked, doubled, apart)
+
+
+def _apart(function: Callable[..., Any], sample: Call, signature: Signature, runs: dict[Place, Run]) -> frozenset[str]:
+    saved = {place for run in runs.values() for place in run.saved}
+    spared = {(place, goal) for goal, run in runs.items() for place in saved - run.saved}
+    if not spared or any(run.written for run in runs.values()):
+        return frozenset()
+    sample = map_tensors(sample, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+    operands = operands_of(sample, signature) | _state(function)
+    places = {(name, index): each for name, tensors in operands.items() for index, each in enumerate(tensors)}
+    unpacked: list[torch.Tensor] = []
+
+    def unpack(tensor: torch.Tensor) -> torch.Tensor:
+        unpacked.append(tensor)
+        return tensor
+
+    unchecked = set()
+    try:
+        for place in runs:
+            places[place].requires_grad_()
+        with saved_tensors_hooks(torch.Tensor.detach, unpack):
+            roots = [each for each in tensors_in(function(*sample.args, **sample.kwargs)) if each.requires_grad]
+        for goal in runs:
+            unpacked.clear()
+            seeds = [torch.ones_like(root) for root in roots]
+            torch.autograd.grad(roots, places[goal], seeds, retain_graph=True, allow_unused=True)
+            unchecked |= {each[0] for each in saved if (each, goal) in spared and not moves(places[each], unpacked)}
+    except Exception:
+        return frozenset()
+    return frozenset(unchecked)
 
 
 def attempt(

@@ -177,6 +177,19 @@ def meshgrid(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return containers.sequence(run, "tuple", grids)
 
 
+def broadcast_tensors(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    sources = [each for value in arguments if (each := tensors.peek(run, value))]
+    layouts = [each.layout for each in sources]
+    if not arguments or len(sources) < len(arguments) or any(each.sizes is None for each in layouts):
+        return run.library.unknown_call(NONE, arguments, keywords, "the shapes that are broadcast are not all known")
+    whole = strides.broadcast(layouts).sizes or ()
+
+    def expanded(source: Tensor) -> Value:
+        return viewed(run, "broadcast_tensors", source, strides.expanded(source.layout, list(whole)))
+
+    return containers.sequence(run, "tuple", [tensors.each_tensor(run, value, expanded) for value in arguments])
+
+
 def _narrow(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
     dim, start, length = map(integer, named(arguments, keywords, "dim", "start", "length"))
     if dim is None:

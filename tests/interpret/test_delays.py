@@ -1,0 +1,51 @@
+"""A tensor that a loop saves in one pass and writes several passes later."""
+
+import pytest
+from judged import agree, lay_out, program
+
+from gradlint.runner.check import Checker, Task
+
+LOOPS = {
+    "known": "for i in range(12):",
+    "short and costly": "for i in range(6):\n    " + "; ".join(["x = x + 0"] * 70),
+    "unknown": "for i, _ in enumerate(random.choices('ab', k=12)):",
+    "while": "i = 0\nwhile i < random.randint(12, 12):\n    i += 1",
+}
+DELAYS = {
+    "variables": ("a, b, c = new(), new(), new()", "c", "a, b, c = h, a, b"),
+    "variables that start alike": ("a = b = c = d = new()", "d", "d = c; c = b; b = a; a = h"),
+    "attributes": ("net.a, net.b, net.c = new(), new(), new()", "net.c", "net.a, net.b, net.c = h, net.a, net.b"),
+    "queue": ("past = deque([new(), new(), new()])", "past.popleft()", "past.append(h)"),
+    "bounded queue": ("past = deque([new(), new(), new()], maxlen=3)", "past[0]", "past.append(h)"),
+    "slices": ("past = [new(), new(), new()]", "past[0]", "past = past[1:] + [h]"),
+    "ring": ("past = [new(), new(), new()]", "past[i % 3]", "past[i % 3] = h"),
+}
+
+
+def delayed(loop, start, oldest, shift, made="tanh()", mark="  # fails"):
+    return program(f"""
+import random
+from collections import deque
+new, loss = lambda: torch.zeros(2, 3), 0
+{start}
+{loop}
+    {oldest}.mul_(0.5){mark}
+    h = net(x).{made}
+    loss = loss + h.sum()
+    {shift}
+loss.backward()
+""")
+
+
+@pytest.mark.parametrize(("made", "mark"), [("tanh()", "  # fails"), ("neg()", "")])
+@pytest.mark.parametrize("delay", DELAYS)
+@pytest.mark.parametrize("loop", LOOPS)
+def test_the_loop_goes_on_until_the_write_meets_its_own_tensors(tmp_path, loop, delay, made, mark):
+    agree(tmp_path, delayed(LOOPS[loop], *DELAYS[delay], made, mark))
+
+
+def test_a_delay_beyond_the_passes_that_are_run_is_undecided(tmp_path):
+    start = f"past = [{', '.join(['new()'] * 20)}]"
+    lay_out(tmp_path, delayed("for i in range(40):", start, "past.pop(0)", "past.append(h)"))
+    verdicts = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {}).verdicts
+    assert [(each.verdict, "later pass" in each.reason) for each in verdicts] == [("undecided", True)]
