@@ -23,7 +23,7 @@ from gradlint.torch_api.session import on_gpu, one_sample, session, trained_mode
 ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
-LATER_PASS = "a later pass of its loop may write a tensor that an earlier one saved"
+LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
 CAUGHT = "torch refuses it, and the program catches the error"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.autograd import gradients, vanishing
 from gradlint.autograd.silent_writes import depends_on_data, is_idempotent, may_alter_gradient
-from gradlint.autograd.state import Backward, Edge, Freed, Node, Place, Save, Stale, Tape, Tensor, Uses, Write
+from gradlint.autograd.state import Backward, Edge, Freed, Node, Part, Place, Save, Stale, Tape, Tensor, Uses, Write
 from gradlint.model.events import Route
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
@@ -97,7 +97,7 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
     def find_freed(node: Node, guard: Guard, since: int) -> None:
         nonlocal second_time
         for was_freed, earlier in node.freed or ():
-            if earlier.time < since or _are_apart(node, run, earlier):
+            if earlier.time < since or (node.model and _are_apart(run.parts(node), earlier.parts(node))):
                 continue
             if again := logic.without(logic.both(logic.both(guard, node.guard), was_freed), second_time):
                 tape.hazards.append(Freed(again, node, blamed, earlier))
@@ -130,12 +130,9 @@ def reaches_other_leaves(tape: Tape, run: Backward) -> Guard:
     return guard
 
 
-def _are_apart(node: Node, one: Backward, other: Backward) -> bool:
+def _are_apart(ours: set[Part], theirs: set[Part]) -> bool:
     """Whether two passes enter an unknown model by different outputs, which need not share a layer."""
-    if node.model is None:
-        return False
-    ours, theirs = one.parts(node.model), other.parts(node.model)
-    return bool(ours and theirs) and None not in ours | theirs and ours.isdisjoint(theirs)
+    return bool(ours and theirs) and not any(one[: len(other)] == other[: len(one)] for one in ours for other in theirs)
 
 
 def assumed_backward(tape: Tape, roots: Uses) -> Backward:
@@ -174,7 +171,7 @@ def _can_spoil(tape: Tape, node: Node, save: Save, write: Write, run: Backward) 
         return False
     if node.model is not None and write.form == "step":
         before = [earlier for earlier in tape.backwards if earlier.time < write.time]
-        if before and _are_apart(node, run, before[-1]):
+        if before and _are_apart(run.parts(node), before[-1].parts(node.model.node)):
             return False
     block = save.block
     if block is None or (save.derived or save.time) < write.time <= block.stop:
@@ -230,4 +227,5 @@ def step(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> Guard:
 
 def clear_grad(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> None:
     logic = tape.at.logic
+    weight.base.grad = None
     weight.base.has_grad = logic.without(weight.base.has_grad, logic.both(tape.at.guard, guard))

@@ -17,6 +17,8 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic
 Place = Any
 Device = str | None
 """Such as `cpu`, `cuda` or `cuda:1`; `either` where the program chooses at run time; None where nothing is known."""
+Part = tuple[object, ...]
+"""The keys by which a tensor was taken out of an unknown call's result; none for the whole."""
 Signs = Literal["", "both", "positive", "zero"]
 """Values that are known to be spread around zero, never to be below it, or all to be it."""
 Effect = Literal["", "scales", "negates", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
@@ -168,8 +170,7 @@ class Tensor:
         """It is taken from a view that can show one element in several places."""
         self.expansion = (place, operation)
         """Where and by what its elements were made to share memory, if they do."""
-        self.part: object = None
-        """Which output of an unknown call it is, if it was taken out of the result."""
+        self.part: Part = ()
         self.is_parameter = False
         self.device: Device = None
         self.move: object = None
@@ -353,7 +354,7 @@ class Backward:
     """These two are worked out in `vanishing`, when they are first needed."""
     outer: tuple[Backward, Node] | None = None
     """For the pass of a reentrant checkpoint: the one that it runs in, and its node there."""
-    _parts: dict[Tensor | None, set[object]] | None = None
+    _parts: dict[Node | None, set[Part]] | None = None
     goals: set[Node | None] | None = None
     """If only some gradients are asked for: their nodes."""
     until: float = math.inf
@@ -361,15 +362,16 @@ class Backward:
 
     roots: Uses = field(default_factory=list)
 
-    def parts(self, model: Tensor) -> set[object]:
-        """The outputs of an unknown model through which this pass enters it. None stands for a whole result."""
+    def parts(self, call: Node | None) -> set[Part]:
+        """The outputs through which this pass enters a call of an unknown model or, given its leaf, any call of it."""
         if self._parts is None:
             edges = [edge for node, guard in self.reached.items() if guard for edge in node.edges]
             entries = [(edge.node, edge.tensor) for edge in edges] + [(root.base.node, root) for _, root in self.roots]
             self._parts = {}
             for node, tensor in entries:
-                self._parts.setdefault(node.model if node else None, set()).add(tensor.base.part)
-        return self._parts.get(model, set())
+                for key in (node, node.model.node) if node and node.model else ():
+                    self._parts.setdefault(key, set()).add(tensor.base.part)
+        return self._parts.get(call, set())
 
 
 @dataclass(slots=True, eq=False)

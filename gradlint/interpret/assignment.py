@@ -10,11 +10,10 @@ from gradlint.source import ir
 
 
 def assign(run: Run, target: ir.Expression, value: Value, statement: ir.Node) -> None:
+    run.library.moved(target, value)
     if type(target) is ir.Name:
-        run.library.assigned(target, value)
         scopes.write(run, target.name, value)
     elif type(target) is ir.Attribute:
-        run.library.assigned(target, value)
         owner = expressions.evaluate(run, target.value)
         run.site = Evaluation(run.frame, statement, owner, (value,))
         run.executed[statement] = run.site

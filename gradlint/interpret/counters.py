@@ -117,11 +117,13 @@ class Counter:
                 return self.run_up(at, ahead) or 1
         return None
 
-    def run_up(self, at: int, ahead: int) -> int | None:
+    def run_up(self, at: int, ahead: int, only_periodic: bool = False) -> int | None:
         """Where to resume on the way to a later pass: just after one in which every test comes out as it does now."""
-        now = self.outcomes(at)
-        near = range(ahead, max(0, ahead - MAX_RUN_UP - 1), -1)
-        return next((each for each in near if self.outcomes(at + (each - 1) * self.step) == now), None)
+        tests = [test for test in self.tests if test.formula.modulus or not only_periodic]
+        for each in range(ahead, max(0, ahead - MAX_RUN_UP - 1), -1):
+            if all(test.holds(at + (each - 1) * self.step) == test.holds(at) for test in tests):
+                return each
+        return None
 
 
 class Count(NamedTuple):

@@ -157,7 +157,7 @@ def _grown(run: Run, loop: Loop, guarded: Options, repeats: int) -> Iterator[tup
         ahead = _next_of_interest(loop, counts, done, left) if left and has_room(run, done, repeats) else None
         if ahead is None and left == math.inf and any(counter.asks_for_last for counter in endless):
             ahead, is_last = 1, True
-        elif ahead is None and 0 < left < math.inf:
+        elif ahead is None and 0 < left < math.inf and done < 2 * LIMITS.passes:
             ahead = _toward_end(counts, int(left))
         if ahead is None:
             break
@@ -191,10 +191,10 @@ def _next_of_interest(loop: Loop, counts: list[Count], done: int, left: float) -
 
 
 def _toward_end(counts: list[Count], left: int) -> int | None:
-    """A loop of known length ends in a pass that is like its true last one."""
+    """A loop of known length ends in a pass that is like its true last one, and in step with its periodic tests."""
     for counter, at, _ in counts:
         if counter.asks_for_last or counter.outcomes(at) != counter.outcomes(at + left * counter.step):
-            return counter.run_up(at, left) or left
+            return counter.run_up(at, left) or counter.run_up(at, left, only_periodic=True) or 1
     return None
 
 

@@ -219,7 +219,9 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
     if type(value) is Sequence:
         if type(index) is Const and index.count and len(value.items) <= LIMITS.passes:
             counters.note_settings(run, index, value.items)
-        return containers.get_item(run, value, index)
+        item = containers.get_item(run, value, index)
+        run.library.moved(run.site.node, item, value)
+        return item
     if type(value) is Mapping:
         return containers.get_entry(run, value, index)
     if type(value) is Unknown:

@@ -155,8 +155,8 @@ class Library(Protocol):
     def retained(self, value: Value) -> None:
         """The value is stored where it outlives the running function."""
 
-    def assigned(self, target: ir.Node, value: Value) -> None:
-        """A variable or an attribute gets the value."""
+    def moved(self, place: ir.Node, value: Value, holder: Sequence | None = None) -> None:
+        """The value is assigned, or is taken from a list."""
 
     def caught(self, since: int) -> None:
         """The running function handles the errors that its own statements have raised since then."""

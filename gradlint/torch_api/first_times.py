@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
-from gradlint.autograd.state import Backward, Save, Write
-from gradlint.interpret.choices import options
+from gradlint.autograd.state import Backward, Save, Tensor, Uses
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Value
+from gradlint.interpret.values import Choice, Sequence, Value
+from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
@@ -26,49 +28,63 @@ def note_save(run: Run, save: Save) -> None:
 
 
 def note_backward(run: Run, done: Backward) -> None:
-    """One that runs every few steps, through the graphs of earlier steps, may meet these again in its next turn."""
-    for loop in _loops(run):
-        earlier = (each.place.node for each in session(run).tape.backwards if loop.is_earlier(each.time))
-        if run.site.node not in earlier and any(node.edges and node.time < loop.pass_began for node in done.reached):
+    """One that is the first to run through the graphs of earlier steps may meet these again in its next turn."""
+    state = session(run)
+    for loop in (each for each in _loops(run) if (each, run.site.node) not in state.firsts):
+        earlier = (each.place.node for each in state.tape.backwards if loop.is_earlier(each.time))
+        is_new = run.site.node not in earlier
+        older = (node for node in done.reached if node.edges and node.time < loop.pass_began)
+        if any(is_new or (node.time > loop.began and node.run_time == done.time and node.freed) for node in older):
+            state.firsts.update([] if is_new else [(loop, run.site.node)])
             loop.unsettle()
 
 
-def note_write(run: Run, write: Write) -> None:
-    """One that meets another old tensor in each pass may be draining a queue, which the loop fills with its own."""
-    state, memory = session(run), write.tensor.memory
-    if memory.unknown_source is not None or memory.is_trained or not memory.proven:
-        return
-    for loop in (each for each in _loops(run) if memory.born < each.began):
-        first = state.old_targets.setdefault(loop, {}).setdefault(write.place.node, write.time)
-        is_another = loop.is_earlier(first) and not any(loop.is_earlier(each.time) for each in memory.writes)
-        if is_another and _is_waiting(state.tape.saves, loop):
-            _follow_on(run, loop)
-
-
-def note_move(run: Run, target: ir.Node, value: Value) -> None:
-    """A saved tensor that is handed from variable to variable may yet get to where the loop writes an old one."""
+def note_move(run: Run, place: ir.Node, value: Value, holder: Sequence | None) -> None:
+    """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
     state = session(run)
-    for loop in (each for each in _loops(run) if each in state.old_targets and (each, target) not in state.moves):
-        held = (each.tensor.memory for _, each in options(run, value) if type(each) is TensorValue)
-        if any(loop.is_earlier(memory.born) and _is_waiting(memory.saves, loop) for memory in held):
-            state.moves.add((loop, target))
-            _follow_on(run, loop)
+    if not (state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
+        return
+    queued = [use for item in holder.items[-LIMITS.passes :] for use in _tensors(item)] if holder else []
+    for loop in _loops(run):
+        is_first = (loop, place) not in state.firsts and any(_is_waiting(run, loop, *each) for each in moved)
+        is_old = all(tensor.memory.born < loop.began for _, tensor in moved)
+        is_behind = is_old and any(_is_waiting(run, loop, *each) for each in queued)
+        has_trained = any(each.time > loop.began for each in state.tape.backwards[-1:])
+        if (is_first or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained):
+            state.firsts.update([(loop, place)] if is_first else [])
+            state.followed_on[loop] = run.tick(), writes
+            loop.unsettle()
 
 
 def unsettled_writes(run: Run) -> Iterator[ir.Node]:
-    """Those of the loops that had to end before their targets had settled."""
-    state = session(run)
-    for loop, time in state.followed_on.items():
-        yield from state.old_targets[loop] if loop.is_unsettled and time > loop.pass_began else ()
+    """Those of the loops that had to end while a tensor was still on its way."""
+    for loop, (time, writes) in session(run).followed_on.items():
+        yield from writes if loop.is_unsettled and time > loop.pass_began else ()
 
 
-def _is_waiting(saves: list[Save], loop: Loop) -> bool:
-    return bool(saves) and saves[-1].time > loop.began and not saves[-1].node.was_run
+def _tensors(value: Value) -> Uses:
+    found = value.options if type(value) is Choice else [(ALWAYS, value)]
+    return [(guard, each.tensor) for guard, each in found if type(each) is TensorValue]
 
 
-def _follow_on(run: Run, loop: Loop) -> None:
-    loop.unsettle()
-    session(run).followed_on[loop] = run.tick()
+def _is_waiting(run: Run, loop: Loop, guard: Guard, tensor: Tensor) -> bool:
+    """Whether an earlier pass made it, and a backward pass has yet to run its node or one that saved it."""
+    if not loop.is_earlier(tensor.memory.born):
+        return False
+    for node in filter(None, [tensor.base.node, *(save.node for save in tensor.memory.saves[-1:])]):
+        paths = run.logic.both(run.under(guard), node.guard) if node.edges else NEVER
+        for done in session(run).tape.backwards if node.was_run else ():
+            paths = run.logic.without(paths, done.reached.get(node, NEVER))
+        if run.logic.feasible(paths):
+            return True
+    return False
+
+
+def _of_old_tensors(run: Run, loop: Loop) -> set[ir.Node]:
+    """A loop's writes to what was there before it."""
+    own = takewhile(lambda write: write.time > loop.began, reversed(session(run).tape.writes))
+    known = (each for each in own if each.tensor.memory.proven and each.tensor.memory.unknown_source is None)
+    return {each.place.node for each in known if each.tensor.memory.born < loop.began}
 
 
 def _loops(run: Run) -> Iterator[Loop]:

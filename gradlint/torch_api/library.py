@@ -234,9 +234,9 @@ class Torch(Session):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
-    def assigned(self, target: ir.Node, value: Value) -> None:
-        if self.old_targets:
-            first_times.note_move(self.run, target, value)
+    def moved(self, place: ir.Node, value: Value, holder: Sequence | None = None) -> None:
+        if self.run.loop or self.run.thinned:
+            first_times.note_move(self.run, place, value, holder)
 
     def caught(self, since: int) -> None:
         run, hazards = self.run, self.tape.hazards

@@ -72,6 +72,9 @@ def _grad(run: Run, tensor: Tensor) -> Value:
         tensor.grad = run.unknown("it is a gradient")
         tensor.grad.as_tensor = factories.make(run, "grad", strides.like(tensor.layout), tensor.dtype, {})
         tensor.grad.as_tensor.tensor.inference = NEVER
+        if tensor.has_grad:
+            is_none = run.logic.without(run.logic.atom(), tensor.has_grad)
+            tensor.grad.facts |= {("==", None): is_none, "some constant": is_none}
     gradient: Value = tensor.grad
     return gradient
 
@@ -169,6 +172,8 @@ def _special_method(run: Run, owner: Value, name: str, arguments: Arguments, key
         return conditions.boolean(run, run.condition((tensor, name)) if strides.is_contiguous(tensor.layout) else NEVER)
     if name == "requires_grad_":
         forward.set_requires_grad(tape, tensor, read.flag(run, named(arguments, keywords, "requires_grad")[0], ALWAYS))
+    elif name == "retain_grad" and tensor.has_graph():
+        session(run).retaining[tensor.base.node] = tensor
     elif name == "detach_":
         forward.detach_in_place(tape, tensor)
     elif name == "register_hook":

@@ -198,7 +198,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     node = forward.record(tape, call.name, sources, form.keeps or bool(call.sure))
     if node is None:
         return None
-    saves = form.saves
+    saves, is_needed = form.saves, False
     if call.gated is not None:
         operands = {**operands, "gated": tensors.uses(run, call.gated)}
         saves = (*saves, Saved("gated", form.grad_from - {"hx"}, True))
@@ -212,6 +212,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
             continue
         guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands, forward.receives)
         guard = logic.both(guard, one_sample(run)) if operand in call.if_single else guard
+        is_needed |= bool(guard)
         if policy and operand != "gated":
             found = [(logic.without(option, autocast.copies(run, policy, tensor)), tensor) for option, tensor in found]
         own = operand.startswith("self.")
@@ -229,7 +230,11 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
                 ]
                 save.read, save.serves = _any_needs(run, readers, operands), None if None in nodes else nodes
                 save.is_apart = readers == when and operand in form.apart
-    if form.saves and not (node.saves or call.unsaved or call.sure or policy) and form.results[0].saved == "never":
+    if (
+        form.saves
+        and not (node.saves or call.unsaved or call.sure or (policy and is_needed))
+        and form.results[0].saved == "never"
+    ):
         # `x *= w` keeps a copy of the old `x`; `addmm` keeps nothing when only its bias needs grad.
         copies_target = bool(form.writes and _any_needs(run, form.grad_from - form.writes, operands))
         node.keeps &= copies_target or not all(saved.certain for saved in form.saves)
@@ -312,7 +317,10 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     writes.describe(run, write, values)
     if node is not None and form.results and form.results[0].saved == "always":
         forward.save(tape, node, [(ALWAYS, target)], ALWAYS, "result")
-    if form.results and form.results[0].shape == "other":
+    if call.name in ("t_", "transpose_"):
+        dims = read.integers(run, Sequence("tuple", list(run.site.arguments))) if call.name != "t_" else [0, 1]
+        target.layout = strides.transposed(target.layout, *dims) if dims and len(dims) == 2 else strides.SCATTERED
+    elif form.results and form.results[0].shape == "other":
         target.layout = strides.UNKNOWN
     return tensors.wrap(run, target)
 

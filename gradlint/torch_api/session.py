@@ -99,6 +99,8 @@ class Session:
     """The calls that can be replayed."""
     added: dict[Tensor, dict[str, Value]] = field(default_factory=dict)
     """The attributes that the program has given to tensors."""
+    retaining: dict[Node | None, Tensor] = field(default_factory=dict)
+    """The tensors that get a `.grad` although they are no leaves."""
     refreshed: set[Memory] = field(default_factory=set)
     """The weights that torch has computed, and computes again before they are next used."""
     has_loose_copies: bool = False
@@ -112,12 +114,10 @@ class Session:
 
     caught_writes: set[ir.Node] = field(default_factory=set)
     """Those that torch refuses, in a `try` statement that is there for just that."""
-    old_targets: dict[Loop, dict[ir.Node, int]] = field(default_factory=dict)
-    """The writes of each loop that hit a tensor from before it, and when they first did."""
-    moves: set[tuple[Loop, ir.Node]] = field(default_factory=set)
-    """The assignments that have handed on a saved tensor of an earlier pass."""
-    followed_on: dict[Loop, int] = field(default_factory=dict)
-    """When either last called for another pass."""
+    firsts: set[tuple[Loop, ir.Node]] = field(default_factory=set)
+    """Where each loop has handed on a tensor of an earlier pass, or freed the graph of one."""
+    followed_on: dict[Loop, tuple[int, set[ir.Node]]] = field(default_factory=dict)
+    """When such a tensor last called for another pass, and the writes that it could come to."""
 
     def doubt(self, memory: Memory) -> None:
         run = self.run

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from gradlint.autograd import strides
-from gradlint.autograd.state import Memory, Tensor, Uses
+from gradlint.autograd.state import Memory, Part, Tensor, Uses
 from gradlint.interpret import containers
 from gradlint.interpret.calls import Spread
 from gradlint.interpret.choices import each, options
@@ -94,14 +95,18 @@ def as_tensor(run: Run, value: Unknown) -> TensorValue:
             tensor.needs = memory.assumption.atom
         elif origin is not None:
             tensor.node, tensor.needs, tensor.device = origin.node, origin.needs, origin.device
-            tensor.part = next(
-                (each.key for each in stand_ins.lineage(value) if each.parent and not each.parent.parent), None
-            )
+            tensor.part = _part(value)
         else:
             tensor.needs = session(run).strangers_need_grad
         value.as_tensor = TensorValue(tensor, 0)
     reference: TensorValue = value.as_tensor
     return reference
+
+
+def _part(value: Unknown) -> Part:
+    """Past the first key only names count, since a number may well index a tensor."""
+    keys = [each.key for each in stand_ins.lineage(value) if each.parent][::-1]
+    return (*keys[:1], *takewhile(lambda key: isinstance(key[-1] if type(key) is tuple else key, str), keys[1:]))
 
 
 def could_be_tensor(run: Run, value: Unknown) -> bool:

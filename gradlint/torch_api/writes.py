@@ -9,7 +9,7 @@ from gradlint.autograd.state import Node, Tensor, Uses, Write
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
-from gradlint.torch_api import first_times, out_of_place, tensors
+from gradlint.torch_api import out_of_place, tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -32,7 +32,6 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     if write.form == "layer" and state.layer is not None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     write.same_dtype_and_strides = out_of_place.is_alike(write, values, bool(state.autocast))
-    first_times.note_write(run, write)
     write.follows = _predecessor(run, write)
     write.resizes = write.form == "out" and 0 in (target.layout.sizes or ())
     for shared in filter(None, (target, target.memory.in_eval)):

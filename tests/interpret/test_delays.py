@@ -16,6 +16,12 @@ DELAYS = {
     "variables that start alike": ("a = b = c = d = new()", "d", "d = c; c = b; b = a; a = h"),
     "attributes": ("net.a, net.b, net.c = new(), new(), new()", "net.c", "net.a, net.b, net.c = h, net.a, net.b"),
     "queue": ("past = deque([new(), new(), new()])", "past.popleft()", "past.append(h)"),
+    "queue that starts alike": ("past = [new()] * 3", "past.pop(0)", "past.append(h)"),
+    "dict": (
+        "past = dict.fromkeys('abc', new())",
+        "past['c']",
+        "past['c'] = past['b']; past['b'] = past['a']; past['a'] = h",
+    ),
     "bounded queue": ("past = deque([new(), new(), new()], maxlen=3)", "past[0]", "past.append(h)"),
     "slices": ("past = [new(), new(), new()]", "past[0]", "past = past[1:] + [h]"),
     "ring": ("past = [new(), new(), new()]", "past[i % 3]", "past[i % 3] = h"),
@@ -49,3 +55,31 @@ def test_a_delay_beyond_the_passes_that_are_run_is_undecided(tmp_path):
     lay_out(tmp_path, delayed("for i in range(40):", start, "past.pop(0)", "past.append(h)"))
     verdicts = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {}).verdicts
     assert [(each.verdict, "later pass" in each.reason) for each in verdicts] == [("undecided", True)]
+
+
+@pytest.mark.parametrize(("detach", "mark"), [("", "  # fails"), (".detach()", "")])
+@pytest.mark.parametrize(
+    ("start", "test", "oldest"),
+    [("[x, x, x]", "True", "past.pop(0)"), ("[]", "len(past) > 3", "past.pop(0)"), ("[x, x, x]", "True", "past[-3]")],
+)
+def test_a_graph_that_waits_in_a_queue_while_the_optimizer_steps(tmp_path, start, test, oldest, detach, mark):
+    body = f"""
+    optimizer, past = torch.optim.SGD(net.parameters(), lr=0.1), {start}
+    for _ in range(20):
+        past.append(net(net(x)){detach})
+        if {test}:
+            (net(x) * {oldest}).sum().backward(retain_graph=True)
+            optimizer.step(){mark}
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("detach", "mark"), [("", "  # fails"), (".detach()", "")])
+def test_state_that_is_computed_after_the_backward_pass(tmp_path, detach, mark):
+    body = f"""
+    state = x
+    for _ in range(20):
+        (net(x) * state).sum().backward(){mark}
+        state = net(state{detach}).tanh()
+    """
+    agree(tmp_path, program(body))

@@ -61,8 +61,9 @@ def test_two_late_passes_run_in_a_row(tmp_path):
 
 
 @pytest.mark.parametrize("start", ["0", "n"])
-@pytest.mark.parametrize("period", ["2", "4", "n // 3"])
-def test_periodic_tests_stay_in_step(tmp_path, start, period):
+@pytest.mark.parametrize("period", ["2", "4", "5", "n // 3"])
+@pytest.mark.parametrize("other", ["t == 37", "t > 20 and t % 7 == 0"])
+def test_periodic_tests_stay_in_step(tmp_path, start, period, other):
     body = f"""
 state, k = x, {period}
 for t in range({start}, 60):
@@ -71,7 +72,7 @@ for t in range({start}, 60):
     state = net(state).tanh()
     if (t + 1) % k == 0:
         state.sum().backward()
-    if t == 37:
+    if {other}:
         print(t)
 """
     agree(tmp_path, program(UNKNOWN + body))

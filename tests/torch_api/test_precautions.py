@@ -105,3 +105,32 @@ def test_a_cache_that_knows_when_it_is_stale(tmp_path, test, key, mark):
         optimizer.step()
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("test", "mark"), [("is not None", ""), ("is None", "  # fails")])
+def test_a_weight_has_a_gradient_after_the_backward_pass(tmp_path, test, mark):
+    body = f"""
+    state = x
+    for _ in range(3):
+        state = net(state).tanh()
+        state.sum().backward(){mark}
+        if net.weight.grad {test}:
+            state = state.detach()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("reset", "mark"), [("p.detach_()", ""), ("pass", "  # fails")])
+def test_fast_weights_are_still_the_parameters_of_their_module(tmp_path, reset, mark):
+    body = f"""
+    rate = torch.ones(1, requires_grad=True)
+    for _ in range(20):
+        net(x).sum().backward(){mark}
+        for p in net.parameters():
+            if p.grad is not None:
+                {reset}
+        for name, p in list(net._parameters.items()):
+            net._parameters[name] = p - rate * torch.ones_like(p)
+            net._parameters[name].retain_grad()
+    """
+    agree(tmp_path, program(body))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.torch_api.snippets import assert_agreement, each
+from tests.torch_api.snippets import assert_agreement, assert_reported, each
 
 
 @pytest.fixture(autouse=True)
@@ -202,3 +202,41 @@ def test_tests_of_the_release_and_the_mode(source):
 )
 def test_functions_of_several_tensors(source):
     assert_agreement(source)
+
+
+@each(
+    transposed_in_place="h = (w + 1).t_()\nloss = h.abs().sum()\nh.reshape(2, 8).neg_()\nloss.backward()",
+    not_transposed="h = w + 1\nloss = h.abs().sum()\nh.reshape(2, 8).neg_()  # GL101\nloss.backward()",
+    bias_under_autocast="""
+        with torch.autocast("cpu"):
+            h = torch.addmm(w, c, c)
+        for _ in range(2):
+            F.l1_loss(h, c).backward()
+    """,
+)
+def test_what_is_copied_or_not_kept(source):
+    assert_agreement(source)
+
+
+@each(
+    same_nested_output="""
+        def update(model, optimizer, batch):
+            for _ in range(3):
+                out = model(batch)
+                optimizer.zero_grad()
+                out.heads.entropy.mean().backward(retain_graph=True)
+                optimizer.step()  # GL102
+                (out.logits * out.heads.entropy).mean().backward()
+    """,
+    other_nested_output="""
+        def update(model, optimizer, batch):
+            for _ in range(3):
+                out = model(batch)
+                optimizer.zero_grad()
+                out.heads.entropy.mean().backward(retain_graph=True)
+                optimizer.step()
+                (out.logits * out.heads.edges).mean().backward()
+    """,
+)
+def test_the_outputs_of_an_unknown_model_need_not_share_a_layer(source):
+    assert_reported(source)

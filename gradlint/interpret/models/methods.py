@@ -43,6 +43,7 @@ RESULT_KINDS = {
 
 def _pop_item(run: Run, items: Sequence, index: Value = Const(-1)) -> Value:  # noqa: B008
     value = containers.get_item(run, items, index)
+    run.library.moved(run.site.node, value, items)
     if integer(index) is None:
         containers.forget_items(run, items)
     else:

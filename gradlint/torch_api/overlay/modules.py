@@ -52,6 +52,8 @@ MAX_WALKED = 400
 @dataclass(slots=True, eq=False)
 class State(Foreign):
     buffers: set[str] = field(default_factory=set)
+    parameters: set[str] = field(default_factory=set)
+    """What was put into `_parameters`, which need be no `Parameter`, as with the fast weights of meta-learning."""
     members: set[str] = field(default_factory=set)
     """Attributes that were added as submodules, whatever they turned out to be."""
     hooks: list[tuple[str, Guard, Value]] = field(default_factory=list)
@@ -59,7 +61,7 @@ class State(Foreign):
     """Where it last got a backward hook."""
 
     def copy(self) -> State:
-        return State(set(self.buffers), set(self.members), list(self.hooks), self.hooked_at)
+        return State(set(self.buffers), set(self.parameters), set(self.members), list(self.hooks), self.hooked_at)
 
 
 def state_of(module: Instance) -> State:
@@ -122,7 +124,9 @@ def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -
     """`kinds` holds `p` for parameters, `b` for buffers and `u` for the stand-ins of unknown submodules."""
     found: dict[Tensor, tuple[Guard, str, TensorValue]] = {}
     for outer, prefix, owner in walk(run, module) if recurse else [(ALWAYS, "", module)]:
-        buffers = owner.payload.buffers if type(owner.payload) is State else ()
+        buffers, registered = (
+            (owner.payload.buffers, owner.payload.parameters) if type(owner.payload) is State else ((), ())
+        )
         for guard, name, value in _held(run, owner):
             if type(value) is Unknown and "u" in kinds and stand_ins.could_be_model(value):
                 weight = stand_ins.weights(run, value)
@@ -131,7 +135,8 @@ def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -
                 )
             elif (
                 type(value) is TensorValue
-                and ("p" if value.tensor.is_parameter else "b" * (name in buffers) or "-") in kinds
+                and ("p" if value.tensor.is_parameter or name in registered else "b" * (name in buffers) or "-")
+                in kinds
             ):
                 found.setdefault(value.tensor, (run.logic.both(outer, guard), prefix + name, value))
     return list(found.values())

@@ -52,6 +52,8 @@ def _differentiate(
     if run.truncated:  # a call that was not followed may have cut the graph
         tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
     for node, guard in done.reached.items():
+        if accumulate and (inner := session(run).retaining.get(node)):
+            inner.grad, inner.has_grad = None, run.logic.either(inner.has_grad, guard)
         leaf = node.accumulates
         if leaf is not None and accumulate:
             leaf.grad = None

@@ -69,7 +69,8 @@ def _table(run: Run, holder: Instance, *_: object) -> Mapping:
 
 def _tensor_table(kind: str, run: Run, holder: Instance, *_: object) -> Mapping:
     names = (name for _, name, _ in modules.held_tensors(run, holder, kind, recurse=False))
-    held = _Registered(holder, names, modules.state_of(holder).buffers if kind == "b" else set())
+    state = modules.state_of(holder)
+    held = _Registered(holder, names, state.buffers if kind == "b" else state.parameters)
     return Mapping(held, holder.open or holder.cls.opaque, holder.born, holder.time)
 
 
