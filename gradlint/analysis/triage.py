@@ -219,6 +219,7 @@ def settle_hazards(
     writes, tape.writes = tape.writes, []
     known = [run.logic.negate(trained_models(run)), *literals[1:]]
     hazards = [hazard for hazard in hazards if run.logic.feasible(hazard.guard)]
+    hazards = [hazard for hazard in hazards if getattr(hazard, "write", None) not in state.caught_writes]
     premises = {each: known if _needs_proof(run, each) else literals for each in hazards if _is_real(each)}
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
@@ -235,7 +236,7 @@ def settle_hazards(
     for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
-    results.doubts |= dict.fromkeys(state.caught_writes, CAUGHT)
+    results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     for write in writes:
         memory = write.tensor.memory

@@ -162,6 +162,8 @@ def _contains(run: Run, container: Value, item: Value) -> Guard:
     if type(container) is Instance and (method := attributes.special(run, container, "__contains__")):
         return truth(run, calls.call(run, method, [item], {}))
     if type(container) is Mapping:
+        for key in filter(facts.is_number, container.entries) if type(item) is Const and item.count else ():
+            compare(run, "==", item, Const(key))  # so that the loop comes by these passes
         return containers.has_key(run, container, item)
     if type(container) is Sequence and (len(container.items) <= MAX_COMPARED_ITEMS or type(item) in (Const, Class)):
         found = run.condition((container, containers.key_of(item))) if container.open else NEVER

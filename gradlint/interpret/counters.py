@@ -143,6 +143,7 @@ class Loop:
     """Infinite if it is not known."""
     can_grow: bool
     began: int
+    passes: int = 0
     pass_began: int = 0
     atoms: int = 0
     """How many conditions there were then."""

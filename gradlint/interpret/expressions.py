@@ -212,7 +212,7 @@ def _comprehension(run: Run, node: ir.Comprehension) -> Value:
     result = containers.mapping(run, {}) if node.kind == "dict" else containers.sequence(run, node.kind, [])
     first = evaluate(run, node.clauses[0].iterable)
     run.frame = Frame(outer.unit, outer, run.guard, {}, outer.function, outer.site, outer.time, outer.receiver)
-    start = run.clock
+    run.frame.is_comprehension, start = True, run.clock
     _run_clause(run, node, 0, first, result)
     run.frame = outer
     if type(result) is Sequence and result.kind == "iterator":
@@ -269,8 +269,11 @@ def _opaque(run: Run, node: ir.Opaque) -> Value:
 
 
 def _walrus(run: Run, node: ir.Walrus) -> Value:
-    value = evaluate(run, node.value)
+    value, frame = evaluate(run, node.value), run.frame
+    while run.frame.is_comprehension and run.frame.parent:
+        run.frame = run.frame.parent
     assignment.assign(run, node.target, value, node)
+    run.frame = frame
     return value
 
 

@@ -7,6 +7,7 @@ it is a fallback: it does some work in the place of a statement that may well fa
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TypeGuard
 
 from gradlint.interpret import expressions, scopes, statements
 from gradlint.interpret.run import Run
@@ -114,11 +115,17 @@ def _flattened(block: Block) -> Iterator[ir.Statement]:
 
 def _targets(statement: ir.Statement) -> list[ir.Expression]:
     if type(statement) is not ir.Assign:
-        return []
+        return [statement.target] if type(statement) is ir.Augmented and _is_entry(statement.target) else []
     return [item for each in statement.targets for item in (each.items if type(each) is ir.Display else (each,))]
 
 
+def _is_entry(target: ir.Expression) -> TypeGuard[ir.Subscript]:
+    return type(target) is ir.Subscript and isinstance(target.index, (ir.Name, ir.Constant))
+
+
 def _spelling(target: ir.Expression) -> object:
+    if _is_entry(target):
+        return _spelling(target.value), "[]"
     if type(target) is ir.Attribute:
         return _spelling(target.value), target.name
     return target.name if type(target) is ir.Name else target
@@ -139,7 +146,9 @@ def _outcomes(run: Run, body: Block, at: int, returned: int) -> list[Value]:
         return [scopes.read(run, each.bound) for each in body if type(each) is ir.Import]
     if type(statement) is ir.Return or not run.guard:
         return [value for _, value in run.frame.returns[returned:]]
-    named = [target for target in _targets(statement) if isinstance(target, (ir.Name, ir.Attribute))]
+    named = [
+        target for target in _targets(statement) if isinstance(target, (ir.Name, ir.Attribute)) or _is_entry(target)
+    ]
     return [expressions.evaluate(run, target) for target in named]
 
 

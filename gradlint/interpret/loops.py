@@ -44,6 +44,7 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
     run.spend(1)
     run.hurries |= run.work() - began > LIMITS.costly_loop
     if loop is not None:
+        loop.passes += 1
         loop.pass_began, loop.atoms, loop.is_unsettled = run.tick(), run.logic.atoms, False
 
 

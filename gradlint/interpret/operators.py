@@ -39,6 +39,7 @@ from gradlint.interpret.values import (
     Value,
     constant,
     integer,
+    number,
     string,
 )
 from gradlint.model.guards import ALWAYS
@@ -204,7 +205,11 @@ def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
     step = None if getattr(operand, "count", None) else integer(operand)
     if run.loop and step and symbol in ("+", "-") and type(target) is Const and integer(target) is not None:
         return counters.incremented(run, target, step if symbol == "+" else -step)
-    return binary(run, symbol, target, operand)
+    result = binary(run, symbol, target, operand)
+    is_changed = None not in (number(target), number(result)) and number(target) != number(result)
+    if run.loop and run.loop.passes > 1 and is_changed and (symbol in ("*", "/") or integer(result) is None):
+        return run.unknown("it changes with each pass of a loop", "number")  # widening, as for a decayed rate
+    return result
 
 
 def subscript(run: Run, value: Value, index: Value) -> Value:

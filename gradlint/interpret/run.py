@@ -62,6 +62,7 @@ class Frame:
     """The name that is getting its value, and the position of the statement."""
     partly_bound: dict[str, Guard] = field(default_factory=dict)
     """The paths on which a variable has a value, if not on all. To read it on any other would raise."""
+    is_comprehension: bool = False
     broke: Guard = NEVER
     continued: Guard = NEVER
     began: int = 0

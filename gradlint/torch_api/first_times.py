@@ -8,7 +8,7 @@ from itertools import takewhile
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Choice, Sequence, Value
+from gradlint.interpret.values import NONE, Choice, Sequence, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -42,7 +42,8 @@ def note_backward(run: Run, done: Backward) -> None:
 def note_move(run: Run, place: ir.Node, value: Value, holder: Sequence | None) -> None:
     """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
     state = session(run)
-    if not (state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
+    is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
+    if not (is_filling or state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
         return
     queued = [use for item in holder.items[-LIMITS.passes :] for use in _tensors(item)] if holder else []
     for loop in _loops(run):
@@ -50,7 +51,7 @@ def note_move(run: Run, place: ir.Node, value: Value, holder: Sequence | None) -
         is_old = all(tensor.memory.born < loop.began for _, tensor in moved)
         is_behind = is_old and any(_is_waiting(run, loop, *each) for each in queued)
         has_trained = any(each.time > loop.began for each in state.tape.backwards[-1:])
-        if (is_first or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained):
+        if (is_first or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained or is_filling):
             state.firsts.update([(loop, place)] if is_first else [])
             state.followed_on[loop] = run.tick(), writes
             loop.unsettle()

@@ -239,10 +239,8 @@ class Torch(Session):
             first_times.note_move(self.run, place, value, holder)
 
     def caught(self, since: int) -> None:
-        run, hazards = self.run, self.tape.hazards
-        own = [h for h in hazards if type(h) is Forbidden and h.write.time > since and h.write.place.frame is run.frame]
-        self.caught_writes.update(each.write.place.node for each in own)
-        hazards[:] = [each for each in hazards if each not in own]
+        refused = (hazard.write for hazard in self.tape.hazards if type(hazard) is Forbidden)
+        self.caught_writes.update(each for each in refused if each.time > since and each.place.frame is self.run.frame)
 
     @contextmanager
     def at_import(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor
+from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Write
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Instance, Model, Unknown, Value
@@ -112,7 +112,7 @@ class Session:
     unknown_methods: dict[str, bool] = field(default_factory=dict)
     """The methods that were called on unknown objects or handed to unknown code, and whether ever with grad mode on."""
 
-    caught_writes: set[ir.Node] = field(default_factory=set)
+    caught_writes: set[Write] = field(default_factory=set)
     """Those that torch refuses, in a `try` statement that is there for just that."""
     firsts: set[tuple[Loop, ir.Node]] = field(default_factory=set)
     """Where each loop has handed on a tensor of an earlier pass, or freed the graph of one."""

@@ -14,6 +14,7 @@ LOOPS = {
 DELAYS = {
     "variables": ("a, b, c = new(), new(), new()", "c", "a, b, c = h, a, b"),
     "variables that start alike": ("a = b = c = d = new()", "d", "d = c; c = b; b = a; a = h"),
+    "variables that start empty": ("a = b = c = None", "c is None or c", "a, b, c = h, a, b"),
     "attributes": ("net.a, net.b, net.c = new(), new(), new()", "net.c", "net.a, net.b, net.c = h, net.a, net.b"),
     "queue": ("past = deque([new(), new(), new()])", "past.popleft()", "past.append(h)"),
     "queue that starts alike": ("past = [new()] * 3", "past.pop(0)", "past.append(h)"),

@@ -271,3 +271,49 @@ def test_a_list_is_at_least_as_long_as_its_known_items(tmp_path, most, mark):
         sum(recent).sum().backward(){mark}
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(
+    ("update", "test"),
+    [
+        ("rate *= 0.95", "rate < 0.1"),
+        ("rate -= 0.01", "rate < 0.5"),
+        ("rate = rate * 2", "rate > 99"),
+        ("pass", "i in {30: 1}"),
+    ],
+)
+def test_branch_under_a_decayed_rate_or_a_milestone_is_entered(tmp_path, update, test):
+    body = f"""
+    rate = 1.0
+    for i in range(200):
+        h = net(x).relu()
+        {update}
+        if {test}:
+            h += 1  # fails
+        h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+def test_an_assignment_expression_binds_outside_its_comprehension(tmp_path):
+    body = """
+    gate, h = torch.ones(3), x
+    [h := h * gate.mul_(0.9) + net(x) for _ in range(20)]  # fails
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("first", "mark"), [("size", "  # fails"), ("size.clone()", "")])
+def test_a_total_that_a_handler_starts(tmp_path, first, mark):
+    body = f"""
+    totals = {{}}
+    for _ in range(20):
+        size = net(x).norm()
+        try:
+            totals["size"] += size{mark}
+        except KeyError:
+            totals["size"] = {first}
+    totals["size"].backward()
+    """
+    agree(tmp_path, program(body))

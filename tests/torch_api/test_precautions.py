@@ -77,11 +77,12 @@ def test_an_expanded_view_is_known_by_its_strides(tmp_path, test, mark):
 )
 def test_a_refused_write_that_is_tried(tmp_path, caught, handler, mark):
     body = f"""
-    w = torch.zeros(3, requires_grad=True)
+    w, other = net(x).chunk(2)
     try:
         w += 1{mark}
     except {caught}:
         {handler}
+    (w * other).sum().backward()
     """
     agree(tmp_path, program(body))
 
