@@ -111,7 +111,7 @@ def weigh_calls(run: Run) -> None:
         share = least if is_chore or run.focus else LIMITS.call
         if work - frame.began > share and (run.focus or not _is_needed(run, frame)):
             heavy = (each for each in reversed(costly) if 2 * (work - each.began) > share and not each.on_yield)
-            culprit = run.abandoned = next(heavy)
+            culprit = run.abandoned = next(heavy) if run.focus else _model_within(run, next(heavy))
             assert culprit.function
             run.too_costly.add(culprit.function.definition)
             if not run.focus and run.library.has_used_weights_since(culprit.time):
@@ -120,6 +120,13 @@ def weigh_calls(run: Run) -> None:
             for each in run.stack[: run.stack.index(culprit)]:
                 each.began += work - culprit.began
             return
+
+
+def _model_within(run: Run, frame: Frame) -> Frame:
+    """The model that a function is running, if any. Only a model's result can be taken to depend on its weights."""
+    inner = (each for each in run.stack[run.stack.index(frame) :] if not each.on_yield)
+    model = next((each for each in inner if each.receiver and run.library.is_model(each.receiver)), frame)
+    return model if run.library.has_used_weights_since(model.time) else frame
 
 
 def _is_aside(focus: Focus, frame: Frame) -> bool:

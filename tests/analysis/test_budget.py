@@ -284,6 +284,21 @@ def test_a_model_whose_call_is_given_up_does_no_worse_than_an_unknown_one(tmp_pa
     agree(tmp_path, program(COSTLY + start + ending))
 
 
+def test_a_costly_function_gives_up_its_model_and_keeps_the_graph(tmp_path, without_repairs):
+    model = COSTLY.replace(COUNTING, "            count = 1\n" * (LIMITS.call // 4) + "            model.calls = [x]\n")
+    ending = """
+def views(batch):
+    return sum([model(batch), model(batch + 1), model(batch + 2), model(batch + 3), model(batch + 4)]).sum()
+
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loss = views(x)
+loss.backward(retain_graph=True)
+optimizer.step()  # fails
+loss.backward()
+"""
+    agree(tmp_path, program(model + ending))
+
+
 def test_many_writes_under_conditions_do_not_blur_their_tensor(tmp_path):
     source = """
     def train(x, mask, options):

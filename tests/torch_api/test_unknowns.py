@@ -240,3 +240,25 @@ def test_what_is_copied_or_not_kept(source):
 )
 def test_the_outputs_of_an_unknown_model_need_not_share_a_layer(source):
     assert_reported(source)
+
+
+@each(
+    share="""
+        import heapq
+        from types import SimpleNamespace
+        for chosen in heapq.merge([SimpleNamespace(weight=w, samples=7)]):
+            share = chosen.samples / 10
+        for _ in range(2):
+            (w * share).sum().backward()
+    """,
+    tensor="""
+        import heapq
+        from types import SimpleNamespace
+        for chosen in heapq.merge([SimpleNamespace(weight=w, samples=7)]):
+            share = torch.div(chosen.weight, 10)
+        for _ in range(2):
+            (w * share).sum().backward()  # GL103
+    """,
+)
+def test_arithmetic_on_what_may_be_a_number_keeps_no_graph(source):
+    assert_agreement(source)
