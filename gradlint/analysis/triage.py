@@ -40,7 +40,7 @@ def _is_real(hazard: Hazard) -> bool:
 
 def _has_tensors(node: Node, run: Backward) -> bool:
     """An operator may as well have been applied to numbers that an unknown object holds."""
-    operands = (each.tensor for each in (*node.edges, *node.saves))
+    operands = [edge.tensor for edge in node.edges] + [save.tensor for save in node.saves]
     results = (edge.tensor for user in run.reached for edge in user.edges if edge.node is node)
     roots = (root for _, root in run.roots if root.base.node is node)
     return bool(node.model) or any(each.memory.proven for each in chain(operands, roots, results))

@@ -348,9 +348,7 @@ def _goes_on(site: Site, caller: Entry, report: Report, inner: Entry) -> bool:
 def _replaced(found: list[Observation], further: list[Observation], is_complete: bool) -> list[Observation]:
     """Callers beat assumptions, unless one of them may reach the site in a way that was not seen."""
     decided = {each.span for each in further} | {each.source for each in further} if is_complete else set()
-    # One that is known to hit a tensor stays listed, although a caller has lost track of that.
-    lost = decided - {each.span for each in further if each.state != "plain"}
-    return [
-        *further,
-        *(e for e in found if not e.is_open or e.span not in decided or (e.state == "safe" and e.span in lost)),
-    ]
+    # One that is known to hit a tensor stays listed, although the callers have lost track of that.
+    lost = {each.span for each in found if each.is_tensor and each.state in ("safe", "suspect")}
+    decided -= lost - {place for each in further if each.state != "plain" for place in (each.span, each.source)}
+    return [*further, *(each for each in found if not each.is_open or each.span not in decided)]

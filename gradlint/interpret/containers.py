@@ -104,7 +104,7 @@ def length(run: Run, items: Sequence) -> Value:
 
 def _all_present(run: Run, items: Sequence) -> Guard:
     """Where it is at least as long as its listed items make it."""
-    listed = reduce(run.logic.both, _presence(run, items), ALWAYS)
+    listed = reduce(run.logic.both, items.present or (), ALWAYS)
     return run.logic.either(listed, run.logic.atom()) if items.open and listed != ALWAYS else listed
 
 

@@ -228,7 +228,9 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
         run.library.moved(run.site.node, item, value)
         return item
     if type(value) is Mapping:
-        return containers.get_entry(run, value, index)
+        item = containers.get_entry(run, value, index)
+        run.library.moved(run.site.node, item, value)
+        return item
     if type(value) is Unknown:
         return value.member(("[]", containers.key_of(index)), "text" if value.kind == "text" else "")
     if type(value) is Instance:

@@ -156,8 +156,8 @@ class Library(Protocol):
     def retained(self, value: Value) -> None:
         """The value is stored where it outlives the running function."""
 
-    def moved(self, place: ir.Node, value: Value, holder: Sequence | None = None) -> None:
-        """The value is assigned, or is taken from a list."""
+    def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
+        """The value is assigned, or is taken from a list or a dict."""
 
     def caught(self, since: int) -> None:
         """The running function handles the errors that its own statements have raised since then."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Choice, Sequence, Value
+from gradlint.interpret.values import NONE, Choice, Instance, Mapping, Sequence, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -39,13 +39,13 @@ def note_backward(run: Run, done: Backward) -> None:
             loop.unsettle()
 
 
-def note_move(run: Run, place: ir.Node, value: Value, holder: Sequence | None) -> None:
+def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> None:
     """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
     state = session(run)
     is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
     if not (is_filling or state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
         return
-    queued = [use for item in holder.items[-LIMITS.passes :] for use in _tensors(item)] if holder else []
+    queued = [use for item in _latest(holder) for use in _tensors(item)]
     for loop in _loops(run):
         is_first = (loop, place) not in state.firsts and any(_is_waiting(run, loop, *each) for each in moved)
         is_old = all(tensor.memory.born < loop.began for _, tensor in moved)
@@ -64,8 +64,17 @@ def unsettled_writes(run: Run) -> Iterator[ir.Node]:
 
 
 def _tensors(value: Value) -> Uses:
+    """Of a tensor, or of a small record such as a transition."""
     found = value.options if type(value) is Choice else [(ALWAYS, value)]
-    return [(guard, each.tensor) for guard, each in found if type(each) is TensorValue]
+    parts = ((guard, part) for guard, each in found for part in (each, *_latest(each)))
+    return [(guard, part.tensor) for guard, part in parts if type(part) is TensorValue]
+
+
+def _latest(holder: Value | None) -> Iterable[Value]:
+    if type(holder) is Sequence:
+        return holder.items[-LIMITS.passes :]
+    table = holder.entries if type(holder) is Mapping else holder.attributes if type(holder) is Instance else None
+    return islice(reversed(table.values()), LIMITS.passes) if table else ()
 
 
 def _is_waiting(run: Run, loop: Loop, guard: Guard, tensor: Tensor) -> bool:

@@ -234,7 +234,7 @@ class Torch(Session):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
-    def moved(self, place: ir.Node, value: Value, holder: Sequence | None = None) -> None:
+    def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         if self.run.loop or self.run.thinned:
             first_times.note_move(self.run, place, value, holder)
 

@@ -1,8 +1,10 @@
 """The project's callers decide whether a write that could break is a finding, or dormant."""
 
 import pytest
-from judged import agree
+from judged import agree, lay_out
 from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
+
+from gradlint.runner.check import Checker, Task
 
 HOLDER = """
 from torch import nn
@@ -588,3 +590,19 @@ class Model(nn.Linear):
         return outputs
 """
     assert codes(tmp_path, {"model.py": source}) == ["GL101"]
+
+
+def test_a_write_to_a_tensor_stays_listed_if_its_caller_loses_track_of_that(tmp_path):
+    main = """
+        import torch
+        import sampling
+        def pick(scores: torch.Tensor):
+            best = scores.argmax(-1)
+            chosen = torch.log_softmax(scores, -1)[0, best]
+            best[:, 0] = 0
+            return chosen.detach()
+        print(pick(sampling.scores() * 2))
+    """
+    lay_out(tmp_path, {"main.py": main})
+    verdicts = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {}).verdicts
+    assert [each.span.line for each in verdicts] == [7]

@@ -24,6 +24,9 @@ DELAYS = {
         "past['c'] = past['b']; past['b'] = past['a']; past['a'] = h",
     ),
     "bounded queue": ("past = deque([new(), new(), new()], maxlen=3)", "past[0]", "past.append(h)"),
+    "queue of tuples": ("past = [(new(), 0)] * 3", "past.pop(0)[0]", "past.append((h, i))"),
+    "queue of objects": ("past = [Record(h=new())] * 3", "past.pop(0).h", "past.append(Record(h=h))"),
+    "ring in a dict": ("past = {0: new(), 1: new(), 2: new()}", "past[i % 3]", "past[i % 3] = h"),
     "slices": ("past = [new(), new(), new()]", "past[0]", "past = past[1:] + [h]"),
     "ring": ("past = [new(), new(), new()]", "past[i % 3]", "past[i % 3] = h"),
 }
@@ -33,6 +36,7 @@ def delayed(loop, start, oldest, shift, made="tanh()", mark="  # fails"):
     return program(f"""
 import random
 from collections import deque
+from types import SimpleNamespace as Record
 new, loss = lambda: torch.zeros(2, 3), 0
 {start}
 {loop}
