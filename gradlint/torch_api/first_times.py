@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Reversible
 from itertools import islice, takewhile
 
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
@@ -45,10 +45,10 @@ def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> N
     is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
     if not (is_filling or state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
         return
-    queued = [use for item in _latest(holder) for use in _tensors(item)]
     for loop in _loops(run):
         is_first = (loop, place) not in state.firsts and any(_is_waiting(run, loop, *each) for each in moved)
         is_old = all(tensor.memory.born < loop.began for _, tensor in moved)
+        queued = (use for item in _held(holder) for use in _tensors(item))
         is_behind = is_old and any(_is_waiting(run, loop, *each) for each in queued)
         has_trained = any(each.time > loop.began for each in state.tape.backwards[-1:])
         if (is_first or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained or is_filling):
@@ -63,18 +63,25 @@ def unsettled_writes(run: Run) -> Iterator[ir.Node]:
         yield from writes if loop.is_unsettled and time > loop.pass_began else ()
 
 
-def _tensors(value: Value) -> Uses:
-    """Of a tensor, or of a small record such as a transition."""
+def _tensors(value: Value, depth: int = LIMITS.recursion) -> Uses:
+    """Of a tensor, or of a record such as a transition. A long list is a queue, which counts when it is read."""
     found = value.options if type(value) is Choice else [(ALWAYS, value)]
-    parts = ((guard, part) for guard, each in found for part in (each, *_latest(each)))
-    return [(guard, part.tensor) for guard, part in parts if type(part) is TensorValue]
+    parts = [(guard, part) for guard, each in found for part in (each, *islice(reversed(_held(each)), LIMITS.passes))]
+    inner = [
+        use for _, part in parts if depth and part is not value and _is_tuple(part) for use in _tensors(part, depth - 1)
+    ]
+    return inner + [(guard, part.tensor) for guard, part in parts if type(part) is TensorValue]
 
 
-def _latest(holder: Value | None) -> Iterable[Value]:
+def _is_tuple(value: Value) -> bool:
+    return type(value) is Sequence and value.kind == "tuple"
+
+
+def _held(holder: Value | None) -> Reversible[Value]:
     if type(holder) is Sequence:
-        return holder.items[-LIMITS.passes :]
-    table = holder.entries if type(holder) is Mapping else holder.attributes if type(holder) is Instance else None
-    return islice(reversed(table.values()), LIMITS.passes) if table else ()
+        return holder.items
+    table = holder.entries if type(holder) is Mapping else holder.attributes if type(holder) is Instance else {}
+    return table.values()
 
 
 def _is_waiting(run: Run, loop: Loop, guard: Guard, tensor: Tensor) -> bool:

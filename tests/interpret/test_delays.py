@@ -25,6 +25,7 @@ DELAYS = {
     ),
     "bounded queue": ("past = deque([new(), new(), new()], maxlen=3)", "past[0]", "past.append(h)"),
     "queue of tuples": ("past = [(new(), 0)] * 3", "past.pop(0)[0]", "past.append((h, i))"),
+    "queue of nested tuples": ("past = [((new(),), 0)] * 3", "past.pop(0)[0][0]", "past.append(((h,), i))"),
     "queue of objects": ("past = [Record(h=new())] * 3", "past.pop(0).h", "past.append(Record(h=h))"),
     "ring in a dict": ("past = {0: new(), 1: new(), 2: new()}", "past[i % 3]", "past[i % 3] = h"),
     "slices": ("past = [new(), new(), new()]", "past[0]", "past = past[1:] + [h]"),
@@ -55,9 +56,13 @@ def test_the_loop_goes_on_until_the_write_meets_its_own_tensors(tmp_path, loop, 
     agree(tmp_path, delayed(LOOPS[loop], *DELAYS[delay], made, mark))
 
 
-def test_a_delay_beyond_the_passes_that_are_run_is_undecided(tmp_path):
+@pytest.mark.parametrize(
+    ("oldest", "shift"),
+    [("past.pop(0)", "past.append(h)"), ("past.pop()", "past.insert(0, h)"), ("past[i % 20]", "past[i % 20] = h")],
+)
+def test_a_delay_beyond_the_passes_that_are_run_is_undecided(tmp_path, oldest, shift):
     start = f"past = [{', '.join(['new()'] * 20)}]"
-    lay_out(tmp_path, delayed("for i in range(40):", start, "past.pop(0)", "past.append(h)"))
+    lay_out(tmp_path, delayed("for i in range(40):", start, oldest, shift))
     verdicts = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {}).verdicts
     assert [(each.verdict, "later pass" in each.reason) for each in verdicts] == [("undecided", True)]
 
