@@ -28,7 +28,7 @@ KEEP_CLEAR_OF_OVERLAP = RESHAPES | {"fill_diagonal_"}
 NOT_DIFFERENTIABLE = ("bool", "int")
 BOUNDS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("rand", "sigmoid", "softmax"), (0, 1)),
-    "tanh": (-1, 1),
+    **dict.fromkeys(("cos", "erf", "normalize", "sin", "tanh"), (-1, 1)),
 }
 REPEATERS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "unfold", "as_strided"})
 
@@ -292,7 +292,10 @@ def is_zeros(uses: Uses) -> bool:
 
 
 def may_name_all(index: Uses, target: Tensor) -> bool:
-    """Whether an index is as long as a dimension of the target."""
+    """Whether an index is as long as a dimension of the target, or counts up to a length that may be that."""
+    is_unsized = min(target.layout.sizes or (strides.SOME,)) < 0
+    if is_unsized and any(each.operation in ("arange", "randperm") for _, each in index):
+        return True
     shapes = [each.layout.sizes for _, each in index if each.dtype != "bool"]
     return any((size,) in shapes for size in target.layout.sizes or () if size > 0)
 
@@ -300,9 +303,10 @@ def may_name_all(index: Uses, target: Tensor) -> bool:
 def replace_all(done: Write, node: Node | None) -> None:
     """After a write that leaves none of the old values, only zeros flow back to where they came from."""
     done.effect, target = "replaces", done.tensor
-    if node is not None and (
-        not target.is_view or (target.base.region is None and target.layout == target.base.layout)
-    ):
+    if node is None:
+        return
+    node.replaces = True
+    if not target.is_view or (target.base.region is None and target.layout == target.base.layout):
         node.edges = [edge._replace(is_zero=edge.tensor.memory is target.memory) for edge in node.edges]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradlint.autograd import signs
+from gradlint.autograd.regions import lies_within, path
 from gradlint.autograd.state import Save, Signs, Write
 
 READ_SIDES = frozenset({
@@ -21,7 +22,7 @@ COMPARING = frozenset({"maximum", "minimum", "mseloss", "l1loss", "smoothl1loss"
 POINTWISE = frozenset({"elu", "exp", "leakyrelu", "reciprocal", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"})
 """Of those that save their result."""
 MASKING = frozenset({"index_fill_", "masked_fill_", "tril_", "triu_"})
-IDEMPOTENT = frozenset({"clamp_", "clip_", "clamp_min_", "clamp_max_", "masked_fill_", "renorm_", "zero_", "sign_"})
+IDEMPOTENT = MASKING | {"clamp_", "clip_", "clamp_min_", "clamp_max_", "renorm_", "zero_", "sign_"}
 
 
 def may_alter_gradient(write: Write, save: Save) -> bool:
@@ -32,7 +33,7 @@ def may_alter_gradient(write: Write, save: Save) -> bool:
 def depends_on_data(write: Write, save: Save) -> bool:
     """The write may miss the saved values, or leave them all where the slope is flat."""
     operation, regions = saver(save), (write.tensor.region, save.tensor.region)
-    if None not in regions and not _lies_within(*regions):
+    if None not in regions and not lies_within(*map(path, regions)):
         return True
     if _is_idle_until_trained(write):
         return True
@@ -41,7 +42,8 @@ def depends_on_data(write: Write, save: Save) -> bool:
         return True
     if operation in COMPARING and sum(each.memory is save.memory for each in save.node.own_saves()) > 1:
         return True  # both sides change alike
-    if write.effect == "rebinds" and not (save.is_direct or _is_read_again(save)):
+    is_rebound = any(each.effect == "rebinds" and save.time < each.time <= write.time for each in save.memory.writes)
+    if (is_rebound or write.effect == "rebinds") and not (save.is_direct or _is_read_again(save)):
         # What was saved may be a view, which keeps the old data.
         return True
     if write.operation == "load_state_dict":  # it may put back the very values that were saved
@@ -73,12 +75,6 @@ def _stops_the_gradient(write: Write, save: Save) -> bool:
 
 def _is_read_again(save: Save) -> bool:
     return save.block is not None and save.block.captures(save.tensor)
-
-
-def _lies_within(part: object, whole: object) -> bool:
-    while part != whole and type(part) is tuple:
-        part = part[0]
-    return part == whole
 
 
 def _given(save: Save) -> Signs:

@@ -213,6 +213,8 @@ class Node:
     freed: list[tuple[Guard, Backward]] | None = None
     accumulates: Tensor | None = None
     in_place: Tensor | None = None
+    replaces: bool = False
+    """Its write leaves none of the target's old values."""
     cancels: bool = False
     """It hands on zeros, as the distance of a tensor from itself does."""
     may_cancel: bool = False
@@ -351,7 +353,8 @@ class Backward:
     reached: dict[Node, Guard] = field(default_factory=dict)
     live: set[Node] | None = None
     fed: set[Node] | None = None
-    """These two are worked out in `vanishing`, when they are first needed."""
+    fed_parts: dict[Node, set[Any]] | None = None
+    """These three are worked out in `vanishing` and `regions`, when they are first needed."""
     outer: tuple[Backward, Node] | None = None
     """For the pass of a reentrant checkpoint: the one that it runs in, and its node there."""
     _parts: dict[Node | None, set[Part]] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.autograd import signs
+from gradlint.autograd import regions, signs
 from gradlint.autograd.state import Backward, Edge, Node, Save, Write
 
 LINEAR = frozenset({"+", "-", "+=", "-=", "add", "sub", "neg", "clone", "contiguous", "stack", "cat", "sum", "mean"})
@@ -12,7 +12,9 @@ LINEAR = frozenset({"+", "-", "+=", "-=", "add", "sub", "neg", "clone", "contigu
 NORMALISING = frozenset({"softmax", "softmin", "layernorm", "groupnorm", "batchnorm", "instancenorm"})
 """The sum of their result is constant, for a norm as long as its weights are all alike."""
 IGNORE_OFFSET = frozenset({"softmax", "softmin", "logsoftmax", "crossentropy", "crossentropyloss", "layernorm"})
+DIFFERENCES = frozenset({"-", "sub", "mseloss", "l1loss", "smoothl1loss", "huberloss"})
 POWERS = frozenset({"**", "pow", "square", "norm"})
+Stops = Callable[[Node, Edge], bool]
 
 
 def can_show(save: Save, run: Backward) -> bool:
@@ -23,11 +25,37 @@ def can_show(save: Save, run: Backward) -> bool:
 def must_show(write: Write, save: Save, run: Backward) -> bool:
     """Whether this change shows in one whatever the data."""
     node = save.node
-    if write.effect == "shifts" and save.role == "parameter" and _is_centred(node, run):
-        return False  # the same number added to every weight is multiplied by a sum of zero
+    if not save.derived and regions.misses(write.tensor, node, save.tensor, run):
+        return False
+    if write.effect == "shifts" and save.role == "parameter" and _ignores_shift(save, run):
+        return False
     if _normalises(node) and (save.role == "result" or save.memory is node.edges[0].tensor.memory):
         return node in _fed(run)  # the constant sum is just what a changed input or result breaks
-    return _is_among(save, run, _leading_on(run, _fed(run)))
+    return _is_among(save, run, _leading_on(run, _fed(run), _stopper(run)))
+
+
+def compares_twins(node: Node) -> bool:
+    """Whether it hands opposite gradients to two tensors that are computed alike, so that these cancel."""
+    name = signs.plain(node.operation) if len(node.edges) == 2 else ""
+    if name not in DIFFERENCES:
+        return name == "cosinesimilarity" and node.edges[0].tensor is node.edges[1].tensor
+    one, other = map(_original, node.edges)
+    if one.node is other.node:
+        return regions.are_one(one.tensor, other.tensor)
+    ours, theirs = ([each.tensor for each in edge.node.saves if each.role == "operand"] for edge in (one, other))
+    is_one_layer = one.node.layer is not None and one.node.layer is other.node.layer
+    return is_one_layer and bool(ours) and ours == theirs and not (one.tensor.is_view or other.tensor.is_view)
+
+
+def _original(edge: Edge) -> Edge:
+    """Where a gradient arrives unchanged, through copies and sums with constants."""
+    while not edge.tensor.is_view:
+        node = edge.node
+        live = [each for each in node.edges if each.guard and not each.is_zero]
+        if len(live) != 1 or not (live[0].hands_on == "same" or node.replaces or node.operation in ("float", "double")):
+            break
+        edge = live[0]
+    return edge
 
 
 def is_fed(node: Node, run: Backward) -> bool:
@@ -45,36 +73,45 @@ def _live(run: Backward) -> set[Node]:
         for node in run.reached:
             if node.zero_by is not None and node.zero_by.writes:
                 node.edges = [edge._replace(is_zero=False) for edge in node.edges]
-        run.live = _leading_on(run, _from_roots(run, _live, lambda *_: False))
+        run.live = _leading_on(run, _from_roots(run, _live, _is_zero), _is_zero)
     return run.live
 
 
 def _fed(run: Backward) -> set[Node]:
     """The nodes that are handed a gradient whatever the data."""
     if run.fed is None:
-        even = _even(run)
-        run.fed = _from_roots(run, _fed, lambda node, edge: _may_vanish(node, edge, node in even))
+        run.fed = _from_roots(run, _fed, _stopper(run))
     return run.fed
 
 
-def _from_roots(
-    run: Backward, outside: Callable[[Backward], set[Node]], stops: Callable[[Node, Edge], bool]
-) -> set[Node]:
+def _is_zero(_: Node, edge: Edge) -> bool:
+    return edge.is_zero
+
+
+def _stopper(run: Backward) -> Stops:
+    even = _even(run)
+    return lambda node, edge: (
+        edge.is_zero or _may_vanish(node, edge, node in even) or regions.is_overwritten(node, edge, run)
+    )
+
+
+def _from_roots(run: Backward, outside: Callable[[Backward], set[Node]], stops: Stops) -> set[Node]:
     found = {node for node, _ in run.starts if run.outer is None or run.outer[1] in outside(run.outer[0])}
     for node in run.reached:
         if node.cancels:
             found.discard(node)
         if node in found:
-            found.update(edge.node for edge in node.edges if not (edge.is_zero or stops(node, edge)))
+            found.update(edge.node for edge in node.edges if not stops(node, edge))
     return found
 
 
-def _leading_on(run: Backward, nodes: set[Node]) -> set[Node]:
-    """Those of these nodes from which others of them lead to a leaf."""
+def _leading_on(run: Backward, nodes: set[Node], stops: Stops) -> set[Node]:
+    """Those of these nodes from which others of them lead to a leaf whose gradient is wanted."""
     found = set(nodes)
     for node in reversed(run.reached):
-        following = [edge.node for edge in node.edges if not edge.is_zero]
-        if node.edges and not any(each in found or each not in run.reached for each in following):
+        following = [edge.node for edge in node.edges if not stops(node, edge)]
+        is_wanted = (each in run.goals if run.goals else each not in run.reached for each in following)
+        if node.edges and found.isdisjoint(each for each in following if each in run.reached) and not any(is_wanted):
             found.discard(node)
     return found
 
@@ -87,11 +124,30 @@ def _even(run: Backward) -> set[Node]:
     for node in run.reached:
         name = signs.plain(node.operation)
         is_scaled = name in signs.SCALINGS and not node.saves
-        is_slope = name in signs.KEEP_POSITIVES and all(signs.of(e.tensor.memory) == "positive" for e in node.edges)
-        hands_on = is_even.get(node, False) and (name in LINEAR or is_scaled or is_slope)
+        hands_on = is_even.get(node, False) and (name in LINEAR or is_scaled or _is_slope(node))
         for edge in node.edges:
             is_even[edge.node] = is_even.get(edge.node, True) and hands_on and _spans_rows(edge)
     return {node for node, holds in is_even.items() if holds}
+
+
+def _ignores_shift(save: Save, run: Backward) -> bool:
+    """One number added to every weight adds one number to each row of the result, and of the input's gradient."""
+    nodes = save.block.nodes if save.derived and save.block else [save.node]
+    users = [node for node in nodes if any(edge.tensor.memory is save.memory for edge in node.edges)] or [save.node]
+    if all(_is_centred(node, run) for node in users):
+        return True
+    is_product = signs.plain(save.node.operation) == "linear" and not save.derived
+    return is_product and any(_is_normalised(edge.node) for edge in save.node.edges)
+
+
+def _is_normalised(node: Node) -> bool:
+    return _is_normalised(node.edges[0].node) if _is_slope(node) and node.edges else _normalises(node)
+
+
+def _is_slope(node: Node) -> bool:
+    """An activation that returns its input, as that is positive."""
+    is_positive = all(signs.of(edge.tensor.memory) == "positive" for edge in node.edges)
+    return signs.plain(node.operation) in signs.KEEP_POSITIVES and is_positive
 
 
 def _is_centred(node: Node, run: Backward) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradlint.autograd import forward, signs, strides
+from gradlint.autograd import forward, signs, strides, vanishing
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
@@ -241,7 +241,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     for save in node.saves:
         first_times.note_save(run, save)
     node.cancels = call.cancels
-    node.may_cancel = call.name == "cosine_similarity" and len({edge.tensor for edge in node.edges}) < len(node.edges)
+    node.may_cancel = vanishing.compares_twins(node)
     _note_handed_on(run, node, operands, call.name)
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
@@ -330,7 +330,7 @@ def _effect(run: Run, write: Write, values: Uses) -> Effect:
         return "nothing"
     if write.operation in SHIFTS and not values:
         return "shifts"
-    if write.operation in SHIFTS and forward.is_zeros(values):
+    if (write.operation in SHIFTS or write.operation == "masked_fill_") and forward.is_zeros(values):
         return "nothing"
     name = signs.plain(write.operation)
     if name in signs.KEEP_POSITIVES and signs.of(write.tensor.memory, write.time) == "positive":

@@ -32,6 +32,51 @@ PAIRS = {
         "y = (weight * other).softmax(-1); loss = y.sum(); other.data.mul_(2)",
         "y = (weight * other).softmax(-1); loss = y.pow(2).sum(); other.data.mul_(2)",
     ),
+    "another row": (
+        "y = weight * 1; loss = y.sin()[2].sum(); y.data[0] += 1",
+        "y = weight * 1; loss = y.sin()[2].sum(); y.data[2] += 1",
+    ),
+    "another row, unless the rows are mixed": (
+        "y = weight * 1; loss = layer(y).tanh()[2].sum(); y.data[0] += 1",
+        "y = weight * 1; loss = (other @ y.sin())[2].sum(); y.data[0] += 1",
+    ),
+    "another piece": (
+        "a, b = weight.tanh().chunk(2, 1); loss = a.sum(); b.data.mul_(2)",
+        "a, b = weight.tanh().chunk(2, 1); loss = a.sum(); a.data.mul_(2)",
+    ),
+    "a row that is overwritten before it is used": (
+        "row = (weight * other)[0]; row[:] = 1; loss = row.exp().sum(); other.data.mul_(2)",
+        "y = weight * other; y[0][:] = 1; loss = y.exp().sum(); other.data.mul_(2)",
+    ),
+    "a difference of twins": (
+        "y = weight * other; loss = (y - y.clone()).exp().sum(); other.data.mul_(2)",
+        "y = weight * other; loss = (y - y.mean()).exp().sum(); other.data.mul_(2)",
+    ),
+    "one layer on one input, twice": (
+        "a, b = layer(other), layer(other); loss = F.mse_loss(a, b); a.data.add_(1)",
+        "a, b = layer(other), layer(other.exp()); loss = F.mse_loss(a, b); a.data.add_(1)",
+    ),
+    "weights shifted alike behind a softmax": (
+        f"loss = layer(weight.softmax(-1)).exp().sum()\n{SHIFT_WEIGHTS}",
+        f"loss = layer(weight.sigmoid()).exp().sum()\n{SHIFT_WEIGHTS}",
+    ),
+    "a gradient that is not asked for": (
+        "y = layer(other).tanh(); total = (y + weight).sum(); y.data.mul_(2); loss = weight.sum()\n"
+        "torch.autograd.grad(total, weight)",
+        "y = layer(other).tanh(); loss = (y + weight).sum(); y.data.mul_(2)",
+    ),
+    "an argument that a reentrant block does not use": (
+        "loss = checkpoint(lambda a, b: a + 1, weight, weight * other, use_reentrant=True).sum(); other.data.mul_(2)",
+        "loss = checkpoint(lambda a, b: a + b, weight, weight * other, use_reentrant=True).sum(); other.data.mul_(2)",
+    ),
+    "a write to the data that has replaced what was saved": (
+        "y = weight.tanh(); y.data = y.data + 0; loss = y.sum(); y.data.mul_(2)",
+        "y = weight.tanh(); loss = y.sum(); y.data.mul_(2)",
+    ),
+    "a row that is set to the like-numbered row, not column": (
+        "loss = (weight * other).sum(); data = other.data; data[0] = data[0]",
+        "loss = (weight * other).sum(); data = other.data; data.t()[0] = data[0]",
+    ),
     "a layer norm under a mean": (
         "loss = F.layer_norm(weight * other, (4,)).mean(); other.data.mul_(2)",
         "loss = F.layer_norm(weight * other, (4,)).exp().mean(); other.data.mul_(2)",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import backward, forward, vanishing
+from itertools import chain
+
+from gradlint.autograd import backward, forward, regions, vanishing
 from gradlint.autograd.state import (
     Backward,
     Block,
@@ -88,7 +90,7 @@ def _non_reentrant(run: Run, function: Value, given: Arguments, options: Keyword
 
 
 def _holds_a_tensor(node: Node) -> bool:
-    is_copy_into_view = node.in_place is not None and node.in_place.is_view
+    is_copy_into_view = node.in_place is not None and (node.in_place.is_view or node.in_place.memory.is_viewed)
     return bool(node.saves) or (node.keeps and node.operation not in KEEP_A_NUMBER and not is_copy_into_view)
 
 
@@ -113,7 +115,7 @@ def _watch_unrecorded(run: Run, write: Write, tensor: Tensor) -> None:
         def report(guard: Guard, *_: object) -> None:
             tape = session(run).tape
             outer = tape.running or Backward(None, run.tick(), [])
-            if not vanishing.is_fed(node, outer):
+            if not vanishing.is_fed(node, outer) or regions.misses(write.tensor, node, None, outer):
                 tape.risks.append((guard, write))
             else:
                 tape.hazards.append(Stale(guard, write, save, outer, "reentrant"))
@@ -150,6 +152,9 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
     deferred = [hazard for hazard in tape.hazards[first:] if _needs_grad_mode(hazard)]
     tape.hazards[first:] = [hazard for hazard in tape.hazards[first:] if not _needs_grad_mode(hazard)]
     starts = [Edge(guard, root.base.node, root) for guard, root in tensors.inside(run, [result]) if root.base.node]
+    used = {edge.node for edge in chain(starts, *(inner.edges for inner in block.nodes))}
+    unused = {leaf.memory for leaf in leaves} - {leaf.memory for leaf in leaves if leaf.node in used}
+    node.edges = [edge._replace(is_zero=edge.tensor.memory in unused) for edge in node.edges]
     result, _ = custom.attach(run, result, node, {*leaves, *(tensor for found in inputs for _, tensor in found)})
     for found in inputs:
         for save in forward.save(tape, node, found, ALWAYS, "operand"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gradlint.autograd import forward, strides
+from gradlint.autograd import forward, regions, strides
 from gradlint.autograd.state import Tensor, Uses
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
@@ -145,7 +145,7 @@ def _is_own_value(value: Tensor, part: Tensor) -> bool:
     node = value.node if value.operation == "clone" and not value.memory.writes else None
     source = node.edges[0].tensor if node and node.edges else value
     is_current = source is value or all(each.time < value.memory.born for each in part.memory.writes[:-1])
-    return source.memory is part.memory and source.region == part.region is not None and is_current
+    return part.region is not None and regions.are_one(source, part) and is_current
 
 
 def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:

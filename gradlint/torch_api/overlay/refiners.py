@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from gradlint.autograd import forward, strides
+from gradlint.autograd import forward, regions, strides
 from gradlint.autograd.state import Tensor
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
@@ -24,7 +24,6 @@ from gradlint.torch_api.session import session
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
 MODELLED_SETTINGS = ("batch_first", "bidirectional", "copy", "dtype", "max_norm", "need_weights", "padding_mode")
 DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
-WIDE_CASTS = ("float", "double")
 Refiner = Callable[[Run, Keywords, Call], Call]
 
 
@@ -189,28 +188,9 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     reduction = string(bound["reduction"]) if "reduction" in bound else "mean"
     is_distance = call.name.replace("_", "").lower() in DISTANCES
-    cancels = is_distance and _cancel(tensors.peek(run, bound.get("input")), tensors.peek(run, bound.get("target")))
+    one, other = (tensors.peek(run, bound.get(name)) if is_distance else None for name in ("input", "target"))
+    cancels = one is not None and other is not None and regions.are_one(one, other)
     return call._replace(layout=strides.UNKNOWN if reduction in (None, "none") else strides.SCALAR, cancels=cancels)
-
-
-def _cancel(a: Tensor | None, b: Tensor | None) -> bool:
-    """Whether the gradient of their distance is zero: one is the other, `detach()` of it, or it plus a constant."""
-    if a is None or b is None:
-        return False
-    if a.memory is not b.memory:
-        a, b = _unshifted(a), _unshifted(b)
-    return a is b or (a.memory, a.region, a.layout) == (b.memory, b.region, b.layout)
-
-
-def _unshifted(tensor: Tensor) -> Tensor:
-    """The tensor that gets this one's whole gradient, through copies and sums with constants."""
-    while tensor.base is tensor and tensor.node and len(tensor.node.edges) == 1:
-        (edge,) = tensor.node.edges
-        is_copy = edge.hands_on == "same" or tensor.node.operation in WIDE_CASTS
-        if not is_copy or edge.tensor.base.node is not edge.node:
-            break
-        tensor = edge.tensor
-    return tensor
 
 
 def _embedding(run: Run, bound: Keywords, call: Call) -> Call:

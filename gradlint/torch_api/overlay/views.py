@@ -208,7 +208,9 @@ def _contiguous(run: Run, name: str, source: Tensor, _: Arguments, keywords: Key
     return copied(run, name, source, Layout(source.layout.sizes))
 
 
-def pieces(run: Run, name: str, source: Tensor, shapes: list[Layout] | Layout, limited: bool = True) -> Value:
+def pieces(
+    run: Run, name: str, source: Tensor, shapes: list[Layout] | Layout, limited: bool = True, are_rows: bool = False
+) -> Value:
     """The views that a split returns: one for each shape, or any number of one shape."""
     tape, group, numbers = session(run).tape, object(), itertools.count()
 
@@ -216,7 +218,7 @@ def pieces(run: Run, name: str, source: Tensor, shapes: list[Layout] | Layout, l
         number = next(numbers)
         shape = shapes[number] if isinstance(shapes, list) else shapes
         tensor = forward.view(tape, source, shape, name, (group, number) if limited else None)
-        tensor.region = (source.region, group, number)
+        tensor.region = (source.region, (number,)) if are_rows else (source.region, group, number)
         return tensors.wrap(run, tensor)
 
     return operations.many(run, make, len(shapes) if isinstance(shapes, list) else None)
@@ -250,7 +252,7 @@ def _split(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: 
 def unbind(run: Run, name: str, source: Tensor, dim: int, count: int | None = None) -> Value:
     shape, size = strides.selected(source.layout, dim), _size_of(source, dim)
     count = count or (size if 0 <= size <= LIMITS.pieces else None)
-    return pieces(run, name, source, shape if count is None else [shape] * count)
+    return pieces(run, name, source, shape if count is None else [shape] * count, are_rows=dim == 0 and count == size)
 
 
 def _unbind(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
