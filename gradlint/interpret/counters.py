@@ -12,6 +12,7 @@ these are 0, 1, 5 and 6: each pair of outcomes in a row is seen once.
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gradlint.interpret import facts
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Const, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, Guard
+from gradlint.source import ir
 
 MAX_TESTS = 16
 MAX_PERIOD = 8
@@ -143,15 +145,30 @@ class Loop:
     """Infinite if it is not known."""
     can_grow: bool
     began: int
-    passes: int = 0
+    starts: list[int] = field(default_factory=list)
+    """When each of its passes began."""
     pass_began: int = 0
     atoms: int = 0
     """How many conditions there were then."""
+    settings: set[tuple[ir.Node, object]] = field(default_factory=set)
+    """The flags and names that its statements have assigned."""
     variables: dict[Counter, bool] = field(default_factory=dict)
     """Those that its body increments, and whether each is at a value that its tests have yet to meet."""
     counters: list[Counter] = field(default_factory=list)
     """Those among its items."""
     is_unsettled: bool = False
+
+    @property
+    def passes(self) -> int:
+        return len(self.starts)
+
+    def begin_pass(self, run: Run) -> None:
+        self.pass_began, self.atoms, self.is_unsettled = run.tick(), run.logic.atoms, False
+        self.starts.append(self.pass_began)
+
+    def age(self, time: int) -> int:
+        """How many passes have begun since."""
+        return self.passes - bisect(self.starts, time)
 
     def unsettle(self) -> None:
         """Asks for one more pass, and for one more period of each periodic test."""

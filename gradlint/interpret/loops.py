@@ -44,8 +44,24 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
     run.spend(1)
     run.hurries |= run.work() - began > LIMITS.costly_loop
     if loop is not None:
-        loop.passes += 1
-        loop.pass_began, loop.atoms, loop.is_unsettled = run.tick(), run.logic.atoms, False
+        loop.begin_pass(run)
+
+
+def running(run: Run) -> Iterator[Loop]:
+    """The loops that may leave out passes."""
+    for loop in (run.loop, run.thinned):
+        while loop:
+            yield loop
+            loop = loop.outer
+
+
+def note_setting(run: Run, statement: ir.Assign, value: Const) -> None:
+    """A flag or a phase that takes a new value in the last pass would first show its effect in the next."""
+    is_named = type(value.value) is str and type(statement.value) in (ir.Constant, ir.Conditional, ir.Subscript)
+    for loop in running(run) if is_named or type(value.value) is bool else ():
+        if (statement, value.value) not in loop.settings:
+            loop.settings.add((statement, value.value))
+            loop.is_unsettled |= loop.passes > 1
 
 
 def is_rerun(run: Run, loop: ir.Node) -> bool:
@@ -240,7 +256,7 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
             and any(_is_repeat(run, guarded, later, later) for later in range(max(at, PASSES), len(guarded)))
         ):
             run.inexact_since = start
-        loop.pass_began, loop.is_unsettled = run.tick(), False
+        loop.begin_pass(run)
         made += 1
         yield entry
     loop.is_unsettled &= made < len(guarded)

@@ -208,6 +208,7 @@ def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
     result = binary(run, symbol, target, operand)
     is_changed = None not in (number(target), number(result)) and number(target) != number(result)
     if run.loop and run.loop.passes > 1 and is_changed and (symbol in ("*", "/") or integer(result) is None):
+        run.loop.is_unsettled = True
         return run.unknown("it changes with each pass of a loop", "number")  # widening, as for a decayed rate
     return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradlint.interpret import containers
+from gradlint.interpret.choices import overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Sequence, Slice, Value, integer
 
@@ -49,8 +50,10 @@ def drop_overflow(run: Run, items: Sequence, end: int) -> None:
 
 
 def lose_items(run: Run, items: Sequence) -> None:
-    _refill(run, items, [run.unknown("its list has lost items that are not known") for _ in items.items])
-    items.open = True
+    lost = (run.unknown("its list has lost items that are not known") for _ in items.items)
+    items.items = [overwrite(run, old, new, items.born) for old, new in zip(items.items, lost, strict=True)]
+    items.open, items.rest = True, None
+    run.stores.append(items.time)
 
 
 def _refill(run: Run, items: Sequence, values: list[Value]) -> None:

@@ -21,7 +21,7 @@ from gradlint.interpret import (
 )
 from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import NONE, Foreign, Generator, Instance, Value
+from gradlint.interpret.values import NONE, Const, Foreign, Generator, Instance, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -52,6 +52,8 @@ def fail(run: Run) -> None:
 
 def _assign(run: Run, node: ir.Assign) -> None:
     value = expressions.evaluate(run, node.value)
+    if run.loop and type(value) is Const:
+        loops.note_setting(run, node, value)
     for target in node.targets:
         assignment.assign(run, target, value, node)
 

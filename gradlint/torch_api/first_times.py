@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Reversible
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import takewhile
 
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
+from gradlint.interpret import loops
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Choice, Instance, Mapping, Sequence, Value
-from gradlint.model.guards import ALWAYS, NEVER, Guard
-from gradlint.model.limits import LIMITS
+from gradlint.interpret.values import NONE, Bound, Function, Instance, Mapping, Native, Sequence, Value
+from gradlint.model.guards import NEVER, Guard
 from gradlint.source import ir
+from gradlint.torch_api import tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -19,7 +21,7 @@ from gradlint.torch_api.tensors import TensorValue
 def note_save(run: Run, save: Save) -> None:
     """Of a tensor that the loop keeps writing, such as a weight whose input has no graph until the second pass."""
     memory = save.memory
-    for loop in _loops(run) if memory.writes else ():
+    for loop in loops.running(run) if memory.writes else ():
         is_shared = memory.unknown_source is None and memory.born < loop.pass_began  # an unknown may be this item
         until = save.time if is_shared else loop.pass_began
         earlier = (each.node.place.node for each in reversed(memory.saves) if loop.is_earlier(each.time))
@@ -30,7 +32,7 @@ def note_save(run: Run, save: Save) -> None:
 def note_backward(run: Run, done: Backward) -> None:
     """One that is the first to run through the graphs of earlier steps may meet these again in its next turn."""
     state = session(run)
-    for loop in (each for each in _loops(run) if (each, run.site.node) not in state.firsts):
+    for loop in (each for each in loops.running(run) if (each, run.site.node) not in state.firsts):
         earlier = (each.place.node for each in state.tape.backwards if loop.is_earlier(each.time))
         is_new = run.site.node not in earlier
         older = (node for node in done.reached if node.edges and node.time < loop.pass_began)
@@ -41,18 +43,21 @@ def note_backward(run: Run, done: Backward) -> None:
 
 def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> None:
     """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
-    state = session(run)
+    state, born = session(run), value.tensor.memory.born if type(value) is TensorValue else 0
     is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
-    if not (is_filling or state.tape.writes or state.tape.backwards) or not (moved := _tensors(value)):
-        return
-    for loop in _loops(run):
-        is_first = (loop, place) not in state.firsts and any(_is_waiting(run, loop, *each) for each in moved)
-        is_old = all(tensor.memory.born < loop.began for _, tensor in moved)
-        queued = (use for item in _held(holder) for use in _tensors(item))
-        is_behind = is_old and any(_is_waiting(run, loop, *each) for each in queued)
-        has_trained = any(each.time > loop.began for each in state.tape.backwards[-1:])
-        if (is_first or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained or is_filling):
-            state.firsts.update([(loop, place)] if is_first else [])
+    logs = state.tape.backwards, state.tape.writes
+    for loop in (each for each in loops.running(run) if each.passes > 1 and born < each.pass_began):
+        has_trained, has_written = (bool(log) and log[-1].time > loop.began for log in logs)
+        if not (is_filling or has_trained or has_written) or not (moved := _tensors(run, [value])):
+            continue
+        delay = max(
+            (loop.age(each.memory.born) for guard, each in moved if _is_waiting(run, loop, guard, each)), default=0
+        )
+        is_further = delay > state.delays.get((loop, place), 0)
+        is_old = holder is not None and all(tensor.memory.born < loop.began for _, tensor in moved)
+        is_behind = is_old and any(_is_waiting(run, loop, *each) for each in _tensors(run, _held(holder)))
+        if (is_further or is_behind) and ((writes := _of_old_tensors(run, loop)) or has_trained or is_filling):
+            state.delays[loop, place] = max(delay, state.delays.get((loop, place), 0))
             state.followed_on[loop] = run.tick(), writes
             loop.unsettle()
 
@@ -63,25 +68,29 @@ def unsettled_writes(run: Run) -> Iterator[ir.Node]:
         yield from writes if loop.is_unsettled and time > loop.pass_began else ()
 
 
-def _tensors(value: Value, depth: int = LIMITS.recursion) -> Uses:
-    """Of a tensor, or of a record such as a transition. A long list is a queue, which counts when it is read."""
-    found = value.options if type(value) is Choice else [(ALWAYS, value)]
-    parts = [(guard, part) for guard, each in found for part in (each, *islice(reversed(_held(each)), LIMITS.passes))]
-    inner = [
-        use for _, part in parts if depth and part is not value and _is_tuple(part) for use in _tensors(part, depth - 1)
-    ]
-    return inner + [(guard, part.tensor) for guard, part in parts if type(part) is TensorValue]
+def _tensors(run: Run, values: Iterable[Value]) -> Uses:
+    """However deep they lie. Of a module only its own count, and not those of its layers."""
+    parts = [part for value in values for part in (_held(value) if type(value) is Instance else [value])]
+    found = tensors.references(run, parts, deep=False, enclosed=partial(_enclosed, run))
+    return [(guard, each.tensor) for guard, each in found if type(each) is TensorValue]
 
 
-def _is_tuple(value: Value) -> bool:
-    return type(value) is Sequence and value.kind == "tuple"
+def _held(holder: Value | None) -> Iterable[Value]:
+    if type(holder) is Instance:
+        return [*holder.attributes.values(), *([holder.payload] if type(holder.payload) in (Sequence, Mapping) else [])]
+    return holder.items if type(holder) is Sequence else holder.entries.values() if type(holder) is Mapping else ()
 
 
-def _held(holder: Value | None) -> Reversible[Value]:
-    if type(holder) is Sequence:
-        return holder.items
-    table = holder.entries if type(holder) is Mapping else holder.attributes if type(holder) is Instance else {}
-    return table.values()
+def _enclosed(run: Run, value: Value) -> Iterable[Value]:
+    """What a callable is bound to, and the attributes that a tensor was given."""
+    if type(value) is TensorValue:
+        return session(run).added.get(value.tensor, {}).values()
+    if type(value) is Function:
+        has_ended = value.scope.function is not None and value.scope not in run.stack
+        return [*value.defaults.values(), *(value.scope.variables.values() if has_ended else ())]
+    if type(value) is Bound:
+        return [value.receiver]
+    return value.attributes.values() if type(value) is Native and value.attributes else ()
 
 
 def _is_waiting(run: Run, loop: Loop, guard: Guard, tensor: Tensor) -> bool:
@@ -102,10 +111,3 @@ def _of_old_tensors(run: Run, loop: Loop) -> set[ir.Node]:
     own = takewhile(lambda write: write.time > loop.began, reversed(session(run).tape.writes))
     known = (each for each in own if each.tensor.memory.proven and each.tensor.memory.unknown_source is None)
     return {each.place.node for each in known if each.tensor.memory.born < loop.began}
-
-
-def _loops(run: Run) -> Iterator[Loop]:
-    for loop in (run.loop, run.thinned):
-        while loop:
-            yield loop
-            loop = loop.outer

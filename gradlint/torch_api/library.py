@@ -16,6 +16,7 @@ from gradlint.interpret.values import (
     Arguments,
     Choice,
     Class,
+    Const,
     Function,
     Instance,
     Keywords,
@@ -235,7 +236,7 @@ class Torch(Session):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
-        if self.run.loop or self.run.thinned:
+        if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):
             first_times.note_move(self.run, place, value, holder)
 
     def caught(self, since: int) -> None:

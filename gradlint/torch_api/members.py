@@ -244,7 +244,8 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
         called = run.site.keywords is not None and run.site.first is not None
         if not called and not tensors.is_tensor(run, owner):
             return None
-        return Native(name, lambda run, given, keywords: call_method(run, owner, name, given, keywords))
+        bound = {"__self__": owner}
+        return Native(name, lambda run, given, keywords: call_method(run, owner, name, given, keywords), False, bound)
     if name in PROPERTIES and (tensor := tensors.peek(run, owner)):
         return _property(run, owner, tensor, name)
     if type(owner) is TensorValue:
@@ -280,7 +281,7 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
         elif name == "grad" and (value is NONE or value is MISSING):
             backward.clear_grad(tape, tensor, guard)
         elif name == "grad":
-            tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)
+            tensor.grad, tensor.has_grad = None, run.logic.either(tensor.has_grad, run.guard)
         elif name in ("real", "imag"):
             on_paths(run, guard, lambda: _assign_part(run, tensor, name, value))  # noqa: B023
         elif name == "data":

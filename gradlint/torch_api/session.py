@@ -87,6 +87,8 @@ class Session:
     """The dotted name of the unmodelled function or class that returned an unknown, when given no tensor."""
     altered: set[Unknown] = field(default_factory=set)
     """Unknowns that went into unknown code, which may have frozen them."""
+    may_have_cleared: bool = False
+    """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
     has_lent_training: bool = False
@@ -115,7 +117,9 @@ class Session:
     caught_writes: set[Write] = field(default_factory=set)
     """Those that torch refuses, in a `try` statement that is there for just that."""
     firsts: set[tuple[Loop, ir.Node]] = field(default_factory=set)
-    """Where each loop has handed on a tensor of an earlier pass, or freed the graph of one."""
+    """Where each loop has freed the graph of an earlier pass."""
+    delays: dict[tuple[Loop, ir.Node], int] = field(default_factory=dict)
+    """Where each loop has handed on a tensor of an earlier pass, and the most passes that one had waited."""
     followed_on: dict[Loop, tuple[int, set[ir.Node]]] = field(default_factory=dict)
     """When such a tensor last called for another pass, and the writes that it could come to."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -215,14 +215,22 @@ def mapped(run: Run, value: Value, change: Callable[[Tensor], Value]) -> Value:
     return containers.with_leaves(run, value, changed)
 
 
-def references(run: Run, values: list[Value], deep: bool) -> list[tuple[Guard, TensorValue | Unknown]]:
-    """The tensors, and the unknowns that stem from tensors, inside these values. `deep` looks into modules too."""
+def references(
+    run: Run, values: list[Value], deep: bool, enclosed: Callable[[Value], Iterable[Value]] | None = None
+) -> list[tuple[Guard, TensorValue | Unknown]]:
+    """The tensors, and the unknowns that stem from tensors, inside these values.
+
+    `deep` looks into modules too, and `enclosed` gives what else a value holds.
+    """
     found: list[tuple[Guard, TensorValue | Unknown]] = []
     pending: list[tuple[Guard, Value]] = [(ALWAYS, value) for value in values]
     seen: set[Value] = set()
     both = run.logic.both
     while pending and len(seen) < MAX_WALKED:
         guard, value = pending.pop()
+        if enclosed and value not in seen and (parts := enclosed(value)):
+            seen.add(value)
+            pending += [(guard, part) for part in parts]
         if type(value) is TensorValue or (type(value) is Unknown and (value.as_tensor or value.provenance)):
             found.append((guard, value))
         elif type(value) is Choice:

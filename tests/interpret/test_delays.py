@@ -27,6 +27,33 @@ DELAYS = {
     "queue of tuples": ("past = [(new(), 0)] * 3", "past.pop(0)[0]", "past.append((h, i))"),
     "queue of nested tuples": ("past = [((new(),), 0)] * 3", "past.pop(0)[0][0]", "past.append(((h,), i))"),
     "queue of objects": ("past = [Record(h=new())] * 3", "past.pop(0).h", "past.append(Record(h=h))"),
+    "queue of nested objects": (
+        "past = [Record(a=Record(h=new()))] * 3",
+        "past.pop(0).a.h",
+        "past.append(Record(a=Record(h=h)))",
+    ),
+    "queue of large records": (
+        "past = [dict(h=new(), **dict.fromkeys('abcdefgijkl'))] * 3",
+        "past.pop(0)['h']",
+        "past.append(dict(h=h, **dict.fromkeys('abcdefgijkl')))",
+    ),
+    "queue of closures": (
+        "hold = lambda held: lambda: held\npast = [hold(new())] * 3",
+        "past.pop(0)()",
+        "past.append(hold(h))",
+    ),
+    "queue of bound methods": ("past = [new().detach] * 3", "past.pop(0)()", "past.append(h.detach)"),
+    "ordered dict": (
+        "past = OrderedDict(a=new(), b=new(), c=new())",
+        "past.popitem(last=False)[1]",
+        "past[h.sum()] = h",
+    ),
+    "one record, built anew": ("s = Record(a=new(), b=new(), c=new())", "s.c", "s = Record(a=h, b=s.a, c=s.b)"),
+    "slots that take turns": (
+        "turns = cycle([Record(h=new()) for _ in range(3)])",
+        "(slot := next(turns)).h",
+        "slot.h = h",
+    ),
     "ring in a dict": ("past = {0: new(), 1: new(), 2: new()}", "past[i % 3]", "past[i % 3] = h"),
     "slices": ("past = [new(), new(), new()]", "past[0]", "past = past[1:] + [h]"),
     "ring": ("past = [new(), new(), new()]", "past[i % 3]", "past[i % 3] = h"),
@@ -36,7 +63,8 @@ DELAYS = {
 def delayed(loop, start, oldest, shift, made="tanh()", mark="  # fails"):
     return program(f"""
 import random
-from collections import deque
+from collections import OrderedDict, deque
+from itertools import cycle
 from types import SimpleNamespace as Record
 new, loss = lambda: torch.zeros(2, 3), 0
 {start}
@@ -91,5 +119,27 @@ def test_state_that_is_computed_after_the_backward_pass(tmp_path, detach, mark):
     for _ in range(20):
         (net(x) * state).sum().backward(){mark}
         state = net(state{detach}).tanh()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("made", "mark"), [("tanh()", "  # fails"), ("neg()", "")])
+@pytest.mark.parametrize(
+    ("start", "is_late", "advance"),
+    [
+        ("a = b = c = False", "c", "c = b; b = a; a = True"),
+        ("phase = 'a'", "phase == 'd'", "phase = {'a': 'b', 'b': 'c', 'c': 'd', 'd': 'd'}[phase]"),
+        ("scale = 1.0", "scale > 1000", "scale = scale * 2"),
+    ],
+)
+def test_a_setting_that_takes_several_passes_to_change(tmp_path, start, is_late, advance, made, mark):
+    body = f"""
+    {start}
+    for _ in range(20):
+        h = net(x).{made}
+        y = h if {is_late} else h + 1
+        y.mul_(0.5){mark}
+        y.sum().backward()
+        {advance}
     """
     agree(tmp_path, program(body))

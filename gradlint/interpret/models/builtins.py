@@ -236,6 +236,7 @@ def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     found = iteration.pulled(run, source)
     value = containers.get_item(run, found, Const(0))
     containers.remove(run, found, 0)
+    run.library.moved(run.site.node, value, found)
     return value
 
 
@@ -272,7 +273,9 @@ def _setattr(run: Run, arguments: Arguments, _: Keywords) -> Value:
     owner, key = first(arguments), first(arguments, 1)
     if type(owner) is Instance and (string(key) is None or owner.time < run.inexact_since):
         owner.open = True
-    attributes.assign(run, owner, lookups.dynamic_name(run, key), arguments[2] if len(arguments) > 2 else MISSING)
+    value = arguments[2] if len(arguments) > 2 else MISSING
+    run.library.moved(run.site.node, value)
+    attributes.assign(run, owner, lookups.dynamic_name(run, key), value)
     return NONE
 
 

@@ -18,6 +18,7 @@ from gradlint.interpret.values import (
     Model,
     Native,
     Range,
+    Sequence,
     Slice,
     Value,
     string,
@@ -121,10 +122,18 @@ def _method_caller(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return Native(name, lambda run, given, _: calls.call_method(run, first(given), name, arguments[1:], keywords))
 
 
+def _cycle(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    """Two rounds of a known sequence stand for all."""
+    source = first(arguments)
+    if type(source) is not Sequence:
+        return source
+    return containers.from_entries(run, "iterator", containers.entries(run, source) * (1 if source.open else 2), True)
+
+
 MODELS: dict[str, Model] = {
     "itertools.accumulate": _accumulate,
     "itertools.count": lambda run, given, _: Range(given[0] if given else Const(0), run.unknown("no end"), Const(1)),
-    "itertools.cycle": lambda _, given, __: first(given),
+    "itertools.cycle": _cycle,
     "itertools.islice": _islice,
     "itertools.product": _product,
     "itertools.repeat": _repeat,

@@ -43,7 +43,6 @@ RESULT_KINDS = {
 
 def _pop_item(run: Run, items: Sequence, index: Value = Const(-1)) -> Value:  # noqa: B008
     value = containers.get_item(run, items, index)
-    run.library.moved(run.site.node, value, items)
     if integer(index) is None:
         containers.forget_items(run, items)
     else:
@@ -152,9 +151,11 @@ def _method(name: str, kind: type, action: Callable[..., Value | None]) -> Nativ
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         receiver = arguments[0] if arguments else NONE
         container = receiver.payload if type(receiver) is Instance else receiver
-        if not isinstance(container, kind):
+        if not (isinstance(container, kind) and isinstance(container, Value)):
             return run.library.unknown_from(arguments, f"`{name}` is not modelled for this value")
-        return action(run, container, *arguments[1:most], **(keywords if takes_keywords else {})) or NONE
+        result = action(run, container, *arguments[1:most], **(keywords if takes_keywords else {})) or NONE
+        run.library.moved(run.site.node, result, container)
+        return result
 
     return Native(name, model, binds=True)
 
