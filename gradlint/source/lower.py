@@ -9,6 +9,7 @@ import libcst as cst
 
 from gradlint.source import ir
 from gradlint.source.lower_expressions import OPERATORS, lower_expression, lower_inner, lower_optional, lower_signature
+from gradlint.source.lower_patterns import lower_pattern
 
 Statements = tuple[ir.Statement, ...]
 
@@ -138,48 +139,11 @@ def _match(node: cst.Match, body: ir.Body) -> Statements:
     subject = ir.Name(id(node.subject), "<subject>")
     chain: Statements = ()
     for case in reversed(node.cases):
-        test = _pattern(case.pattern, subject, body)
-        for capture in _captures(case.pattern, subject):
-            test = ir.Logical(id(case), "and", test, ir.Display(id(case), "tuple", (capture,)))
+        test = lower_pattern(case.pattern, subject, body)
         if case.guard:
             test = ir.Logical(id(case), "and", test, lower_expression(case.guard, body))
         chain = (ir.If(id(case), test, _suite(case, body), chain),)
     return (ir.Assign(id(node), (subject,), lower_expression(node.subject, body)), *chain)
-
-
-def _captures(pattern: cst.CSTNode, whole: ir.Expression | None) -> list[ir.Walrus]:
-    """The names that a pattern binds: to the subject, or to a part of it that is not known."""
-    name = pattern.rest if isinstance(pattern, cst.MatchMapping) else None
-    name = pattern.name if isinstance(pattern, (cst.MatchAs, cst.MatchStar)) else name
-    own = (
-        [
-            ir.Walrus(
-                id(name),
-                ir.Name(id(name), name.value),
-                whole if whole and isinstance(pattern, cst.MatchAs) else ir.Opaque(id(name)),
-            )
-        ]
-        if name
-        else []
-    )
-    return own + [capture for child in pattern.children for capture in _captures(child, None)]
-
-
-def _pattern(pattern: cst.MatchPattern, subject: ir.Name, body: ir.Body) -> ir.Expression:
-    if isinstance(pattern, (cst.MatchValue, cst.MatchSingleton)):
-        return ir.Compare(id(pattern), "==", subject, lower_expression(pattern.value, body))
-    if isinstance(pattern, cst.MatchAs):
-        return _pattern(pattern.pattern, subject, body) if pattern.pattern else ir.Constant(id(pattern), True)
-    if isinstance(pattern, cst.MatchClass) and not pattern.patterns and not pattern.kwds:
-        return ir.Call(
-            id(pattern), ir.Name(id(pattern), "isinstance"), (subject, lower_expression(pattern.cls, body)), ()
-        )
-    if isinstance(pattern, cst.MatchOr):
-        test = _pattern(pattern.patterns[0].pattern, subject, body)
-        for other in pattern.patterns[1:]:
-            test = ir.Logical(id(pattern), "or", test, _pattern(other.pattern, subject, body))
-        return test
-    return ir.Opaque(id(pattern))
 
 
 def _dotted(node: cst.CSTNode | None) -> str:
