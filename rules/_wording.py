@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from gradlint.model.events import ForbiddenWrite, GraphLink, Remedy, SaveInfo, StaleSave, WriteInfo
 from gradlint.model.findings import Finding, Label, Repair, Span
 
+WRITE_GRADIENTS = ("backward", "clip_grad_norm", "clip_grad_value", "zero_grad")
+
 Locate = Callable[[Span], tuple[int | None, int]]
 
 _LONGEST_QUOTE = 48
@@ -46,7 +48,7 @@ def quoted(source: str, otherwise: str) -> str:
 
 
 def tensor(write: WriteInfo) -> str:
-    return quoted(write.name, "a tensor")
+    return quoted(write.name, "a `.grad`" if write.operation in WRITE_GRADIENTS else "a tensor")
 
 
 def writer(write: WriteInfo) -> str:

@@ -30,7 +30,7 @@ from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import stand_ins, tensors
 from gradlint.torch_api.frameworks import transformers
-from gradlint.torch_api.overlay import modules
+from gradlint.torch_api.overlay import arrays, modules
 from gradlint.torch_api.session import Provenance, session, trained_models
 from gradlint.torch_api.tensors import TensorValue
 
@@ -61,6 +61,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     if type(callee) is External and callee.name.startswith(OBSERVERS):
         tensors.inside(run, given)
         return run.unknown(reason)
+    if type(callee) is External and callee.name.startswith("numpy."):
+        arrays.note_written(run, "out=", keywords.get("out"))
     if callee in state.callables:
         return state.callables[callee](run, arguments, keywords)
     if (
@@ -191,7 +193,7 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         configs.merge_settings(run, receiver)
         return NONE
     if name == "zero_grad":
-        receiver.facts["zeroed"] = ALWAYS
+        receiver.facts["zeroed"], session(run).may_have_cleared = ALWAYS, True
         if receiver in session(run).stand_ins:
             backward.clear_grad(tape, stand_ins.weights(run, receiver))
         return NONE

@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import forward, strides
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, External, Keywords, Model, Native, Value
+from gradlint.interpret.values import NONE, Arguments, External, Keywords, Model, Native, Value
 from gradlint.torch_api import functions, tensors
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
@@ -14,23 +14,36 @@ from gradlint.torch_api.tensors import TensorValue
 
 AS_FOR_TENSORS = {"fill": "fill_", "reshape": "reshape", "ravel": "ravel", "squeeze": "squeeze"}
 REORDERINGS = ("transpose", "swapaxes", "moveaxis")
+WRITING_METHODS = ("partition", "put", "sort")
+WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "random.shuffle")
+"""They write their first argument."""
+
+
+def note_written(run: Run, name: str, value: Value | None) -> None:
+    if array := tensors.as_array(value):
+        forward.overwrite(session(run).tape, array.tensor, "function", name)
 
 
 def _method(name: str, array: TensorValue, run: Run, arguments: Arguments, _: Keywords) -> Value:
+    if name in WRITING_METHODS:
+        note_written(run, name, array)
+        return NONE
     if function := functions.find(f"Tensor.{AS_FOR_TENSORS[name]}") if name in AS_FOR_TENSORS else None:
         return function(run, [array, *arguments], {}, True)
     return views.viewed(run, name, array.tensor, strides.SCATTERED)
 
 
 def attribute(run: Run, array: TensorValue, name: str) -> Value:
-    if name in AS_FOR_TENSORS or name in REORDERINGS:
+    if name in (*AS_FOR_TENSORS, *REORDERINGS, *WRITING_METHODS):
         return Native(name, functools.partial(_method, name, array))
     return views.swap_last(run, name, array.tensor) if name == "T" else run.unknown("it comes from a NumPy array")
 
 
 def _function(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     first = arguments[0] if arguments else None
-    if name != "asarray" and (array := tensors.as_array(first)):
+    if name in WRITING_FUNCTIONS:
+        note_written(run, name, first)
+    elif name != "asarray" and (array := tensors.as_array(first)):
         return _method(name, array, run, arguments[1:], keywords)
     if name == "asarray" and type(first) is TensorValue and len(arguments) == 1 and not keywords:
         return tensors.wrap(run, forward.detached(session(run).tape, first.tensor, name, "numpy"))
@@ -38,5 +51,6 @@ def _function(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> 
 
 
 MODELS: dict[str, Model] = {
-    f"numpy.{name}": functools.partial(_function, name) for name in ("asarray", "reshape", "squeeze", *REORDERINGS)
+    f"numpy.{name}": functools.partial(_function, name)
+    for name in ("asarray", "reshape", "squeeze", *REORDERINGS, *WRITING_FUNCTIONS)
 }

@@ -182,8 +182,16 @@ def _set_requires_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords:
     forward.set_requires_grad(session(run).tape, tensor, wanted)
 
 
+def write_gradient(run: Run, weight: Tensor, operation: str) -> None:
+    """A write to `.grad` matters once something has saved that."""
+    for _, gradient in tensors.uses(run, weight.base.grad):
+        if gradient.memory.saves and not session(run).may_have_cleared:
+            forward.overwrite(session(run).tape, gradient, "function", operation)
+
+
 def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords) -> None:
     to_none = read.flag(run, named(arguments, keywords, "set_to_none")[0], ALWAYS)
+    on_paths(run, run.logic.negate(to_none), lambda: write_gradient(run, tensor, "zero_grad"))
     backward.clear_grad(session(run).tape, tensor, to_none)
 
 

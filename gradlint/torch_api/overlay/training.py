@@ -56,6 +56,9 @@ def _differentiate(
             inner.grad, inner.has_grad = None, run.logic.either(inner.has_grad, guard)
         leaf = node.accumulates
         if leaf is not None and accumulate:
+            if leaf.grad is not None:  # without a graph of its own, the new gradient is added to it in place
+                added = run.logic.without(guard, read.flag(run, create))
+                on_paths(run, added, partial(modules.write_gradient, run, leaf, "backward"))
             leaf.grad = None
             if leaf.is_parameter and leaf.memory.unknown_source is not None:
                 leaf.leaf = run.logic.either(leaf.leaf, guard)

@@ -50,11 +50,8 @@ def _parameters_to_vector(run: Run, arguments: Arguments, keywords: Keywords) ->
 
 
 def _clip(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    """It writes the gradients, which matters once something has saved them."""
     for _, weight in tensors.inside(run, _each_parameter(run, calls.named(arguments, keywords, "parameters")[0])):
-        for _, gradient in tensors.uses(run, weight.base.grad):
-            if gradient.memory.saves:
-                forward.overwrite(session(run).tape, gradient, "function", name.rstrip("_"))
+        modules.write_gradient(run, weight, name.rstrip("_"))
     return run.unknown("it is a norm")
 
 

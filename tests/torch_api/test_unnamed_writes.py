@@ -1,0 +1,57 @@
+"""Calls that write a tensor although neither their name nor an operator says so."""
+
+import pytest
+from judged import PRELUDE, agree, program
+
+pytest.importorskip("torch")
+
+from tests.differential.compare import compare
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "net(x).sum().backward()  # fails",
+        "optimizer.zero_grad(set_to_none=False)  # fails",
+        "net.zero_grad(False)  # fails",
+        "optimizer.zero_grad(); net(x).sum().backward()",
+        "net.bias.grad = torch.zeros(3); net(x).sum().backward()",
+        "net(x).sum().backward(inputs=[net.weight])",
+        "torch.autograd.grad(net(x).sum(), net.bias)",
+        "net(x).sum().backward(create_graph=True)",
+    ],
+)
+def test_a_gradient_that_a_graph_has_saved(tmp_path, between):
+    body = f"""
+    optimizer, rate = torch.optim.SGD(net.parameters()), torch.ones(3, requires_grad=True)
+    net(x).sum().backward()
+    update = (rate * net.bias.grad).sum()
+    {between}
+    update.backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["np.multiply(a, 2, out=a)", "np.copyto(a, 1)", "np.random.shuffle(a)", "np.fill_diagonal(a, 5)", "a.sort()"],
+)
+@pytest.mark.parametrize(("convert", "outcome"), [("from_numpy", ("silent", {"GL104"})), ("tensor", ("runs", set()))])
+def test_numpy_writes_an_array_that_a_tensor_shares(write, convert, outcome):
+    steps = f"""
+import numpy as np
+a = np.random.rand(20, 3).astype("float32")
+loss = (net(torch.{convert}(a)) * torch.randn(20, 3)).sum()
+{write}
+loss.backward()
+"""
+    found = compare(PRELUDE + steps)
+    assert (found.kind, found.codes) == outcome
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["operator.setitem(h, 0, 1)  # fails", "operator.setitem(h.clone(), 0, 1)", "weakref.ref(h)().add_(1)  # fails"],
+)
+def test_through_the_standard_library(tmp_path, write):
+    agree(tmp_path, program(f"import operator, weakref\nh = net(x).exp()\n{write}\nh.sum().backward()"))
