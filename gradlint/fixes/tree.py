@@ -39,8 +39,9 @@ class Tree:
         self._positions = Positions(document, self.module)
         self._line_starts = line_starts(self.text)
         self.homes: dict[cst.Name, cst.CSTNode] = {}
-        self.mentions: dict[tuple[cst.CSTNode, str], list[cst.Name]] = {}
         """The scope of each variable that has been asked about."""
+        self.mentions: dict[tuple[cst.CSTNode, str], list[cst.Name]] = {}
+        self.inner_mentions: dict[tuple[cst.CSTNode, str], list[cst.Name]] = {}
 
     @cached_property
     def nodes(self) -> list[cst.CSTNode]:

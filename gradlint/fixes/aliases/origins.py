@@ -94,10 +94,11 @@ class Origins:
 
     def kinds(self, node: cst.CSTNode) -> Found:
         """What the project's callers make of an expression: a tensor, a number, None, a container."""
-        return self.solve(("kinds", node), lambda: self._kinds(node))
+        found = self.of(node)  # all mentions of a variable share the answer
+        return self.solve(("kinds", found), lambda: self._kinds(found))
 
-    def _kinds(self, node: cst.CSTNode) -> Iterable[Origin]:
-        for each in self._expanded(self.of(node), UNKNOWN):
+    def _kinds(self, found: Found) -> Iterable[Origin]:
+        for each in self._expanded(found, UNKNOWN):
             if isinstance(each, Computed):
                 yield from _arithmetic([self.kinds(operand) for operand in each.operands])
             else:

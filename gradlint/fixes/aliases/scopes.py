@@ -77,8 +77,11 @@ def is_rebound_inside(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
 
 
 def _inner_mentions(tree: Tree, scope: cst.CSTNode, variable: str) -> list[cst.Name]:
-    own = owner_of(tree, scope) if isinstance(scope, COMPREHENSIONS) else scope
-    return [each for each in occurrences(tree, scope, variable) if owner_of(tree, each) is not own]
+    if (scope, variable) not in tree.inner_mentions:
+        own = owner_of(tree, scope) if isinstance(scope, COMPREHENSIONS) else scope
+        found = [each for each in occurrences(tree, scope, variable) if owner_of(tree, each) is not own]
+        tree.inner_mentions[scope, variable] = found
+    return tree.inner_mentions[scope, variable]
 
 
 def owner_of(tree: Tree, node: cst.CSTNode) -> cst.CSTNode:
