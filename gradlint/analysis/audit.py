@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import get_args
 
 from gradlint.analysis.callers import Answer
-from gradlint.analysis.reports import Observation, State
+from gradlint.analysis.reports import ONLY_WITH_GRAD, Observation, State
 from gradlint.index.call_graph import CallGraph
 from gradlint.index.summary import Site
 from gradlint.model.events import Verdict
@@ -27,6 +28,8 @@ def verdicts(
 ) -> Iterator[Verdict]:
     worst: dict[Span, Observation] = {}
     for each in observations:
+        if each.state == "safe" and each.is_presumed:
+            each = replace(each, state="suspect", reason=ONLY_WITH_GRAD, where=None)
         if each.is_write and (each.span not in worst or _rank(each) < _rank(worst[each.span])):
             worst[each.span] = each
     worst |= {span: hazard for span, (hazard, _) in hazards.items() if hazard.is_write}

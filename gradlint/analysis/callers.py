@@ -170,6 +170,8 @@ class Callers:
                 return self._without_backward(hazard, caller, report)
             if found and found.state in ("unknown", "argument", "suspect") and not found.is_unnoticed:
                 return Answer("undecided")
+            if not found and hazard.holder in report.cut_off:
+                return Answer("undecided")
             return Answer("dormant", waking=INPUT if found and "input" in hazard.rests_on else SETTINGS)
         lost = report.unknown_methods.get(inner.method)
         if lost is not None:

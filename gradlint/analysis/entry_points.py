@@ -216,7 +216,8 @@ class EntryPoints:
                 return
         askers = self.graph.registry_users(cls.outermost)
         for user in (*self.graph.users(cls.outermost), *(askers if askers and self.is_application else ())):
-            if not (is_unrecorded and not name and self.only_constructs(user)):
+            # A class that names itself, as in `super(Net, self)`, is not its own caller.
+            if user.outermost != cls and not (is_unrecorded and not name and self.only_constructs(user)):
                 yield from self._naming(self.own(user), name)
 
     def _naming(self, entries: list[Entry], method: str) -> list[Entry]:

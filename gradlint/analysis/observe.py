@@ -78,6 +78,7 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         has_backward and not session(run).stand_ins and not session(run).has_lent_code,
         session(run).has_lent_training and not has_backward,
         results.returns_loss,
+        tuple(_name(unit, each) for each, (unit, _) in run.entered.items() if each in run.cut_off),
     )
 
 
@@ -171,6 +172,7 @@ class _Observer:
         is_sure = any(each.spoils and not each.is_assumed for each in runs)
         found = self._observation(site, worst.write, judgement)
         is_unnoticed = self.results.doubts.get(site.node) == UNNOTICED
+        found = replace(found, is_presumed=any(each.write.tensor.memory.unsaved_at < each.write.time for each in runs))
         return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure, is_unnoticed=is_unnoticed)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
@@ -208,6 +210,8 @@ class _Observer:
 def _unresolved(node: ir.Node, value: Value) -> str:
     if type(value) is External:
         return f"`{value.name}` is not modelled"
+    if type(value) is Instance:
+        return "none of its optimizer's weights was seen to get a gradient"
     if type(node) is ir.Call:
         return f"what `{last_name(node)}` is called on is not known"
     return "nothing shows whether the target is a tensor"

@@ -16,6 +16,7 @@ Mode = Literal[
     "configurable",  # a method, after a constructor whose every argument is unknown
     "twice",  # a method for two training steps, between which the attribute `kept` keeps its graph
 ]
+ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 State = Literal[
     "breaks",  # under the assumptions that were made
     "suspect",  # it would under others
@@ -81,6 +82,8 @@ class Observation:
     """It overwrites a saved tensor with no assumption about inputs, whether or not a backward pass needs that."""
     is_unnoticed: bool = False
     """It does overwrite what a backward pass needs, but in a way at which torch raises nothing."""
+    is_presumed: bool = False
+    """It is safe only if a tensor of which nothing is known needs no grad."""
     on_leaf: bool = False
     """It writes a leaf, which torch refuses whether or not anything is trained."""
     needs_backward: bool = False
@@ -122,8 +125,10 @@ class Report:
     knows_its_models: bool = False
     """It has a backward pass, calls no unknown model, and hands none of its objects to unknown code."""
     trains_out_of_sight: bool = False
-    """It has no backward pass, but hands unknown code a function that leads to one."""
+    """It has no backward pass, but hands unknown code an optimizer or a function that leads to one."""
     returns_loss: bool = False
+    cut_off: tuple[str, ...] = ()
+    """The functions that were entered, and given up before their end."""
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:

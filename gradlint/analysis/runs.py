@@ -107,9 +107,18 @@ class Runs:
                 caller = callers[0] if len(callers) == 1 else None
             if caller:
                 report = self.report(outer := self.covering(caller))
-                if report.reached(entry.function) and not (entry.method and report.exhausted):
+                if report.reached(entry.function) and not (report.exhausted and self._is_cut_off(entry, report)):
                     self._covering[entry] = outer
         return self._covering[entry]
+
+    def _is_cut_off(self, entry: Entry, report: Report) -> bool:
+        """Whether a caller's budget may have run out before an entry point's backward pass."""
+        passes = (
+            [site.span for site in self.entries.scopes(entry)[0].sites if site.kind == "backward"]
+            if not entry.method
+            else []
+        )
+        return bool(entry.method or passes) and not any(span in report.by_source for span in passes)
 
     def results(self, entry: Entry) -> Results:
         """The tensors and graphs of a run, from which events are made. They are large, so most are made again."""

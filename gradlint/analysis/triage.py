@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import chain
 
 from gradlint.analysis import assumptions, optional_arguments
-from gradlint.analysis.reports import Assumption
+from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
+from gradlint.autograd.backward import has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
-from gradlint.autograd.state import Backward, Forbidden, Freed, Hazard, Node, Stale, Write
+from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret import conditions, guesses
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -21,7 +21,6 @@ from gradlint.source import ir
 from gradlint.torch_api import first_times, stand_ins
 from gradlint.torch_api.session import on_gpu, one_sample, session, trained_models
 
-ONLY_WITH_GRAD = "it breaks if a tensor needs grad that is not known to"
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
 LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
@@ -33,17 +32,9 @@ Holds = Callable[[list[Guard]], bool | None]
 def _is_real(hazard: Hazard) -> bool:
     """Whether what is written, or what a freed node has worked on, is known to be a tensor."""
     if type(hazard) is Freed:
-        return _has_tensors(hazard.node, hazard.backward)
+        return has_tensors(hazard.node, hazard.backward)
     memory = hazard.write.tensor.memory if isinstance(hazard, (Stale, Forbidden)) else None
     return memory is None or (memory.proven and not memory.is_keyed)
-
-
-def _has_tensors(node: Node, run: Backward) -> bool:
-    """An operator may as well have been applied to numbers that an unknown object holds."""
-    operands = [edge.tensor for edge in node.edges] + [save.tensor for save in node.saves]
-    results = (edge.tensor for user in run.reached for edge in user.edges if edge.node is node)
-    roots = (root for _, root in run.roots if root.base.node is node)
-    return bool(node.model) or any(each.memory.proven for each in chain(operands, roots, results))
 
 
 def _needs_proof(run: Run, hazard: Hazard) -> bool:

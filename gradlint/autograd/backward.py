@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from gradlint.autograd import gradients, vanishing
 from gradlint.autograd.silent_writes import depends_on_data, is_idempotent, may_alter_gradient
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Part, Place, Save, Stale, Tape, Tensor, Uses, Write
@@ -101,7 +103,7 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
                 continue
             if again := logic.without(logic.both(logic.both(guard, node.guard), was_freed), second_time):
                 tape.hazards.append(Freed(again, node, blamed, earlier))
-                second_time = logic.either(second_time, again)
+                second_time = logic.either(second_time, again if has_tensors(node, run) else NEVER)
 
     for node, guard in run.reached.items():
         find_freed(node, guard, 0)
@@ -119,6 +121,14 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
         if freed := holds and logic.without(logic.both(guard, holds), retain):
             node.freed = [*(node.freed or ())[-2:], (freed, run)]
     tape.running = outer
+
+
+def has_tensors(node: Node, run: Backward) -> bool:
+    """An operator may as well have been applied to numbers that an unknown object holds."""
+    operands = [edge.tensor for edge in node.edges] + [save.tensor for save in node.saves]
+    results = (edge.tensor for user in run.reached for edge in user.edges if edge.node is node)
+    roots = (root for _, root in run.roots if root.base.node is node)
+    return bool(node.model) or any(each.memory.proven for each in chain(operands, roots, results))
 
 
 def reaches_other_leaves(tape: Tape, run: Backward) -> Guard:

@@ -50,6 +50,9 @@ def inherit(tape: Tape, tensor: Tensor, sources: list[Tensor]) -> None:
     """Give a new tensor what it takes from those that it is computed from."""
     tensor.device = common_device(sources)
     tensor.memory.signs = tensor.memory.signs or signs.computed(tensor.operation, sources)
+    if tensor.node is None and tape.grad and tensor.dtype not in NOT_DIFFERENTIABLE:
+        attached = (each.memory for each in sources if each.base.operation not in ("detach", "data"))
+        tensor.memory.is_strange = any(each.is_strange for each in attached)
     if tape.transforms:
         transforms.inherit(tape, tensor, sources)
     if tape.block:

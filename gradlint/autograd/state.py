@@ -46,6 +46,7 @@ class Memory:
         "constant",
         "in_eval",
         "is_keyed",
+        "is_strange",
         "is_trained",
         "is_unbatched",
         "is_viewed",
@@ -58,6 +59,7 @@ class Memory:
         "saves",
         "signs",
         "unknown_source",
+        "unsaved_at",
         "was_cast",
         "writes",
     )  # fmt: skip
@@ -82,6 +84,10 @@ class Memory:
         """For dropout's result: its input, which the same call returns in eval mode."""
         self.is_keyed = False
         """It was indexed by a string, so it is a container that has a tensor's methods, such as a `TensorDict`."""
+        self.is_strange = False
+        """It stems from a tensor of which nothing is known, and which is only taken to need no grad."""
+        self.unsaved_at = math.inf
+        """When it would first have been saved, if that one did."""
         self.is_trained = False
         """It is that of a leaf which needs grad."""
         self.was_cast = False

@@ -81,7 +81,8 @@ def _tables(tree: object, cls: str) -> Iterator[object]:
 
 def _is_option(project: Project, name: str) -> bool:
     spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
-    documents = filter(None, map(project.document, sorted(project.files_with(name.partition("_")[0]))))
+    files = project.files_with(name) | project.files_with(name.partition("_")[0])
+    documents = filter(None, map(project.document, sorted(files)))
     return any(each in document.text for document in documents for each in spellings)
 
 

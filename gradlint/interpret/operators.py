@@ -275,7 +275,7 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         calls.call(run, method, [index, value], {})
     elif type(target) is Unknown:
         key = containers.key_of(index)
-        if target.kind not in ("sequence", "mapping"):
+        if target.kind not in ("sequence", "mapping", "array"):
             run.unresolved[run.site.node] = target
         target.members["[]", key] = overwrite(run, target.member(("[]", key)), value, ALWAYS)
         run.library.retained(value)

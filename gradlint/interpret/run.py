@@ -216,6 +216,8 @@ class Run:
         """The long loops that have run in full and stored nothing."""
         self.abandoned: Frame | None = None
         """A running call that has been given up. No statement runs until it has ended."""
+        self.cut_off: set[ir.Function] = set()
+        """The functions that were running in such a call, and so did not get to their end."""
         self.too_costly: set[ir.Function] = set()
         self.with_weights: set[ir.Function] = set()
         """Those of them that had used trained weights by the time that they were given up."""

@@ -114,6 +114,8 @@ def weigh_calls(run: Run) -> None:
             culprit = run.abandoned = next(heavy) if run.focus else _model_within(run, next(heavy))
             assert culprit.function
             run.too_costly.add(culprit.function.definition)
+            inner = run.stack[run.stack.index(culprit) :]
+            run.cut_off.update(each.function.definition for each in inner if each.function)
             if not run.focus and run.library.has_used_weights_since(culprit.time):
                 run.with_weights.add(culprit.function.definition)
             run.has_gaps |= not (is_chore or run.focus)

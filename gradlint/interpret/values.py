@@ -80,7 +80,8 @@ class Unknown(Value):
         self.reason = reason
         self.site = site
         self.kind = kind
-        """"" if it can be anything, else number, flag, text, spread (any number of items), sequence or mapping."""
+        """"" if it can be anything, else number, flag, text, spread (any number of items), sequence, mapping or
+        array (NumPy's, which nothing else holds)."""
         self.origin = ""
         """FROM_CALLER if it is a part of an entry point's data; FROM_OUTSIDE if no caller could know it either."""
         self.is_computed = False

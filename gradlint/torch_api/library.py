@@ -29,7 +29,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
-from gradlint.torch_api import arithmetic, first_times, members, names, replays, tensors, unknowns, writes
+from gradlint.torch_api import arithmetic, first_times, members, names, replays, stand_ins, tensors, unknowns, writes
 from gradlint.torch_api.overlay import factories, indexing, modes, modules, views
 from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
@@ -231,6 +231,7 @@ class Torch(Session):
         return replays.call(self.run, function, given, keywords, inline)
 
     def retained(self, value: Value) -> None:
+        stand_ins.note_escape(value)
         if type(value) in (TensorValue, Choice, Sequence):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site

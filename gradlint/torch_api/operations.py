@@ -422,6 +422,10 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
         if result.alias == "sometimes" or (result.saved == "sometimes" and call.sure is None):
             state.doubt(tensor.memory)
         is_saved = result.saved == "always" or (result.saved == "sometimes" and call.sure)
+        if tensor.memory.is_strange:
+            unsaved = [each for saved in form.saves for _, each in operands.get(saved.operand, ())]
+            for each in (*unsaved, *[tensor] * bool(is_saved)):
+                each.memory.unsaved_at = min(each.memory.unsaved_at, run.clock)
         if node is not None and is_saved and "result" not in call.unsaved:
             for save in forward.save(state.tape, node, [(ALWAYS, tensor)], ALWAYS, "result"):
                 save.read = NEVER if call.name == "LSTM" else ALWAYS  # its kernel reads only some steps of its output

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Node, Tensor, Write
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Instance, Unknown
+from gradlint.interpret.values import Instance, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api.session import session, trained_models
@@ -58,6 +58,12 @@ def lineage(value: Unknown) -> Iterator[Unknown]:
     while current is not None:
         yield current
         current = current.parent
+
+
+def note_escape(value: Value | None) -> None:
+    """From here on, a tensor may share the memory of a new NumPy array."""
+    for each in lineage(value) if type(value) is Unknown else ():
+        each.kind = "" if each.kind == "array" else each.kind
 
 
 def as_parameter(run: Run, tensor: Tensor) -> None:

@@ -21,7 +21,7 @@ TENSOR = Class("Tensor")
 PARAMETER = Class("Parameter", (TENSOR,))
 VARIABLE = Class("Variable")
 """Every tensor passes for one."""
-NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object")
+NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object", "array")
 MAX_WALKED = 2_000
 RECENT_WRITES = 32
 
@@ -97,7 +97,7 @@ def as_tensor(run: Run, value: Unknown) -> TensorValue:
             tensor.node, tensor.needs, tensor.device = origin.node, origin.needs, origin.device
             tensor.part = _part(value)
         else:
-            tensor.needs = session(run).strangers_need_grad
+            tensor.needs, memory.is_strange = session(run).strangers_need_grad, True
         value.as_tensor = TensorValue(tensor, 0)
     reference: TensorValue = value.as_tensor
     return reference

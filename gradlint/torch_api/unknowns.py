@@ -30,7 +30,7 @@ from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import stand_ins, tensors
 from gradlint.torch_api.frameworks import transformers
-from gradlint.torch_api.overlay import arrays, modules
+from gradlint.torch_api.overlay import arrays, modules, training
 from gradlint.torch_api.session import Provenance, session, trained_models
 from gradlint.torch_api.tensors import TensorValue
 
@@ -84,6 +84,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     lent = [each.function.definition.name for each in given if type(each) is Bound and type(each.function) is Function]
     for name in [*lent, *([str(callee.key)] if type(callee) is Unknown and is_method else [])]:
         state.unknown_methods[name] = state.unknown_methods.get(name) or run.library.is_training()
+    for value in (*given, receiver):
+        stand_ins.note_escape(value)
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)
@@ -125,6 +127,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
 
 
 def _may_train(run: Run, value: Value) -> bool:
+    if type(value) is Instance:
+        return value.cls.inherits(training.OPTIMIZER)
     function = value.function if type(value) is Bound else value
     return type(function) is Function and shortcuts.is_proven(run, function, effects.may_differentiate)
 
@@ -166,6 +170,16 @@ def _forget(run: Run, given: list[Value]) -> None:
                         attributes.put(run, module, name, run.unknown("its module went into an unknown call"))
 
 
+def _is_zeroed_later(run: Run) -> bool:
+    """Whether the code that calls this `step` also calls `zero_grad` on its object, which a scheduler lacks."""
+    node, frame = run.site.node, run.frame
+    if (node, "zeroed") not in run.conditions:
+        owner = ir.dotted(getattr(node, "function", None)).removesuffix("step")
+        body = frame.function.definition.body if frame.function else frame.unit.body
+        run.conditions[node, "zeroed"] = bool(owner) and f"{owner}zero_grad" in map(ir.dotted, ir.walk(body.statements))
+    return bool(run.conditions[node, "zeroed"])
+
+
 def _known_method(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywords: Keywords) -> Value | None:
     """Methods that mean the same on every model, optimizer or dict."""
     tape = session(run).tape
@@ -199,7 +213,7 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         return NONE
     if name == "backward" and arguments and tensors.is_tensor(run, arguments[0]):
         return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
-    if name == "step" and not arguments and "zeroed" in receiver.facts and tape.backwards:
+    if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
         stand_ins.step(run, receiver)
         return NONE
     return None

@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import forward, strides
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, External, Keywords, Model, Native, Value
+from gradlint.interpret.values import FROM_OUTSIDE, NONE, Arguments, External, Keywords, Model, Native, Value
 from gradlint.torch_api import functions, tensors
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
@@ -17,6 +17,10 @@ REORDERINGS = ("transpose", "swapaxes", "moveaxis")
 WRITING_METHODS = ("partition", "put", "sort")
 WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "random.shuffle")
 """They write their first argument."""
+ALLOCATORS = (
+    "arange", "array", "concatenate", "copy", "empty", "empty_like", "eye", "full", "full_like", "hstack", "identity",
+    "linspace", "ones", "ones_like", "stack", "vstack", "zeros", "zeros_like",
+)  # fmt: skip
 
 
 def note_written(run: Run, name: str, value: Value | None) -> None:
@@ -50,7 +54,15 @@ def _function(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> 
     return run.library.unknown_call(External(f"numpy.{name}"), arguments, keywords, f"`numpy.{name}` is not modelled")
 
 
-MODELS: dict[str, Model] = {
+def _allocate(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """No tensor shares a new array's memory, until it is stored or handed on."""
+    tensors.inside(run, arguments)
+    array = run.unknown("it is a NumPy array", "" if "copy" in keywords else "array")
+    array.origin, session(run).made_by[array] = FROM_OUTSIDE, f"numpy.{name}"
+    return array
+
+
+MODELS: dict[str, Model] = {f"numpy.{name}": functools.partial(_allocate, name) for name in ALLOCATORS} | {
     f"numpy.{name}": functools.partial(_function, name)
     for name in ("asarray", "reshape", "squeeze", *REORDERINGS, *WRITING_FUNCTIONS)
 }

@@ -151,6 +151,7 @@ def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keyword
     repeats = any(cls.name == "LBFGS" for cls in (optimizer.cls, *optimizer.cls.ancestors))
     bumps = read.flag(run, optimizer.attributes.get("fused")) != ALWAYS
     result: Value = NONE
+    run.unresolved[site.node] = optimizer  # should it write nothing, its weights may not have been seen
     _call_hooks(run, optimizer, "pre")
     for _pass in range(2 if repeats else 1):
         if closure is not None and closure is not NONE:

@@ -1,0 +1,178 @@
+"""A hazard is not made dormant, nor left unrun, by a caller that says nothing about it."""
+
+import pytest
+from judged import agree, lay_out, program, reported
+
+from gradlint.runner.check import Checker, Task
+
+FILLER = "; ".join(["x = x + 0"] * 50)
+
+
+@pytest.mark.parametrize("arguments", ["", "Learner, self"])
+def test_a_class_that_names_itself(tmp_path, arguments):
+    learner = f"""
+    import torch
+    from torch import nn
+
+    class Learner(nn.Module):
+        def __init__(self):
+            super({arguments}).__init__()
+            self.net = nn.Linear(3, 3)
+
+        def forward(self, x):
+            return self.net(x)
+
+        def observe(self, x):
+            y = self.net(x).tanh()
+            y += 1  # fails
+            y.sum().backward()
+    """
+    main = """
+    import importlib, os
+    kind = vars(importlib.import_module(os.path.basename("learner")))["learner".title()]
+    kind().observe(x)
+    """
+    agree(tmp_path, {"learner.py": learner, **program(main)})
+
+
+def test_an_option_with_an_underscore_that_one_script_turns_off(tmp_path):
+    model = """
+    from torch import nn
+
+    class Decoder(nn.Module):
+        def __init__(self, args):
+            super().__init__()
+            self.args, self.layer = args, nn.Linear(3, 3)
+
+        def forward(self, x):
+            y = self.layer(x).tanh()
+            if self.args.use_scale:
+                y *= 2  # fails
+            return y
+    """
+    main = """
+    import argparse
+    from model import Decoder
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--use_scale", action="store_true")
+    Decoder(parser.parse_args())(x).sum().backward()
+    """
+    files = {"model.py": model, "evaluate.py": "def plain(args):\n    args.use_scale = False\n", **program(main)}
+    agree(tmp_path, files, ["--use_scale"])
+
+
+def test_a_caller_that_gives_the_model_up_before_the_write(tmp_path, without_repairs):
+    steps = "\n".join([f"            {FILLER}"] * 70)
+    model = f"""
+    from torch import nn
+
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(3, 3)
+
+        def forward(self, x):
+{steps}
+            for _ in range(1):
+                y = self.layer(x).tanh()
+                y *= 2  # fails
+            return y
+    """
+    agree(
+        tmp_path,
+        {"model.py": model, **program("from model import Head\ndef main():\n    Head()(x).sum().backward()\nmain()")},
+    )
+
+
+def test_a_training_loop_at_whose_start_its_caller_runs_out_of_budget(tmp_path, without_repairs):
+    files = {
+        "engine.py": f"""
+        def train(model, x):
+            for _ in range(2):
+                {"; ".join([FILLER] * 100)}
+                loss = model(x).exp().sum()
+                loss.backward()
+                loss.backward()  # fails
+        """,
+        **program("from engine import train\n" + "; ".join([FILLER] * 260) + "\ntrain(net, x)"),
+    }
+    agree(tmp_path, files)
+
+
+def test_a_script_that_hands_its_optimizer_to_an_unknown_trainer(tmp_path):
+    model = """
+    import torch
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(3, 3)
+
+        def forward(self, x):
+            y = self.layer(x).tanh()
+            y *= 2  # fails
+            return y
+    """
+    files = {
+        "model.py": model,
+        "evaluate.py": "import torch\nfrom model import Net\nwith torch.no_grad():\n    print(Net()(torch.ones(3)))\n",
+        **program("import runner\nfrom model import Net\nm = Net()\nrunner.run(m, torch.optim.SGD(m.parameters()))"),
+    }
+    marked = lay_out(tmp_path, files)
+    assert reported(tmp_path) == marked
+
+
+@pytest.mark.parametrize(("owner", "mark"), [("optimizer", "  # fails"), ("other", "")])
+def test_an_unknown_optimizer_that_is_zeroed_after_its_step(tmp_path, owner, mark):
+    adapt = f"""
+    def adapt(model, optimizer, other, x):
+        loss = model(x).exp().sum()
+        loss.backward(retain_graph=True)
+        optimizer.step(){mark}
+        loss.backward()
+        {owner}.zero_grad()
+    """
+    marked = lay_out(tmp_path, {"adapt.py": adapt})
+    assert reported(tmp_path) == marked
+
+
+def test_a_second_pass_through_the_weighted_losses_of_an_unknown_model(tmp_path):
+    engine = """
+    def train(model, criterion, x):
+        losses = criterion(model(x))
+        total = sum(losses[key] * criterion.weights[key] for key in losses)
+        total.backward()
+        total.backward()  # fails
+    """
+    marked = lay_out(tmp_path, {"engine.py": engine})
+    assert reported(tmp_path) == marked
+
+
+def verdicts(folder, body):
+    lay_out(folder, program(body))
+    return [each.verdict for each in Checker().check(Task(str(folder / "main.py"), (), audit=True), {}).verdicts]
+
+
+@pytest.mark.parametrize(
+    ("made", "verdict"),
+    [
+        ("torch.tanh(store.load())", "undecided"),
+        ("torch.tanh(store.load()).clone()", "safe"),
+        ("torch.tanh(torch.sin(store.load()).detach())", "safe"),
+    ],
+)
+def test_safe_does_not_rest_on_an_unknown_tensor_needing_no_grad(tmp_path, made, verdict):
+    assert verdicts(tmp_path, f"import store\ny = {made}\ny += 1\n(net(x) + y).sum().backward()") == [verdict]
+
+
+def test_a_step_that_is_not_seen_to_write_is_listed(tmp_path):
+    body = "import store\noptimizer = torch.optim.SGD(store.weights())\nnet(x).sum().backward()\noptimizer.step()"
+    assert verdicts(tmp_path, body) == ["undecided"]
+
+
+@pytest.mark.parametrize(
+    ("between", "listed"), [("pass", []), ("store.keep(a)", ["undecided"]), ("net.table = a", ["undecided"])]
+)
+def test_a_new_numpy_array_is_no_tensor_until_it_is_handed_on(tmp_path, between, listed):
+    assert verdicts(tmp_path, f"import numpy, store\na = numpy.zeros((2, 3))\n{between}\na[:, 0] = 1") == listed
