@@ -186,3 +186,16 @@ def test_odd_source_gets_a_quick_answer(tmp_path, odd):
     marked, start = lay_out(tmp_path, {"main.py": f"{PRELUDE}{odd}\n{BUG}"}), time.process_time()
     assert reported(tmp_path) == marked
     assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize(("sizes", "mark"), [("", "  # fails"), ("0, 1", "")])
+def test_an_empty_random_draw_passes_no_test(tmp_path, sizes, mark):
+    body = f"""
+    import contextlib, numpy
+    h = net(x).exp()
+    with contextlib.suppress(ValueError):
+        if numpy.random.rand({sizes}) < 2:
+            h += 1{mark}
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from gradlint.autograd import forward, strides
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FROM_OUTSIDE, NONE, Arguments, External, Keywords, Model, Native, Value
+from gradlint.interpret.values import (
+    FROM_OUTSIDE,
+    NONE,
+    Arguments,
+    Const,
+    External,
+    Keywords,
+    Model,
+    Native,
+    Value,
+    integer,
+)
 from gradlint.torch_api import functions, tensors
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
@@ -14,6 +26,7 @@ from gradlint.torch_api.tensors import TensorValue
 
 AS_FOR_TENSORS = {"fill": "fill_", "reshape": "reshape", "ravel": "ravel", "squeeze": "squeeze"}
 REORDERINGS = ("transpose", "swapaxes", "moveaxis")
+VIEWING_FUNCTIONS = ("asarray", "reshape", "squeeze", *REORDERINGS)
 WRITING_METHODS = ("partition", "put", "sort")
 WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "random.shuffle")
 """They write their first argument."""
@@ -62,7 +75,13 @@ def _allocate(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> 
     return array
 
 
-MODELS: dict[str, Model] = {f"numpy.{name}": functools.partial(_allocate, name) for name in ALLOCATORS} | {
-    f"numpy.{name}": functools.partial(_function, name)
-    for name in ("asarray", "reshape", "squeeze", *REORDERINGS, *WRITING_FUNCTIONS)
+def _draw(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """The arguments are sizes, not bounds. With a zero among them the array is empty, and like NaN passes no test."""
+    return Const(math.nan) if 0 in map(integer, arguments) else _function("random.rand", run, arguments, keywords)
+
+
+MODELS: dict[str, Model] = {
+    **{f"numpy.{name}": functools.partial(_allocate, name) for name in ALLOCATORS},
+    **{f"numpy.{name}": functools.partial(_function, name) for name in (*VIEWING_FUNCTIONS, *WRITING_FUNCTIONS)},
+    "numpy.random.rand": _draw,
 }
