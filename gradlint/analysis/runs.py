@@ -53,6 +53,7 @@ class Runs:
         self._project, self._kept, self._explain = project, kept, explain
         self.entries = EntryPoints(CallGraph(project, lambda: self.whole.graph))
         self._covering: dict[Entry, Entry] = {}
+        self._tried: dict[Entry, Entry] = {}
         self.reports: dict[Entry, Report] = {}
         self._faulty: set[Span] = set()
         self._results: dict[Entry, Results] = {}
@@ -106,10 +107,18 @@ class Runs:
                 callers = list(islice(self.whole.callers(entry), 2))
                 caller = callers[0] if len(callers) == 1 else None
             if caller:
-                report = self.report(outer := self.covering(caller))
+                outer = self._tried[entry] = self.covering(caller)
+                report = self.report(outer)
                 if report.reached(entry.function) and not (report.exhausted and self._is_cut_off(entry, report)):
                     self._covering[entry] = outer
         return self._covering[entry]
+
+    def tried_for(self, entries: set[Entry]) -> set[Entry]:
+        """The callers that were run in the place of these entry points, whether or not they could stand for them."""
+        found = list(entries)
+        for entry in found:
+            found += [outer] if (outer := self._tried.get(entry)) and outer not in found else []
+        return set(found)
 
     def _is_cut_off(self, entry: Entry, report: Report) -> bool:
         """Whether a caller's budget may have run out before an entry point's backward pass."""

@@ -68,7 +68,7 @@ class Walk:
             return general
         seen: set[Entry] = set()
         found = [each for entry in own for each in self._from_own(site, entry, general, seen)]
-        self.trainers |= seen if site.kind == "backward" else set()
+        self.trainers |= self.runs.tried_for(seen) if site.kind == "backward" else set()
         return found
 
     def _is_own_code(self, path: str, callee: str) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 from judged import agree, lay_out, program, reported
 
+from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Task
 
 FILLER = "; ".join(["x = x + 0"] * 50)
@@ -176,3 +177,25 @@ def test_a_step_that_is_not_seen_to_write_is_listed(tmp_path):
 )
 def test_a_new_numpy_array_is_no_tensor_until_it_is_handed_on(tmp_path, between, listed):
     assert verdicts(tmp_path, f"import numpy, store\na = numpy.zeros((2, 3))\n{between}\na[:, 0] = 1") == listed
+
+
+def test_a_loss_in_a_third_file_is_judged_by_a_script_that_runs_out_of_budget(tmp_path, without_repairs):
+    files = {
+        "losses.py": """
+        def soften(pair):
+            shares = pair["student"].softmax(-1)
+            shares *= 2  # fails
+            return shares
+        """,
+        "engine.py": f"""
+        from losses import soften
+
+        class Trainer:
+            def train(self, scores):
+                soften(dict(student=scores)).sum().backward()
+                for _ in range(2):
+                    {"; ".join(["scores = 0"] * (LIMITS.work // 2))}
+        """,
+        **program("from engine import Trainer\nTrainer().train(net(x))"),
+    }
+    agree(tmp_path, files)
