@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -25,6 +27,7 @@ exit status: 0 clean or all fixed, 1 findings, 2 bad usage or an internal error
 _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_OBJECTS_PER_COLLECTION = 100_000
 
 _NAMES = ("check", "why", "audit", "explain", "run", "server")
 
@@ -36,6 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from gradlint.trace.command import main as run
 
         return run(words)
+    if arguments is None:  # the process is ours, and little that it loads is garbage before it ends
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

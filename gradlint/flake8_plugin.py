@@ -116,7 +116,8 @@ class Plugin:
         return any(each.span == finding.span and unexcused(each, holder, scope, comments) for each in own)
 
     def _task(self, path: str) -> Task:
-        task = task_for(path, self.configuration, named=set(map(os.path.abspath, self.options.filenames or ["."])))
+        named = set(map(os.path.abspath, self.options.filenames or ["."]))
+        task = task_for(path, self.configuration, self.configuration.layout_for(path, named))
         if self.options.select is not None:
             selected = (*self.options.select, *(self.options.extend_select or ()))
             task = replace(task, codes=tuple(code for code in task.codes if code.startswith(selected)))

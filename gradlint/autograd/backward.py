@@ -13,7 +13,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 ON_INTEGERS = ("&=", "|=", "^=", "//=", "<<=", ">>=", "bitwise_", "logical_")
 
 
-def _reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict[Node, Guard]:
+def reach(tape: Tape, starts: list[tuple[Node, Guard]], since: int = 0) -> dict[Node, Guard]:
     """The nodes behind the roots, latest first, and when the gradient gets to each."""
     logic = tape.at.logic
     pending = [node for node, _ in starts if node.time >= since]
@@ -78,14 +78,14 @@ def own_backward(tape: Tape, roots: Uses, inputs: Uses) -> Backward:
 def nested_backward(tape: Tape, roots: list[Edge], node: Node, place: Place) -> None:
     """The pass that a reentrant checkpoint runs inside another. It frees the graphs of what its block captured."""
     starts = [(root.node, tape.at.logic.both(tape.at.guard, root.guard)) for root in roots]
-    run, outer = Backward(place, tape.at.tick(), starts, _reach(tape, starts)), tape.running
+    run, outer = Backward(place, tape.at.tick(), starts, reach(tape, starts)), tape.running
     run.outer = (outer, node) if outer and node in outer.reached else None
     _run(tape, run, outer if outer and outer.place else run, NEVER, accumulate=True)
 
 
 def _prepare(tape: Tape, roots: Uses, inputs: Uses | None, accumulate: bool) -> Backward:
     starts = _starts(tape, roots)
-    reached = _reach(tape, starts)
+    reached = reach(tape, starts)
     if inputs is not None:
         reached = _toward(reached, inputs, accumulate)
     run = Backward(tape.at.site, tape.at.tick(), starts, reached, roots=roots)
@@ -134,7 +134,7 @@ def has_tensors(node: Node, run: Backward) -> bool:
 def reaches_other_leaves(tape: Tape, run: Backward) -> Guard:
     """When the roots of a pass also depend on a leaf whose gradient it did not ask for."""
     guard = NEVER
-    for node, reached in _reach(tape, run.starts).items():
+    for node, reached in reach(tape, run.starts).items():
         if node.accumulates is not None and node not in (run.goals or ()):
             guard = tape.at.logic.either(guard, reached)
     return guard
@@ -153,7 +153,7 @@ def assumed_backward(tape: Tape, roots: Uses) -> Backward:
     if suspects or tape.has_custom_nodes:
         since = 0 if tape.has_custom_nodes else min(save.node.time for save in suspects)
         run.starts = [start for start in _starts(tape, roots) if start[0] not in spent]
-        run.reached = _reach(tape, run.starts, since)
+        run.reached = reach(tape, run.starts, since)
     buffers: gradients.Buffers = {}
     for node, guard in run.reached.items():
         if node not in spent:

@@ -62,7 +62,7 @@ def _gradient(tape: Tape, ran: Node, edge: Edge, paths: Guard, incoming: list[Ed
         return None
     operation = f"the gradient of {ran.operation if ran.operation[:1].isalpha() else f'`{ran.operation}`'}"
     edges = [each._replace(guard=logic.both(each.guard, guard)) for each in (*incoming, *own)]
-    node = Node(tape.at.tick(), guard, tape.at.site, operation, edges, keeps=ran.keeps, cancels=ran.cancels)
+    node = Node(tape.at.tick(), guard, tape.at.site, operation, edges, keeps=ran.keeps, may_cancel=ran.cancels)
     for save in (save for save in used if saver(save) not in CENTRE_FIRST):
         again = from_before if saver(save) in LINEAR_IN_SAVES else ALWAYS
         role = "parameter" if save.role == "parameter" else "operand"

@@ -91,7 +91,7 @@ def _widened(run: Run, flat: Options) -> Options:
     if len(vague) < 2 or (len(vague) == 2 and len(kinds) > 1) or (not unknowns and len(vague) <= LIMITS.options // 2):
         return flat
     joined = run.library.unknown_from([Choice(vague)], "it has too many possible values")
-    joined.kind = kinds.pop() if len(kinds) == 1 else ""
+    joined.kind = kinds.pop() if len(kinds) == 1 and "array" not in kinds else ""
     if unknowns:
         joined.reason, joined.site = unknowns[0].reason, unknowns[0].site
     if all(each.kind or each.facts.get(("==", None)) == NEVER for each in unknowns):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from gradlint.model.events import Verdict
@@ -150,7 +151,11 @@ def place_verdicts(by_source: Mapping[str, Sequence[Verdict]], scope: Scope) -> 
                 best[each.span] = rank, each
     # A file's own verdict has the function's full name.
     names = {each.span: each.function for source, own in by_source.items() for each in own if each.span.path == source}
-    return [replace(best[span][1], function=names.get(span, best[span][1].function)) for span in sorted(best)]
+    found = []
+    for _, each in best.values():
+        name = names.get(each.span, each.function)
+        found.append(each if name == each.function else replace(each, function=name))
+    return sorted(found, key=attrgetter("span.path", "span.line", "span.column", "span.end_line", "span.end_column"))
 
 
 def lead(finding: Finding, source: str, reportable: Callable[[str], bool] | None = None) -> Span:

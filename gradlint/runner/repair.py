@@ -14,7 +14,7 @@ from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Crash, Outcome, Overrides, Read, Task, Visit, digest_of, reader
 from gradlint.runner.placement import place
 from gradlint.runner.store import open_disk
-from gradlint.runner.workspace import Workspace, task_for
+from gradlint.runner.workspace import Workspace
 from gradlint.settings.selection import default_codes
 from gradlint.settings.suppress import STALE_COMMENT
 from gradlint.source.document import Document
@@ -95,7 +95,7 @@ class _Stored:
 
 
 def _indexed(project: Workspace, disk: Disk, path: str) -> Project:
-    layout = task_for(path, project.scope.configuration, named=project.scope.named).layout
+    layout = project.scope.configuration.layout_for(path, project.scope.named)
     return Project(disk, layout or layout_of(path), project.overrides, path)
 
 

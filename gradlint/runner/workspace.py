@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -64,8 +64,7 @@ class Workspace:
         for path in paths:
             if (folder := os.path.dirname(path)) not in layouts:
                 layouts[folder] = scope.configuration.layout_for(path, scope.named)
-            codes = tuple(sorted(scope.configuration.codes_for(path)))
-            tasks.append(Task(path, codes, layouts[folder], self.audit, is_whole(layouts[folder])))
+            tasks.append(task_for(path, scope.configuration, layouts[folder], self.audit, is_whole(layouts[folder])))
         return tasks
 
     def findings(self, outcomes: Mapping[str, Outcome]) -> list[Finding]:
@@ -92,7 +91,7 @@ class Workspace:
                 yield results
 
 
-def task_for(path: str, configuration: Configuration, audit: bool = False, named: Collection[str] = ()) -> Task:
-    settings = configuration.for_file(path)
-    layout = configuration.layout_for(path, named)
-    return Task(path, tuple(sorted(settings.codes_for(path))), layout, audit)
+def task_for(
+    path: str, configuration: Configuration, layout: Layout, audit: bool = False, is_whole: bool = False
+) -> Task:
+    return Task(path, tuple(sorted(configuration.codes_for(path))), layout, audit, is_whole)

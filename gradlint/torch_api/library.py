@@ -231,7 +231,7 @@ class Torch(Session):
         return replays.call(self.run, function, given, keywords, inline)
 
     def retained(self, value: Value) -> None:
-        stand_ins.note_escape(value)
+        stand_ins.note_escape([value])
         if type(value) in (TensorValue, Choice, Sequence):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Node, Tensor, Write
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Instance, Unknown, Value
+from gradlint.interpret.values import Choice, Instance, Mapping, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api.session import session, trained_models
@@ -60,10 +60,18 @@ def lineage(value: Unknown) -> Iterator[Unknown]:
         current = current.parent
 
 
-def note_escape(value: Value | None) -> None:
-    """From here on, a tensor may share the memory of a new NumPy array."""
-    for each in lineage(value) if type(value) is Unknown else ():
-        each.kind = "" if each.kind == "array" else each.kind
+def note_escape(values: Iterable[Value | None]) -> None:
+    """From here on, a tensor may share the memory of a new NumPy array in these values."""
+    found, seen = [*values], set[Value]()
+    for each in found:
+        if type(each) is Unknown:
+            for owner in lineage(each):
+                owner.kind = "" if owner.kind == "array" else owner.kind
+        elif type(each) is Choice:
+            found += [option for _, option in each.options]
+        elif isinstance(each, (Sequence, Mapping)) and each not in seen:
+            seen.add(each)
+            found += each.items if isinstance(each, Sequence) else each.entries.values()
 
 
 def as_parameter(run: Run, tensor: Tensor) -> None:

@@ -41,6 +41,7 @@ OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "w
 
 def unknown_from(run: Run, values: list[Value], reason: str) -> Unknown:
     result = run.unknown(reason)
+    stand_ins.note_escape(values)
     if found := tensors.inside(run, values):
         tape = session(run).tape
         grad, tape.grad = tape.grad, ALWAYS  # no operation happens here: the value is one of those found
@@ -84,8 +85,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     lent = [each.function.definition.name for each in given if type(each) is Bound and type(each.function) is Function]
     for name in [*lent, *([str(callee.key)] if type(callee) is Unknown and is_method else [])]:
         state.unknown_methods[name] = state.unknown_methods.get(name) or run.library.is_training()
-    for value in (*given, receiver):
-        stand_ins.note_escape(value)
+    stand_ins.note_escape([*given, receiver])
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)

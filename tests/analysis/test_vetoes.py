@@ -173,7 +173,14 @@ def test_a_step_that_is_not_seen_to_write_is_listed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("between", "listed"), [("pass", []), ("store.keep(a)", ["undecided"]), ("net.table = a", ["undecided"])]
+    ("between", "listed"),
+    [
+        ("pass", []),
+        ("store.keep(a)", ["undecided"]),
+        ("torch.from_numpy(a if store.on else numpy.ones(3))", ["undecided"]),
+        ("store.keep(dict(b=[a]))", ["undecided"]),
+        ("net.table = a", ["undecided"]),
+    ],
 )
 def test_a_new_numpy_array_is_no_tensor_until_it_is_handed_on(tmp_path, between, listed):
     assert verdicts(tmp_path, f"import numpy, store\na = numpy.zeros((2, 3))\n{between}\na[:, 0] = 1") == listed

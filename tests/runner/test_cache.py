@@ -3,7 +3,6 @@
 import hashlib
 import os
 import subprocess
-from dataclasses import replace
 
 import pytest
 from commandline import BUG, CALLER, HARMLESS, HELPER, found, gradlint, places, run, startup, write
@@ -50,7 +49,8 @@ def test_a_new_caller_changes_the_verdict_of_a_cached_file(tmp_path):
 def test_an_edit_that_changes_no_use_keeps_the_answers_about_callers(tmp_path):
     layer = "import torch\nclass Gate(torch.nn.Linear):\n    def forward(self, x):\n"
     write(tmp_path, {"gate.py": layer + "        return super().forward(x).sigmoid().mul_(2)\n"})
-    task = replace(task_for(str(tmp_path / "gate.py"), Configuration()), is_whole=True)
+    path, configuration = str(tmp_path / "gate.py"), Configuration()
+    task = task_for(path, configuration, configuration.layout_for(path, ()), is_whole=True)
     folder = str(tmp_path / store.FOLDER_NAME)
     write(tmp_path, {"pyproject.toml": "", "other.py": "def size():\n    return 1\n"})
     cache.Cache(folder).disk.shelf.summary(read_document(str(tmp_path / "other.py")), store.JsonStore(folder))

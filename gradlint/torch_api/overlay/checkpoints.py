@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import chain
-
 from gradlint.autograd import backward, forward, regions, vanishing
 from gradlint.autograd.state import (
     Backward,
@@ -152,7 +150,7 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
     deferred = [hazard for hazard in tape.hazards[first:] if _needs_grad_mode(hazard)]
     tape.hazards[first:] = [hazard for hazard in tape.hazards[first:] if not _needs_grad_mode(hazard)]
     starts = [Edge(guard, root.base.node, root) for guard, root in tensors.inside(run, [result]) if root.base.node]
-    used = {edge.node for edge in chain(starts, *(inner.edges for inner in block.nodes))}
+    used = backward.reach(tape, [(edge.node, edge.guard) for edge in starts], block.start)
     unused = {leaf.memory for leaf in leaves} - {leaf.memory for leaf in leaves if leaf.node in used}
     node.edges = [edge._replace(is_zero=edge.tensor.memory in unused) for edge in node.edges]
     result, _ = custom.attach(run, result, node, {*leaves, *(tensor for found in inputs for _, tensor in found)})

@@ -137,7 +137,7 @@ def _shared(name: str, device: Device = None) -> Model:
 
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         data = arguments[0] if arguments else keywords.get("data")
-        stand_ins.note_escape(data)
+        stand_ins.note_escape([data])
         default = read.DTYPES.get(name.removesuffix("Tensor").lower()) or ("float32" if name == "Tensor" else None)
         if type(data) is Unknown and data.as_tensor is None and not keywords and _is_numpy(run, name, data):
             # NumPy's floats are doubles unless it is told otherwise, so a later `.float()` makes a copy.
