@@ -122,12 +122,10 @@ class Runs:
 
     def _is_cut_off(self, entry: Entry, report: Report) -> bool:
         """Whether a caller's budget may have run out before an entry point's backward pass."""
-        passes = (
-            [site.span for site in self.entries.scopes(entry)[0].sites if site.kind == "backward"]
-            if not entry.method
-            else []
-        )
-        return bool(entry.method or passes) and not any(span in report.by_source for span in passes)
+        if entry.method:
+            return True
+        passes = [site.span for site in self.entries.graph.scope(entry.place).sites if site.kind == "backward"]
+        return bool(passes) and report.by_source.keys().isdisjoint(passes)
 
     def results(self, entry: Entry) -> Results:
         """The tensors and graphs of a run, from which events are made. They are large, so most are made again."""
