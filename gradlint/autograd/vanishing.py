@@ -108,7 +108,7 @@ def _from_roots(run: Backward, outside: Callable[[Backward], set[Node]], stops: 
 def _leading_on(run: Backward, nodes: set[Node], stops: Stops) -> set[Node]:
     """Those of these nodes from which others of them lead to a leaf whose gradient is wanted."""
     found = set(nodes)
-    for node in reversed(run.reached):
+    for node in (each for each in reversed(run.reached) if not each.handlers):  # a handler may run a pass of its own
         following = [edge.node for edge in node.edges if not stops(node, edge)]
         is_wanted = (each in run.goals if run.goals else each not in run.reached for each in following)
         if node.edges and found.isdisjoint(each for each in following if each in run.reached) and not any(is_wanted):

@@ -69,6 +69,10 @@ PAIRS = {
         "loss = checkpoint(lambda a, b: a + 1, weight, weight * other, use_reentrant=True).sum(); other.data.mul_(2)",
         "loss = checkpoint(lambda a, b: a + b, weight, weight * other, use_reentrant=True).sum(); other.data.mul_(2)",
     ),
+    "a reentrant block that trains what it captures, and not its argument": (
+        "loss = checkpoint(lambda _: layer(other), weight, use_reentrant=True).sum(); weight.data.mul_(2)",
+        "loss = checkpoint(lambda _: layer(other), weight, use_reentrant=True).sum(); other.data.mul_(2)",
+    ),
     "a write to the data that has replaced what was saved": (
         "y = weight.tanh(); y.data = y.data + 0; loss = y.sum(); y.data.mul_(2)",
         "y = weight.tanh(); loss = y.sum(); y.data.mul_(2)",
