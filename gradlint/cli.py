@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from gradlint import __version__
+from gradlint.model.limits import LIMITS
 
 _COMMANDS = """\
 commands:
@@ -27,7 +28,6 @@ exit status: 0 clean or all fixed, 1 findings, 2 bad usage or an internal error
 _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
-_OBJECTS_PER_COLLECTION = 100_000
 
 _NAMES = ("check", "why", "audit", "explain", "run", "server")
 
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return run(words)
     if arguments is None:  # the process is ours, and little that it loads is garbage before it ends
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.set_threshold(LIMITS.uncollected)
         atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import signs
+from gradlint.autograd import signs, strides
 from gradlint.autograd.state import Backward, Edge, Node, Tensor
 from gradlint.model.limits import LIMITS
 
@@ -22,6 +22,12 @@ def path(region: object) -> Path:
     return () if region is None else ((region,),)
 
 
+def _part(tensor: Tensor) -> Path:
+    """A region says nothing of transposes, so the index of a view with gaps need not be that of a row."""
+    found = path(tensor.region)
+    return found if strides.is_contiguous(tensor.layout) or all(_row(each) is None for each in found) else ()
+
+
 def lies_within(part: Path, whole: Path) -> bool:
     return part[: len(whole)] == whole
 
@@ -32,7 +38,7 @@ def are_one(one: Tensor, other: Tensor) -> bool:
 
 def misses(written: Tensor, node: Node, operand: Tensor | None, run: Backward) -> bool:
     """Whether a write goes to elements of a node's operand, or else its result, that the gradient has no part in."""
-    if not (own := path(written.region)):
+    if not (own := _part(written)):
         return False
     fed = _fed_parts(run)
     return all(_are_apart(own, part) for part in (_carried(node, operand, fed) if operand else fed.get(node, [()])))
@@ -60,7 +66,9 @@ def _fed_parts(run: Backward) -> dict[Node, set[Path]]:
 
 def _carried(node: Node, operand: Tensor, fed: dict[Node, set[Path]]) -> set[Path]:
     """The parts of an operand's memory that go into the fed parts of the result."""
-    name, parts, own = signs.plain(node.operation), fed.get(node, {()}), path(operand.region)
+    name, parts, own = signs.plain(node.operation), fed.get(node, {()}), _part(operand)
+    if not strides.is_contiguous(operand.layout):
+        return {own}
     if node.in_place is not None and node.in_place.is_view:
         return parts if operand.memory is node.in_place.memory and name in ELEMENTWISE else {own}
     if name in ROW_WISE and not operand.is_parameter and len(operand.layout.sizes or ()) > 1:
@@ -81,5 +89,6 @@ def _are_apart(one: Path, other: Path) -> bool:
     for ours, theirs in zip(one, other, strict=False):
         if ours != theirs:
             are_pieces = len(ours) == len(theirs) == 2 and ours[0] is theirs[0]
-            return are_pieces or len({_row(ours), _row(theirs)} - {None}) == 2
+            rows = {row for row in map(_row, (ours, theirs)) if row is not None}
+            return are_pieces or (len(rows) == 2 and (min(rows) >= 0 or max(rows) < 0))
     return False

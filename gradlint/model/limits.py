@@ -27,6 +27,8 @@ class Limits:
     """The work of the runs whose tensors and graphs stay in memory for the checks of other files."""
     young: int = 20_000
     """The objects of ended runs that wait to be freed. Few are still in the processor's cache, and so cost less."""
+    uncollected: int = 100_000
+    """The new objects after which the command's own process collects garbage. It bears on no verdict."""
     operations_per_step: int = 12
     depth: int = 40
     """Of calls."""

@@ -32,7 +32,7 @@ def _tests(pattern: cst.CSTNode, subject: ir.Expression, body: ir.Body) -> Tests
     elif isinstance(pattern, (cst.MatchList, cst.MatchTuple)):
         yield from _sequence(pattern, subject, body)
     elif isinstance(pattern, cst.MatchMapping):
-        yield _builtin(pattern, "isinstance", subject, ir.Name(id(pattern), "dict"))
+        yield _builtin(pattern, "isinstance", subject, _name(pattern, "dict"))
         for each in pattern.elements:
             yield ir.Compare(id(each), "in", key := lower_expression(each.key, body), subject)
             yield from _tests(each.pattern, ir.Subscript(id(each), subject, key), body)
@@ -48,7 +48,8 @@ def _tests(pattern: cst.CSTNode, subject: ir.Expression, body: ir.Body) -> Tests
 def _sequence(pattern: cst.MatchList | cst.MatchTuple, subject: ir.Expression, body: ir.Body) -> Tests:
     at, count = id(pattern), len(pattern.patterns)
     star = next((index for index, each in enumerate(pattern.patterns) if isinstance(each, cst.MatchStar)), count)
-    yield _builtin(pattern, "isinstance", subject, ir.Display(at, "tuple", (ir.Name(at, "list"), ir.Name(at, "tuple"))))
+    kinds = ir.Display(at, "tuple", tuple(_name(pattern, each) for each in ("list", "tuple", "range")))
+    yield _builtin(pattern, "isinstance", subject, kinds)
     least = ir.Constant(at, count - (star < count))
     yield ir.Compare(at, ">=" if star < count else "==", _builtin(pattern, "len", subject), least)
     for index, each in enumerate(pattern.patterns):
@@ -60,8 +61,13 @@ def _sequence(pattern: cst.MatchList | cst.MatchTuple, subject: ir.Expression, b
             yield from _tests(each.value, ir.Subscript(id(each), subject, position), body)
 
 
+def _name(pattern: cst.CSTNode, builtin: str) -> ir.Name:
+    """In a spelling that no variable can shadow."""
+    return ir.Name(id(pattern), f"builtins.{builtin}")
+
+
 def _builtin(pattern: cst.CSTNode, name: str, *arguments: ir.Expression) -> ir.Call:
-    return ir.Call(id(pattern), ir.Name(id(pattern), name), arguments, ())
+    return ir.Call(id(pattern), _name(pattern, name), arguments, ())
 
 
 def _capture(name: cst.Name | None, value: ir.Expression) -> Tests:

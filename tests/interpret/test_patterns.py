@@ -50,3 +50,8 @@ def test_a_name_is_bound_to_its_own_part(tmp_path, names, mark):
     h.sum().backward()
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("before", "subject"), [("list = len = isinstance = 3", "[1, 2]"), ("pass", "range(2)")])
+def test_any_sequence_fits_whatever_the_variables_are_called(tmp_path, before, subject):
+    agree(tmp_path, program(before + CASES.format(subject=subject, pattern="[a, b]", mark="  # fails")))

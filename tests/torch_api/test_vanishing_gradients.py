@@ -40,6 +40,18 @@ PAIRS = {
         "y = weight * 1; loss = layer(y).tanh()[2].sum(); y.data[0] += 1",
         "y = weight * 1; loss = (other @ y.sin())[2].sum(); y.data[0] += 1",
     ),
+    "another row, counted from the end": (
+        "y = weight * 1; loss = y.sin()[-2].sum(); y.data[-1] += 1",
+        "y = weight * 1; loss = y.sin()[3].sum(); y.data[-1] += 1",
+    ),
+    "another row, and not a column": (
+        "y = weight * 1; loss = y.sin()[1].sum(); y.data[0] += 1",
+        "y = weight * 1; loss = y.sin()[1].sum(); y.data.t()[0] += 1",
+    ),
+    "another row than the one that gets the gradient, and not than a column": (
+        "y = weight * 1; loss = y.cos()[1].sum(); y.data[0] += 1",
+        "y = weight * 1; loss = y.cos().t()[1].sum(); y.data[0] += 1",
+    ),
     "another piece": (
         "a, b = weight.tanh().chunk(2, 1); loss = a.sum(); b.data.mul_(2)",
         "a, b = weight.tanh().chunk(2, 1); loss = a.sum(); a.data.mul_(2)",

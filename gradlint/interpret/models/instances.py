@@ -14,6 +14,7 @@ from gradlint.interpret.values import (
     Instance,
     Mapping,
     Native,
+    Range,
     Sequence,
     Slice,
     Unknown,
@@ -50,7 +51,7 @@ def _builtin_type(value: Value) -> str | None:
         return value.kind
     if type(value) is Native and value.name == "partial":
         return value.name
-    return {Function: "FunctionType", Mapping: "dict", Slice: "slice", Class: "type"}.get(type(value))
+    return {Function: "FunctionType", Mapping: "dict", Range: "range", Slice: "slice", Class: "type"}.get(type(value))
 
 
 def type_of(run: Run, value: Value) -> Value:

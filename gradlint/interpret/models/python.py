@@ -37,6 +37,7 @@ class Python:
     list_class: Class = methods.LIST
 
     def builtin(self, name: str) -> Value | None:
+        name = name.removeprefix("builtins.")
         return builtins.BUILTINS.get(name)
 
     def external(self, name: str) -> Value | None:
