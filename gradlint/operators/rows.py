@@ -60,6 +60,10 @@ class Form(NamedTuple):
     results: tuple[Result, ...]
     fields: tuple[str, ...]
     """The member names of a named tuple."""
+    if_dense: frozenset[str] = frozenset()
+    """The operands that are saved only if they are contiguous. Otherwise a copy is."""
+    if_wide: frozenset[str] = frozenset()
+    """Those of which a float32 copy is saved if they are of low precision."""
 
 
 class Operator(NamedTuple):

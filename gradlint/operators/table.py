@@ -92,6 +92,8 @@ def _form(row: dict[str, Any]) -> Form:
         ),
         unread=tuple((operand, frozenset(names)) for operand, names in row.get("unread", {}).items()),
         apart=frozenset(row.get("apart", ())),
+        if_dense=frozenset(row.get("if_dense", ())),
+        if_wide=frozenset(row.get("if_wide", ())),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),

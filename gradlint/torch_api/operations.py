@@ -215,6 +215,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         is_needed |= bool(guard)
         if policy and operand != "gated":
             found = [(logic.without(option, autocast.copies(run, policy, tensor)), tensor) for option, tensor in found]
+        if operand in form.if_dense or operand in form.if_wide:
+            found = [use for use in found if not _is_copied(run, form, operand, use[1])]
         own = operand.startswith("self.")
         for save in forward.save(
             tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
@@ -232,7 +234,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
                 save.is_apart = readers == when and operand in form.apart
     if (
         form.saves
-        and not (node.saves or call.unsaved or call.sure or (policy and is_needed))
+        and not (node.saves or call.unsaved or call.sure)
+        and not (is_needed and (policy or form.if_dense or form.if_wide))
         and form.results[0].saved == "never"
     ):
         # `x *= w` keeps a copy of the old `x`; `addmm` keeps nothing when only its bias needs grad.
@@ -252,6 +255,13 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     node.layer = state.layer.site if state.layer else None
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node
+
+
+def _is_copied(run: Run, form: Form, operand: str, tensor: Tensor) -> bool:
+    if operand in form.if_dense and not strides.is_contiguous(tensor.layout):
+        session(run).doubt(tensor.memory)  # some kernels take channels-last tensors as they are
+        return True
+    return operand in form.if_wide and tensor.dtype in autocast.LOW
 
 
 def _stop_by(node: Node, factor: Uses, scaled: Uses) -> None:

@@ -48,6 +48,8 @@ def _form(form: Form) -> dict[str, Any]:
             "may_save": saves(certain=False),
             "unread": {operand: sorted(names) for operand, names in form.unread},
             "apart": sorted(form.apart),
+            "if_dense": sorted(form.if_dense),
+            "if_wide": sorted(form.if_wide),
             "keeps": form.keeps,
             "writes": sorted(form.writes),
             "returns": form.returns,

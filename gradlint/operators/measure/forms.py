@@ -13,6 +13,7 @@ from gradlint.operators.measure.calls import Call, bind, neighbours, operands_of
 from gradlint.operators.measure.merge import merge
 from gradlint.operators.measure.probe import Observation, attempt, observe
 from gradlint.operators.measure.signatures import Signature
+from gradlint.operators.measure.variants import copied_if_low, copied_if_scattered
 from gradlint.operators.rows import Form, Operator
 
 SAMPLES_PER_FORM = 12
@@ -66,13 +67,25 @@ def measure(
             if chosen := _observe_best(candidates, signature, limit):
                 variants = [each for sample, _ in chosen[:3] for each in _reshaping(sample, signature)]
                 shapes = list(_shapes([*variants, *candidates], signature))
-                forms[key] = merge(key.tensors, [seen for _, seen in chosen], shapes, many)
+                forms[key] = merge(key.tensors, [seen for _, seen in chosen], shapes, many)._replace(
+                    if_dense=_in_all(copied_if_scattered, chosen, signature),
+                    if_wide=_in_all(copied_if_low, chosen, signature),
+                )
                 for (function, call), _ in chosen if derive else ():
                     derived += [Sample(function, each) for each in neighbours(call, signature, has_receiver)]
         waiting, limit = _by_form(derived, signature), SAMPLES_PER_DERIVED_FORM
     if not forms:
         return None
     return Operator(signature.parameters, _fold_dim(forms), signature.keywords, signature.variadic, (*assumed.items(),))
+
+
+def _in_all(
+    find: Callable[..., frozenset[str]], chosen: list[tuple[Sample, Observation]], signature: Signature
+) -> frozenset[str]:
+    names = find(*chosen[0][0], signature, chosen[0][1])
+    for sample, seen in chosen[1:]:
+        names = names and names & find(*sample, signature, seen)
+    return names
 
 
 def _by_form(samples: Iterable[Sample], signature: Signature) -> dict[_Key, list[Sample]]:

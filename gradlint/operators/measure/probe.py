@@ -88,7 +88,7 @@ def _apart(function: Callable[..., Any], sample: Call, signature: Signature, run
     spared = {(place, goal) for goal, run in runs.items() for place in saved - run.saved}
     if not spared or any(run.written for run in runs.values()):
         return frozenset()
-    sample = map_tensors(sample, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+    sample = map_tensors(sample, _dense)
     operands = operands_of(sample, signature) | _state(function)
     places = {(name, index): each for name, tensors in operands.items() for index, each in enumerate(tensors)}
     unpacked: list[torch.Tensor] = []
@@ -113,10 +113,18 @@ def _apart(function: Callable[..., Any], sample: Call, signature: Signature, run
     return frozenset(unchecked)
 
 
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
 def attempt(
-    function: Callable[..., Any], sample: Call, signature: Signature, tracked: Place | None = None
+    function: Callable[..., Any],
+    sample: Call,
+    signature: Signature,
+    tracked: Place | None = None,
+    copy: Callable[[torch.Tensor], torch.Tensor] = _dense,
 ) -> Run | None:
-    sample = map_tensors(sample, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+    sample = map_tensors(sample, copy)
     operands = operands_of(sample, signature)
     first = next((tensors[0] for tensors in operands.values()), None)
     first_dtype = None if first is None else first.dtype

@@ -35,7 +35,10 @@ from gradlint.torch_api.session import session
 
 MAX_WEIGHTS = 8
 """A layer with more, such as a whole transformer, gets one parameter that stands for all."""
-SETTINGS = ("inplace", "mode", "padding_mode", "output_size", "reduction", "max_norm", "batch_first", "p")
+SETTINGS = (
+    "batch_first", "bidirectional", "inplace", "label_smoothing", "max_norm", "mode", "output_size", "p",
+    "padding_mode", "reduction",
+)  # fmt: skip
 FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
 STAND_INS = {"_BatchNorm": "BatchNorm2d", "_InstanceNorm": "InstanceNorm2d"}

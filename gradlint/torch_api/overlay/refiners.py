@@ -17,6 +17,7 @@ from gradlint.operators import table
 from gradlint.operators.rows import Operator
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import operations, tensors
+from gradlint.torch_api.autocast import LOW
 from gradlint.torch_api.operations import Call
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
@@ -175,7 +176,7 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
     rate, sizes = bound.get("dropout_p", FALSE), _sizes(run, bound.get("query"))
     may_fuse = (sizes is None or len(sizes) == 4) and bool(run.under(session(run).fused_attention))
     fused = may_fuse and not (type(rate) is Const and rate.value)
-    copied = [] if fused or _all(run, bound.get("value"), _batches) else ["value"]
+    copied = [] if fused or _all(run, bound.get("value"), lambda v: _batches(v) and v.dtype not in LOW) else ["value"]
     copied += [] if _all(run, bound.get("attn_mask"), lambda mask: mask.dtype not in (None, "bool")) else ["attn_mask"]
     shape = strides.permuted(Layout((strides.SOME,) * 4), (0, 2, 1, 3)) if fused else Layout(sizes)
     if fused and _all(run, bound.get("query"), lambda query: strides.is_contiguous(query.layout)):
@@ -190,7 +191,13 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
     is_distance = call.name.replace("_", "").lower() in DISTANCES
     one, other = (tensors.peek(run, bound.get(name)) if is_distance else None for name in ("input", "target"))
     cancels = one is not None and other is not None and regions.are_one(one, other)
+    if read.flag(run, bound.get("label_smoothing")) and not _all(run, bound.get("target"), _may_be_labels):
+        call = call._replace(unsaved=frozenset({"target"}))  # probabilities are smoothed into a new tensor
     return call._replace(layout=strides.UNKNOWN if reduction in (None, "none") else strides.SCALAR, cancels=cancels)
+
+
+def _may_be_labels(tensor: Tensor) -> bool:
+    return tensor.dtype in (None, "int")
 
 
 def _embedding(run: Run, bound: Keywords, call: Call) -> Call:
@@ -209,18 +216,23 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
     inputs = ("input", "query", "key", "value", "src", "tgt", "memory")
     for name in inputs:
         operations.note_activation(run, bound.get(name))
-    sizes = next((_sizes(run, bound[name]) for name in inputs if name in bound), None)
-    if read.flag(run, bound.get("batch_first")) and not (sizes and (len(sizes) == 2 or sizes[0] == 1)):
-        return call._replace(unsaved=frozenset(inputs))
-    return call._replace(unsaved=frozenset(name for name in inputs if not _all(run, bound.get(name), _folds)))
+    test = _folds_by_time if read.flag(run, bound.get("batch_first")) else _folds
+    return call._replace(unsaved=frozenset(name for name in inputs if not _all(run, bound.get(name), test)))
+
+
+def _folds_by_time(tensor: Tensor) -> bool:
+    sizes = tensor.layout.sizes
+    return sizes is not None and (len(sizes) == 2 or (len(sizes) == 3 and strides.mergeable(tensor.layout, (1, 0))))
 
 
 def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
-    """The row of an LSTM is that of oneDNN, which has no kernel for doubles."""
+    """The row of an LSTM is that of oneDNN, which every CPU has for float32 alone. Two directions are joined anew."""
     call = sequence_layer(run, bound, call)
-    is_double = not _all(run, bound.get("self.weight_ih_l0"), lambda weight: weight.dtype != "float64")
-    has_kernel = bool(run.under(session(run).cudnn))
-    return call._replace(has_kernel=has_kernel, unsaved=call.unsaved | {"result"} if is_double else call.unsaved)
+    unsaved = {"result"} if read.flag(run, bound.get("bidirectional")) else set()
+    given = (bound.get("input"), bound.get("self.weight_ih_l0"))
+    if not all(_all(run, each, lambda tensor: tensor.dtype not in ("float64", *LOW)) for each in given):
+        unsaved = {"result", "self.bias_ih_l0", "self.bias_hh_l0"}
+    return call._replace(has_kernel=bool(run.under(session(run).cudnn)), unsaved=call.unsaved | unsaved)
 
 
 def _lstm_cell(run: Run, bound: Keywords, call: Call) -> Call:
@@ -293,11 +305,6 @@ def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:
     )
 
 
-def _group_norm(run: Run, bound: Keywords, call: Call) -> Call:
-    is_dense = _all(run, bound.get("input"), lambda tensor: strides.is_contiguous(tensor.layout))
-    return _activation(run, bound, call if is_dense else call._replace(unsaved=frozenset({"input"})))
-
-
 def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
     """The function is told its mode. In training its backward pass keeps the statistics, and does not read them."""
     is_trained = bool(run.under(read.flag(run, bound.get("training"))))
@@ -333,7 +340,6 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     "batchnorm": _batch_norm,
-    "groupnorm": _group_norm,
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
     "linear": linear,

@@ -1,0 +1,47 @@
+"""Calls that save a copy of an operand, or of their result, for some layouts, dtypes and settings. torch judges."""
+
+import pytest
+
+from tests.torch_api.snippets import HEAD, assert_agreement
+
+DENSE = "torch.rand(4, 4, 4, requires_grad=True) * 1"
+TURNED = f"({DENSE}).transpose(0, 1)"
+LOW = f"({DENSE}).bfloat16()"
+SOFT = "c.softmax(1)"
+
+
+@pytest.mark.parametrize(
+    ("given", "call", "written", "fails"),
+    [
+        (DENSE, "nn.InstanceNorm1d(4)(x)", "x", True),
+        (TURNED, "nn.InstanceNorm1d(4)(x)", "x", False),
+        (TURNED, "F.instance_norm(x)", "x", False),
+        (TURNED, "nn.GroupNorm(2, 4)(x)", "x", False),
+        (TURNED, "nn.BatchNorm1d(4)(x)", "x", True),
+        ("w * 1", "F.pdist(x)", "x", True),
+        ("(w * 1).t()", "F.pdist(x)", "x", False),
+        (DENSE, "nn.RMSNorm(4)(x)", "x", True),
+        (LOW, "nn.RMSNorm(4).bfloat16()(x)", "x", False),
+        (LOW, "F.rms_norm(x, (4,))", "x", False),
+        (LOW, "F.layer_norm(x, (4,))", "x", True),
+        (DENSE, "F.scaled_dot_product_attention(x * 1, x * 1, x)", "x", True),
+        (LOW, "F.scaled_dot_product_attention(x * 1, x * 1, x)", "x", False),
+        (DENSE, "nn.LSTM(4, 4, bidirectional=True)(x)[0]", "y", False),
+        (DENSE, "nn.GRU(4, 4, batch_first=True)(x)[0]", "x", False),
+        (TURNED, "nn.GRU(4, 4, batch_first=True)(x)[0]", "x", True),
+        (TURNED, "nn.MultiheadAttention(4, 1, batch_first=True)(x, x, x)[0]", "x", True),
+        (SOFT, "F.cross_entropy(w, x)", "x", True),
+        (SOFT, "F.cross_entropy(w, x, label_smoothing=0.1)", "x", False),
+        (SOFT, "nn.CrossEntropyLoss(label_smoothing=0.1)(w, x)", "x", False),
+        ("torch.arange(4)", "nn.CrossEntropyLoss(label_smoothing=0.1)(w, x)", "x", True),
+    ],
+)
+def test_a_write_after_the_call(given, call, written, fails):
+    assert_agreement(f"{HEAD}x = {given}\ny = {call}\n{written} *= 1{'  # GL101' * fails}\ny.sum().backward()\n")
+
+
+@pytest.mark.parametrize(("given", "call"), [(TURNED, "F.instance_norm(x)"), (LOW, "F.rms_norm(x, (4,))")])
+def test_the_saved_copy_is_freed_by_a_backward_pass(given, call):
+    assert_agreement(
+        f"{HEAD}x = ({given}).detach().requires_grad_()\ny = {call}.sum()\ny.backward()\ny.backward()  # GL103\n"
+    )
