@@ -109,6 +109,12 @@ def permuted(layout: Layout, order: Sequence[int]) -> Layout:
     return strided([layout.sizes[dim] for dim in order], [strides[dim] for dim in order])
 
 
+def channels_last(layout: Layout) -> Layout:
+    """Only images and volumes can be so."""
+    sizes = layout.sizes or ()
+    return strided(sizes, _dense(sizes, (1, *range(len(sizes) - 1, 1, -1), 0))) if len(sizes) in (4, 5) else layout
+
+
 def narrowed(layout: Layout, dim: int, size: int, step: int = 1) -> Layout:
     if layout.sizes is None:
         return layout if dim == 0 and step == 1 else Layout(history=(*layout.history[-3:], ("slice", dim, 0)))

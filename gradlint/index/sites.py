@@ -18,8 +18,8 @@ _TRANSFORMS = ("grad_and_value", "hessian", "hvp", "jacfwd", "jacobian", "jacrev
 """They differentiate a function, or refuse writes in it that are harmless anywhere else."""
 _REWRITE_A_MODULE = ("load_state_dict", "reset_parameters", "reset_running_stats", "update_parameters")
 _WRITE_AN_ARGUMENT = {
-    "all_gather": 0, "all_gather_into_tensor": 0, "all_reduce": 0, "broadcast": 0, "reduce": 0,
-    "reduce_scatter_tensor": 0, "vector_to_parameters": 1,
+    "all_gather": 0, "all_gather_into_tensor": 0, "all_reduce": 0, "broadcast": 0, "increment_version": 0,
+    "reduce": 0, "reduce_scatter_tensor": 0, "vector_to_parameters": 1,
 }  # fmt: skip
 _KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
 _CUT_THE_GRAPH = frozenset({"detach", "data", "item", "shape", "size", "device", "dtype", "Parameter", "numpy"})

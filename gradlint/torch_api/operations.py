@@ -200,7 +200,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         return None
     saves, is_needed = form.saves, False
     if call.gated is not None:
-        operands = {**operands, "gated": tensors.uses(run, call.gated)}
+        gated, both = tensors.uses(run, call.gated), operands.get("hx", [])
+        operands = {**operands, "gated": gated, "hx": both[: len(both) - len(gated)]}
         saves = (*saves, Saved("gated", form.grad_from - {"hx"}, True))
     for operand, when, certain in saves:
         found = operands.get(operand)

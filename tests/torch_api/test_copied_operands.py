@@ -40,6 +40,33 @@ def test_a_write_after_the_call(given, call, written, fails):
     assert_agreement(f"{HEAD}x = {given}\ny = {call}\n{written} *= 1{'  # GL101' * fails}\ny.sum().backward()\n")
 
 
+@pytest.mark.parametrize(
+    ("converted", "fails"),
+    [
+        ("y.to(memory_format=torch.channels_last)", False),
+        ("y.float(memory_format=torch.channels_last)", False),
+        ("y.contiguous(memory_format=torch.channels_last)", False),
+        ("y.to(memory_format=torch.contiguous_format)", True),
+        ("y.to(memory_format=torch.preserve_format)", True),
+        ("y.contiguous(memory_format=torch.contiguous_format)", True),
+        ("F.alpha_dropout(y, 0.5)", True),
+        ("F.alpha_dropout(y, 0.5, training=True)", False),
+    ],
+)
+def test_a_conversion_that_may_return_its_operand(converted, fails):
+    saved = "y = torch.rand(2, 3, 4, 5, requires_grad=True).exp()"
+    assert_agreement(f"{HEAD}{saved}\n{converted}.add_(1){'  # GL101' * fails}\ny.sum().backward()\n")
+
+
+@pytest.mark.parametrize(("state", "fails"), [("c, w", False), ("w, c", True)])
+def test_an_lstm_cell_saves_its_recurrent_weight_for_the_hidden_state_alone(state, fails):
+    assert_agreement(f"""{HEAD}cell = nn.LSTMCell(4, 4)
+y, _ = cell(c, ({state}))
+cell.weight_hh.detach().add_(1){"  # GL101" * fails}
+y.sum().backward()
+""")
+
+
 @pytest.mark.parametrize(("given", "call"), [(TURNED, "F.instance_norm(x)"), (LOW, "F.rms_norm(x, (4,))")])
 def test_the_saved_copy_is_freed_by_a_backward_pass(given, call):
     assert_agreement(

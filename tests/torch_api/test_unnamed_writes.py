@@ -51,7 +51,12 @@ loss.backward()
 
 @pytest.mark.parametrize(
     "write",
-    ["operator.setitem(h, 0, 1)  # fails", "operator.setitem(h.clone(), 0, 1)", "weakref.ref(h)().add_(1)  # fails"],
+    [
+        "operator.setitem(h, 0, 1)  # fails",
+        "operator.setitem(h.clone(), 0, 1)",
+        "weakref.ref(h)().add_(1)  # fails",
+        "torch.autograd.graph.increment_version(h)  # fails",
+    ],
 )
-def test_through_the_standard_library(tmp_path, write):
+def test_through_a_function(tmp_path, write):
     agree(tmp_path, program(f"import operator, weakref\nh = net(x).exp()\n{write}\nh.sum().backward()"))

@@ -43,8 +43,8 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
     return tensors.wrap(run, source)
 
 
-def _named(run: Run, name: str, source: Tensor, _: Arguments, __: Keywords) -> Value:
-    return cast(run, name, source, read.DTYPES[name])
+def _named(run: Run, name: str, source: Tensor, _: Arguments, keywords: Keywords) -> Value:
+    return cast(run, name, views.in_format(run, name, source, keywords), read.DTYPES[name])
 
 
 def tensor_type(run: Run, value: Value | None) -> tuple[str | None, Device]:
@@ -103,6 +103,7 @@ def to(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keyw
     device = destination(run, name, arguments, keywords)
     if device or (name == "to" and _may_name_a_device(run, arguments, keywords)):
         source = _moved(run, name, source, device)
+    source = views.in_format(run, name, source, keywords)
     if read.flag(run, keywords.get("copy")):
         return views.copied(run, name, source, source.layout)
     if read.given(keywords.get("dtype")):

@@ -12,7 +12,7 @@ from gradlint.interpret import conditions, containers
 from gradlint.interpret.choices import cases, on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Keywords, Unknown, Value, string
-from gradlint.model.guards import ALWAYS, Guard
+from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
 from gradlint.operators.rows import Operator
 from gradlint.torch_api import arguments as read
@@ -51,7 +51,8 @@ def either(run: Run, condition: Guard, then: Callable[[], Value], otherwise: Cal
 
 def dropout(run: Run, bound: Keywords, call: Call) -> Value:
     state, value = session(run), bound.get("input", NONE)
-    rate, training = bound.get("p", Const(0.5)), read.flag(run, bound.get("training", bound.get("train")), ALWAYS)
+    by_default = NEVER if call.name.endswith("alpha_dropout") else ALWAYS
+    rate, training = bound.get("p", Const(0.5)), read.flag(run, bound.get("training", bound.get("train")), by_default)
 
     def unchanged() -> Value:
         for _, tensor in tensors.uses(run, value, prove=True):

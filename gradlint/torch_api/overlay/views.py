@@ -13,7 +13,7 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Keywords, Sequence, Value, integer, string
+from gradlint.interpret.values import NONE, Arguments, External, Keywords, Sequence, Value, integer, string
 from gradlint.model.guards import ALWAYS
 from gradlint.model.limits import LIMITS
 from gradlint.torch_api import arguments as read
@@ -202,8 +202,25 @@ def _narrow(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
     return viewed(run, name, source, shape, object() if start is None else (name, dim, start, length))
 
 
+def in_format(run: Run, name: str, source: Tensor, keywords: Keywords) -> Tensor:
+    """A channels-last `memory_format` copies, unless the tensor has it already, as after a layer that keeps it."""
+    given = keywords.get("memory_format", NONE)
+    spelt = given.name if type(given) is External else ""
+    if not read.given(given) or spelt in ("torch.contiguous_format", "torch.preserve_format"):
+        return source
+    shape = strides.channels_last(strides.with_rank(source.layout, 5 if spelt.endswith("3d") else 4))
+    if shape == source.layout:
+        return source
+    copy = tensors.uses(run, copied(run, name, source, shape))[0][1]
+    session(run).doubt(source.memory)
+    session(run).doubt(copy.memory)
+    return copy
+
+
 def _contiguous(run: Run, name: str, source: Tensor, _: Arguments, keywords: Keywords) -> Value:
-    if strides.is_contiguous(source.layout) and not keywords:
+    if (formatted := in_format(run, name, source, keywords)) is not source:
+        return tensors.wrap(run, formatted)
+    if strides.is_contiguous(source.layout):
         return tensors.wrap(run, source)
     return copied(run, name, source, Layout(source.layout.sizes))
 

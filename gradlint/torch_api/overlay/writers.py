@@ -22,6 +22,7 @@ GATHERS = {
 """Collectives that copy into their first argument, by its name."""
 UNCOUNTED = ("all_reduce", "reduce", "broadcast")
 """They write theirs with no change of version."""
+BUMP = "increment_version"
 
 
 def _collective(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
@@ -30,6 +31,12 @@ def _collective(name: str, run: Run, arguments: Arguments, keywords: Keywords) -
     for guard, target in tensors.uses(run, calls.named(arguments, keywords, GATHERS.get(name, "tensor"))[0], True):
         on_paths(run, guard, functools.partial(forward.overwrite, tape, target, "function", name, name in GATHERS))
     return run.unknown(f"it is what `{name}` returns", "object")
+
+
+def _increment_version(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    for guard, target in tensors.uses(run, calls.named(arguments, keywords, "tensor")[0], True):
+        on_paths(run, guard, functools.partial(forward.overwrite, session(run).tape, target, "function", BUMP))
+    return NONE
 
 
 def _each_parameter(run: Run, given: Value | None) -> list[Value]:
@@ -76,6 +83,7 @@ MODELS: dict[str, Model] = {
         for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
         for package in ("", "clip_grad.")
     },
+    f"torch.autograd.graph.{BUMP}": _increment_version,
     "torch.nn.utils.parameters_to_vector": _parameters_to_vector,
     "torch.nn.utils.vector_to_parameters": _vector_to_parameters,
 }
