@@ -28,6 +28,8 @@ class Answer:
     """What would make a dormant one happen."""
     is_repeated: bool = False
     """Its witnesses are plain code that nothing calls. They repeat the assumption, and do not make it true."""
+    is_firm: bool = False
+    """It is the veto of a training loop, which shows what a function is for. A test or an evaluation does not."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Callers:
         """The hazards whose input a training run has shown to need grad, before it lost track of the result."""
         self._near_training: set[Span] = set()
         """Those with a caller that may train, whether or not its run came by them."""
+        self._in_training: set[Span] = set()
+        """Those whose function a caller may have run with grad on and in training mode."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -118,6 +122,8 @@ class Callers:
         is_doubted = "input" in question.hazard.rests_on and question.hazard.span not in self._with_grad
         if is_doubted and (raw := [each for each in answers if each.waking == INPUT]):
             return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can
+        if question.hazard.span not in self._in_training and (firm := [each for each in answers if each.is_firm]):
+            return firm[0]
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
 
     def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
@@ -131,12 +137,15 @@ class Callers:
         if found and found.state == "breaks":
             answer = self._judge(caller, found)
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
+        if report.entered.get(hazard.holder) or report.unknown_methods.get(inner.method):
+            self._in_training.add(hazard.span)
         if report.trains_out_of_sight and report.reached(question.entry.place) and not caller.key:
             return Answer("undecided")
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
             further = self._ask_callers(question, caller, seen) if is_assumed else Answer("silent")
-            return further if further.kind == "live" else Answer("dormant", waking=WITHOUT_GRAD)
+            is_firm = report.has_backward and question.entry.method not in MAIN_METHODS
+            return further if further.kind == "live" else Answer("dormant", waking=WITHOUT_GRAD, is_firm=is_firm)
         own, further = (
             self._own_answer(question, caller, inner, report, found),
             self._ask_callers(question, caller, seen),

@@ -120,7 +120,8 @@ def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bo
     if entry.method not in ("", *MAIN_METHODS) and (entry.mode == "configurable" or all(hazard.flags)):
         return True
     is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
-    return is_wrapper and not heard.is_near_training and not runs.entries.graph.scope(entry.place).decorators
+    may_be_trained = heard.is_near_training and heard.needs_training  # and not put into eval mode by the wrapper
+    return is_wrapper and not may_be_trained and not runs.entries.graph.scope(entry.place).decorators
 
 
 def _is_private(runs: Runs, entry: Entry) -> bool:

@@ -3,6 +3,8 @@
 import pytest
 from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
 
+from gradlint.model.limits import LIMITS
+
 MIXER = """
 import torch
 from torch import nn
@@ -441,3 +443,65 @@ def test_a_method_that_only_a_demo_calls_meets_no_backward_pass(tmp_path, write,
 def test_the_tensors_of_another_framework_are_not_checked(tmp_path, imported, found):
     source = f"import {imported}\ndef scaled(x):\n    q, k = x.chunk(2, dim=1)\n    q *= 2\n    return q @ k"
     assert codes(tmp_path, {"rows.py": source}) == found
+
+
+POLICY = """
+import torch
+from torch import nn
+
+class Policy(nn.Linear):
+    def act(self, x):
+        scores = self(x).sigmoid()
+        scores[:, 0] = 0
+        return scores
+"""
+ROLLOUT = """
+import torch
+from policy import Policy
+policy, x = Policy(3, 3), torch.ones(2, 3)
+with torch.no_grad():
+    chosen = policy.act(x)
+"""
+UPDATE = "(policy(x) * chosen).sum().backward()\n"
+PLAYER = "import somewhere\nfrom policy import Policy\nplayer, x = somewhere.wrapped(Policy(3, 3)), somewhere.batch()\n"
+PLAY = "player.act(x).sum().backward()\n"
+BUDGET = 200
+PAST_THE_BUDGET = "x = x + 0\n" * BUDGET
+
+
+@pytest.mark.parametrize(
+    ("others", "code"),
+    [
+        ({"train.py": ROLLOUT + UPDATE}, "GL903"),
+        ({"train.py": TRAINER, "evaluate.py": ROLLOUT}, "GL101"),
+        ({"train.py": ROLLOUT + UPDATE, "tune.py": ROLLOUT + "policy.act(x).sum().backward()"}, "GL101"),
+        ({"train.py": ROLLOUT + UPDATE, "tune.py": PLAYER + PLAY}, "GL101"),
+    ],
+    ids=["a training loop", "an evaluation", "beside one that differentiates it", "beside one that may"],
+)
+def test_who_outweighs_a_caller_that_cannot_tell(tmp_path, monkeypatch, others, code):
+    monkeypatch.setitem(vars(LIMITS), "work", BUDGET)
+    assert codes(tmp_path, {"policy.py": POLICY, "play.py": PLAYER + PAST_THE_BUDGET + PLAY, **others}) == [code]
+
+
+EXPORTED = """
+from torch import nn
+
+class Scores(nn.Module):
+    def forward(self, x):
+        return x.exp().mul_(2)
+
+class Exported(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.scores = model, Scores(){}
+
+    def forward(self, x):
+        return self.scores(self.model(x.detach()))
+"""
+BESIDE_TRAINING = "import somewhere\nfrom exported import Exported\nsomewhere.offer(Exported)\n" + TRAINER
+
+
+@pytest.mark.parametrize(("mode", "code"), [("", "GL101"), (".eval()", "GL903")])
+def test_a_wrapper_that_puts_its_part_into_eval_mode_is_not_for_training(tmp_path, mode, code):
+    assert codes(tmp_path, {"exported.py": EXPORTED.format(mode), "train.py": BESIDE_TRAINING}) == [code]
