@@ -168,10 +168,19 @@ class CallGraph:
             found.update(new)
 
     def has_unseen_users(self, place: Place) -> bool:
-        """Whether a file that cannot be parsed, such as one in Python 2, names a top-level definition."""
+        """Whether a top-level definition is named in a file that cannot be parsed, or by an import that fails."""
         if self._whole:
             return self._whole().has_unseen_users(place)
-        return any(self.project.summary(path) is None for path in self.project.files_with(self.scope(place).name))
+        files = self.project.files_with(self.scope(place).name)
+        return any(self.project.summary(path) is None or self._fails_to_import(path, place) for path in files)
+
+    def _fails_to_import(self, path: str, place: Place) -> bool:
+        """As where a script is started with a `PYTHONPATH`."""
+        own = os.path.splitext(place.path)[0].replace(os.sep, ".")
+        return any(
+            own.endswith(f".{each.module}") and not self.project.resolve(path, each.module, each.level, path)
+            for each in self.summary(path).by_member.get(self.scope(place).name, ())
+        )
 
     def is_exported(self, place: Place) -> bool:
         """Whether a package offers a top-level definition under its own name."""

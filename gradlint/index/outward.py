@@ -32,6 +32,8 @@ def reach(graph: CallGraph, place: Place) -> Reach | None:
         is_handed_on = not uses and (each == place or (each.key and scope.returned))
         if is_handed_on or len(found) > LIMITS.scopes or (each != place and effects.may_differentiate(graph, each)):
             return None
+        if scope.kind == "function" and graph.has_unseen_users(each):
+            return None
         ends += [] if uses else [each]
         with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
         is_served |= len(with_grad) < len(uses)

@@ -182,7 +182,7 @@ class Project:
         if package not in self.disk.module_names(self.layout):
             self.reads.foreign.add(package)
             return None
-        editors = sorted(self.files_with("sys") & self.files_with("path"))
+        editors = sorted(self.files_with("sys") & self.files_with("path") | self.files_with("addsitedir"))
         return resolver.absolute(module, (each for path in editors for each in self._added_folders(path)), self.exists)
 
     def _shadows(self, module: str) -> bool:

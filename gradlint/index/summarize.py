@@ -40,7 +40,7 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     packages = {each.module.partition(".")[0] for each in walk.imports if not each.level}
     if "torch" not in packages and packages & _OTHER_FRAMEWORKS:
         scopes = tuple(replace(scope, sites=()) for scope in scopes)
-    folders = added_folders(tree, [call for uses in walk.scopes for call, *_ in uses.calls])
+    folders = added_folders(tree) if packages & {"sys", "site"} else ()
     imports = tuple(dict.fromkeys(walk.imports))
     for uses in walk.scopes:
         uses.variables.clear()
