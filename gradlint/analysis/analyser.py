@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gradlint.analysis import audit as auditing
 from gradlint.analysis.callers import Answer, Callers
@@ -19,6 +20,9 @@ from gradlint.model.events import Analysis, DormantWrite, Event
 from gradlint.model.findings import Span
 from gradlint.source.document import Document
 from gradlint.source.parse import room_for_trees
+
+if TYPE_CHECKING:
+    from gradlint.analysis.results import Results
 
 Hazards = dict[Span, tuple[Observation, Answer]]
 
@@ -103,16 +107,13 @@ def _judged(path: str, runs: Runs, trainers: set[Entry]) -> Hazards:
 def _events(runs: Runs, hazards: Hazards, dormant: bool) -> Iterator[Event]:
     for span, (_, answer) in hazards.items():
         if answer.kind == "live" or dormant:
-            from gradlint.analysis import observe, to_events
-            from gradlint.analysis.results import Results
+            from gradlint.analysis import to_events
 
+            results = _shown_by(runs, answer.witnesses, span)
             # Every run of a write has a say in its repair, also one in which it does no harm.
-            others = [e for e, report in runs.reports.items() if _is_full(e) and report.at(span)]
-            results = Results(answer.witnesses[0])
-            for entry in dict.fromkeys((*answer.witnesses, *others)):
-                own = runs.results(entry)
-                found = own.hazards if entry in answer.witnesses else []
-                results.merge(own, [hazard for hazard in found if observe.hazard_span(hazard) == span])
+            for entry, report in list(runs.reports.items()) if results.may_be_rewritten else ():
+                if _is_full(entry) and report.at(span) and entry not in answer.witnesses:
+                    results.merge(runs.results(entry), [])
             for event in to_events.events_of(results, opt_in=False):
                 yield event if answer.kind == "live" else DormantWrite(event, answer.waking)
 
@@ -120,13 +121,20 @@ def _events(runs: Runs, hazards: Hazards, dormant: bool) -> Iterator[Event]:
 def _by_caller(runs: Runs, hazards: Hazards) -> Iterator[Event]:
     for span, (_, answer) in hazards.items():
         if answer.kind == "live" and len({entry.path for entry in answer.witnesses}) > 1:
-            from gradlint.analysis import observe, to_events
-            from gradlint.analysis.results import Results
+            from gradlint.analysis import to_events
 
             for entry in answer.witnesses:
-                own, results = runs.results(entry), Results(entry)
-                results.merge(own, [hazard for hazard in own.hazards if observe.hazard_span(hazard) == span])
-                yield from to_events.events_of(results, opt_in=False)
+                yield from to_events.events_of(_shown_by(runs, (entry,), span), opt_in=False)
+
+
+def _shown_by(runs: Runs, witnesses: tuple[Entry, ...], span: Span) -> Results:
+    from gradlint.analysis.observe import hazard_span
+    from gradlint.analysis.results import Results
+
+    results = Results(witnesses[0])
+    for own in map(runs.results, dict.fromkeys(witnesses)):
+        results.merge(own, [hazard for hazard in own.hazards if hazard_span(hazard) == span])
+    return results
 
 
 def _remarks(runs: Runs, own: list[Entry], entries: EntryPoints, path: str) -> Iterator[Event]:

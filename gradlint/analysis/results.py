@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradlint.analysis.reports import Assumption, Entry
-from gradlint.autograd.state import Freed, Hazard, SavedInference, Write
+from gradlint.autograd.state import Forbidden, Freed, Hazard, SavedInference, Stale, Write
 from gradlint.interpret.run import Evaluation
 from gradlint.interpret.values import Origin, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
@@ -76,6 +76,11 @@ class Results:
     @property
     def is_differentiated(self) -> bool:
         return self.differentiates or self.has_backward
+
+    @property
+    def may_be_rewritten(self) -> bool:
+        """Whether a hazard lies in a write that a repair could change, which no step or backward pass is."""
+        return any(isinstance(each, Stale | Forbidden) and each.write.form != "step" for each in self.hazards)
 
     def merge(self, other: Results, hazards: list[Hazard]) -> None:
         """Takes in another run's writes, and these of its hazards."""

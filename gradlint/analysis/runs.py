@@ -37,6 +37,15 @@ class Kept:
         while sum(each.work for each, _ in self.results) > LIMITS.kept:
             self.aged += self.results.popleft()[0].work
 
+    def recall(self, report: Report) -> Results | None:
+        """What is asked for again is dropped last."""
+        for at, (known, results) in enumerate(self.results):
+            if known is report:
+                del self.results[at]
+                self.results.append((report, results))
+                return results
+        return None
+
     def collect(self, is_full: bool = False) -> None:
         """Frees ended runs. Mostly the young objects only: walking the kept trees each time would double the cost."""
         if is_full or self.aged > LIMITS.kept:
@@ -130,8 +139,7 @@ class Runs:
     def results(self, entry: Entry) -> Results:
         """The tensors and graphs of a run, from which events are made. They are large, so most are made again."""
         if entry not in self._results:
-            kept = next((results for report, results in self._kept.results if report is self.reports[entry]), None)
-            self._results[entry] = kept or self._run(entry)[1]
+            self._results[entry] = self._kept.recall(self.reports[entry]) or self._run(entry)[1]
         return self._results[entry]
 
     def _key(self, entry: Entry) -> Hashable:
