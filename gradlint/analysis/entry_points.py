@@ -30,8 +30,9 @@ class EntryPoints:
         passes = self.graph.scopes_with("backward", _starts_backward)
         if any(self.trains(Entry(*program)) for program in self.graph.programs_using(passes)):
             return True
-        steps = self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")
-        return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(steps))
+        steps = [*self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")]
+        fitters = self.graph.scopes_with("Trainer", _fits) if steps else ()  # whose model a configuration may name
+        return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(chain(steps, fitters)))
 
     @cached_property
     def is_for_serving(self) -> bool:
@@ -253,6 +254,11 @@ class EntryPoints:
                 found.append(name)
                 lacking -= stored
         return found
+
+
+def _fits(scope: Scope) -> bool:
+    uses = (*scope.attributes, *(part for name in scope.names for part in name.split(".")))
+    return "fit" in uses and "Trainer" in uses
 
 
 def _names_cuda(scope: Scope) -> bool:

@@ -166,6 +166,12 @@ class _Observer:
             judgement = "suspect", "a second call before the backward pass would overwrite what this one saves", None
         elif self.run.has_gaps and any(each.spoils for each in runs):
             judgement = "suspect", "it overwrites a saved tensor, and a call that may need it was not followed", None
+        elif any(each.spoils and _may_be_lent(self.run, each.write) for each in runs):
+            judgement = (
+                "suspect",
+                "it overwrites a saved tensor, whose graph may have gone into an unknown object",
+                None,
+            )
         else:
             judgement = _safe(worst, runs) if proven else ("plain", "", None)
         is_open = self.has_callers and (is_open or judgement[0] == "suspect")
@@ -245,6 +251,10 @@ def _callers_may_know(run: WriteRun) -> bool:
     if not memory.proven and not (memory.assumption or run.write.tensor.base.needs):
         return False  # nothing shows that it is a tensor, and no caller can make it need grad
     return source is None or source.origin != FROM_OUTSIDE
+
+
+def _may_be_lent(run: Run, write: Write) -> bool:
+    return any(save.time <= session(run).graph_lent_at for save in write.tensor.memory.saves)
 
 
 def _is_saved_later(write: Write) -> bool:

@@ -140,12 +140,15 @@ class CallGraph:
 
     def registry_users(self, place: Place) -> list[Place]:
         """The functions and methods that look into a table in which a definition's decorator may enter it."""
-        tables = (each for each in self.places(place.path, self.scope(place).decorators) if each.key.startswith("="))
+        decorators = self.places(place.path, self.scope(place).decorators)
+        filling = [each for each in decorators if self.scope(each).kind == "function" and self.scope(each).changes]
+        used = (*decorators, *(each for function in filling for each in self.used_by(function)))
         return [
             user
-            for table in tables
+            for table in dict.fromkeys(each for each in used if each.key.startswith("="))
             for user in self.users(table)
             if self.scope(user).kind in ("function", "method")
+            and user not in filling
             and table not in self.places(user.path, self.scope(user).decorators)
         ]
 

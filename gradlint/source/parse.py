@@ -103,9 +103,10 @@ def _invalid(text: str, cause: str, line: int | None, offset: int | None) -> Sou
     line = min(max(line or 1, 1), len(lines))
     if lines[line - 1].startswith(("<<<<<<<", "=======", ">>>>>>>")):
         cause = "the file holds an unresolved merge conflict"
-    for tail in (" (detected at line ", " on line ", "\n"):  # A notebook's lines are numbered otherwise.
+    # A notebook's lines are numbered otherwise.
+    for tail in (" (detected at line ", " on line ", " at byte range ", "\n"):
         cause = cause.partition(tail)[0]
-    cause = cause.removeprefix("invalid syntax").lstrip(". ")[:200]
+    cause = cause.removeprefix("invalid syntax").removeprefix("parser error: ").lstrip(". ")[:200]
     cause = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in cause)
     column = min(max((offset or 1) - 1, 0), len(lines[line - 1]))
     return SourceError(f"invalid syntax: {cause}" if cause else "invalid syntax", line, column)

@@ -236,6 +236,11 @@ class Torch(Session):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
+    def stored_out_of_sight(self, value: Value) -> None:
+        held = tensors.references(self.run, [value], deep=False)
+        if any(type(each) is TensorValue and each.tensor.has_graph() for _, each in held):
+            self.graph_lent_at = self.run.clock
+
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):
             first_times.note_move(self.run, place, value, holder)

@@ -91,6 +91,8 @@ class Session:
     """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
+    graph_lent_at: int = -1
+    """When a tensor with a graph was last stored in an unknown object."""
     has_lent_training: bool = False
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None

@@ -91,7 +91,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         state.doubt(tensor.memory)
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
-    weight = stand_ins.weights(run, model) if model and found and (model is receiver or not is_method) else None
+    is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
+    weight = stand_ins.weights(run, model) if model and is_fed and (model is receiver or not is_method) else None
     if weight is not None:
         state.model_calls[bool(run.under(state.tape.grad))] = run.tick()
     elif type(callee) is Function and callee.definition in run.with_weights and arguments:

@@ -465,8 +465,7 @@ with torch.no_grad():
 UPDATE = "(policy(x) * chosen).sum().backward()\n"
 PLAYER = "import somewhere\nfrom policy import Policy\nplayer, x = somewhere.wrapped(Policy(3, 3)), somewhere.batch()\n"
 PLAY = "player.act(x).sum().backward()\n"
-BUDGET = 200
-PAST_THE_BUDGET = "x = x + 0\n" * BUDGET
+PAST_THE_BUDGET = "count = 1\n" * LIMITS.work
 
 
 @pytest.mark.parametrize(
@@ -479,8 +478,7 @@ PAST_THE_BUDGET = "x = x + 0\n" * BUDGET
     ],
     ids=["a training loop", "an evaluation", "beside one that differentiates it", "beside one that may"],
 )
-def test_who_outweighs_a_caller_that_cannot_tell(tmp_path, monkeypatch, others, code):
-    monkeypatch.setitem(vars(LIMITS), "work", BUDGET)
+def test_who_outweighs_a_caller_that_cannot_tell(tmp_path, without_repairs, others, code):
     assert codes(tmp_path, {"policy.py": POLICY, "play.py": PLAYER + PAST_THE_BUDGET + PLAY, **others}) == [code]
 
 
@@ -505,3 +503,16 @@ BESIDE_TRAINING = "import somewhere\nfrom exported import Exported\nsomewhere.of
 @pytest.mark.parametrize(("mode", "code"), [("", "GL101"), (".eval()", "GL903")])
 def test_a_wrapper_that_puts_its_part_into_eval_mode_is_not_for_training(tmp_path, mode, code):
     assert codes(tmp_path, {"exported.py": EXPORTED.format(mode), "train.py": BESIDE_TRAINING}) == [code]
+
+
+CONFIGURED = """
+import lightning, somewhere
+trainer = lightning.Trainer.from_argparse_args(somewhere.options())
+trainer.{}(somewhere.instantiate("task.yaml"))
+"""
+
+
+@pytest.mark.parametrize(("action", "code"), [("fit", "GL903"), ("predict", "GL101")])
+def test_a_script_that_fits_a_model_from_a_configuration_makes_an_application(tmp_path, action, code):
+    task = FITTED.rpartition("lightning.Trainer")[0]
+    assert codes(tmp_path, {"rows.py": UNIT, "task.py": task, "main.py": CONFIGURED.format(action)}) == [code]

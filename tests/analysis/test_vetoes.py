@@ -206,3 +206,66 @@ def test_a_loss_in_a_third_file_is_judged_by_a_script_that_runs_out_of_budget(tm
         **program("from engine import Trainer\nTrainer().train(net(x))"),
     }
     agree(tmp_path, files)
+
+
+def test_a_demo_beside_a_trainer_that_gets_the_model_from_a_registry(tmp_path):
+    registry = """
+    MODELS = {}
+
+    def register(name):
+        def enter(cls):
+            MODELS[name] = cls
+            return cls
+        return enter
+
+    def build(name):
+        return MODELS[name](3, 3)
+    """
+    model = """
+    from torch import nn
+    from registry import register
+
+    @register("gated")
+    class Gate(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x).sigmoid()
+            y += 1  # fails
+            return y
+    """
+    demo = "import torch\nfrom gates import Gate\nwith torch.no_grad():\n    Gate(3, 3)(torch.ones(3))\n"
+    main = """
+    import importlib, sys
+    from registry import build
+    importlib.import_module(sys.argv[1])
+    build(sys.argv[2])(x).sum().backward()
+    """
+    agree(tmp_path, {"registry.py": registry, "gates.py": model, "demo.py": demo, **program(main)}, ["gates", "gated"])
+
+
+def test_an_unknown_model_on_unknown_data_saves_its_parameters(tmp_path):
+    main = """
+    import pickle
+    model, batch = pickle.loads(pickle.dumps((nn.Sequential(net, nn.Linear(3, 3)), x)))
+    optimizer = torch.optim.SGD(model.parameters())
+    loss = nn.functional.cross_entropy(model(batch), torch.arange(2))
+    loss.backward(retain_graph=True)
+    optimizer.step()  # fails
+    loss.backward()
+    """
+    agree(tmp_path, program(main))
+
+
+@pytest.mark.parametrize(
+    ("store", "verdict"), [("graph.edges = y", "undecided"), ("graph.data['w'] = y", "undecided"), ("", "safe")]
+)
+def test_a_graph_that_is_stored_in_an_unknown_object(tmp_path, store, verdict):
+    main = f"""
+    import somewhere
+    graph, y = somewhere.graph(), net(x).exp()
+    y *= 2
+    {store}
+    (graph.messages() * net(x)).sum().backward()
+    """
+    lay_out(tmp_path, program(main))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts if each.span.line == 9] == [verdict]

@@ -3,10 +3,12 @@
 import ast
 import json
 import os
+import re
 import warnings
 from contextlib import suppress
 
 import libcst as cst
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -167,3 +169,11 @@ def test_an_edit_is_made_exactly_or_refused(file, data):
             old, new = json.loads(document.data), json.loads(after.data)
             assert old["metadata"] == new["metadata"]
             assert sum(a != b for a, b in zip(old["cells"], new["cells"], strict=True)) <= 2
+
+
+def test_python_2_is_refused_in_plain_words():
+    source = "try:\n    pass\nexcept Exception, error:\n    pass\n" + "pass\n" * 5 + "print 'done'\n"
+    with pytest.raises(SourceError) as refusal:
+        parse(document_from_text("/old.py", source))
+    assert refusal.value.message.startswith("invalid syntax")
+    assert not re.search("parser error|byte range", refusal.value.message)
