@@ -8,6 +8,7 @@ DENSE = "torch.rand(4, 4, 4, requires_grad=True) * 1"
 TURNED = f"({DENSE}).transpose(0, 1)"
 LOW = f"({DENSE}).bfloat16()"
 SOFT = "c.softmax(1)"
+HEADS = "torch.rand(2, 2, 4, 4, requires_grad=True) * 1"
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,10 @@ SOFT = "c.softmax(1)"
         (LOW, "F.layer_norm(x, (4,))", "x", True),
         (DENSE, "F.scaled_dot_product_attention(x * 1, x * 1, x)", "x", True),
         (LOW, "F.scaled_dot_product_attention(x * 1, x * 1, x)", "x", False),
+        (HEADS, "F.scaled_dot_product_attention(x, x, x, attn_mask=c)", "y", True),
+        (HEADS, "F.scaled_dot_product_attention(x, x, x, attn_mask=w)", "y", False),
+        (HEADS, "F.scaled_dot_product_attention(x.transpose(1, 2), *[x.transpose(1, 2)] * 2)", "y", True),
+        (HEADS, "F.scaled_dot_product_attention(x, x.transpose(2, 3), x)", "y", False),
         (DENSE, "nn.LSTM(4, 4, bidirectional=True)(x)[0]", "y", False),
         (DENSE, "nn.GRU(4, 4, batch_first=True)(x)[0]", "x", False),
         (TURNED, "nn.GRU(4, 4, batch_first=True)(x)[0]", "x", True),

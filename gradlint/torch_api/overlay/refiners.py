@@ -173,10 +173,12 @@ def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
 
 
 def _attention(run: Run, bound: Keywords, call: Call) -> Call:
-    """The fused kernel saves everything. It is used for 4-D inputs without dropout."""
+    """A fused kernel saves everything. It takes 4-D inputs, and on the CPU neither dropout nor a mask that is learnt."""
     rate, sizes = bound.get("dropout_p", FALSE), _sizes(run, bound.get("query"))
     may_fuse = (sizes is None or len(sizes) == 4) and bool(run.under(session(run).fused_attention))
-    fused = may_fuse and not (type(rate) is Const and rate.value)
+    may_fuse &= all(_all(run, bound.get(name), _has_dense_rows) for name in ("query", "key", "value", "attn_mask"))
+    learnt = forward.needs(session(run).tape, tensors.uses(run, bound.get("attn_mask")))
+    fused = may_fuse and not (type(rate) is Const and rate.value) and not run.logic.implies(run.guard, learnt)
     copied = [] if fused or _all(run, bound.get("value"), lambda v: _batches(v) and v.dtype not in LOW) else ["value"]
     copied += [] if _all(run, bound.get("attn_mask"), lambda mask: mask.dtype not in (None, "bool")) else ["attn_mask"]
     shape = strides.permuted(Layout((strides.SOME,) * 4), (0, 2, 1, 3)) if fused else Layout(sizes)
@@ -184,6 +186,11 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
         shape = Layout((strides.SOME,) * 4)
     has_kernel = may_fuse and not read.flag(run, bound.get("enable_gqa"))
     return call._replace(has_kernel=has_kernel, sure=fused, unsaved=frozenset(copied), layout=shape, saves_views=True)
+
+
+def _has_dense_rows(tensor: Tensor) -> bool:
+    sizes = tensor.layout.sizes
+    return not sizes or sizes[-1] == 1 or strides.strides_of(tensor.layout)[-1] == 1
 
 
 def loss(run: Run, bound: Keywords, call: Call) -> Call:
