@@ -27,12 +27,18 @@ class EntryPoints:
     @cached_property
     def is_application(self) -> bool:
         """Whether the project has a program that leads to a backward pass, be it its own or Lightning's."""
-        passes = self.graph.scopes_with("backward", _starts_backward)
+        passes = [*self.graph.scopes_with("backward", _starts_backward)]
         if any(self.trains(Entry(*program)) for program in self.graph.programs_using(passes)):
+            return True
+        if passes and self._loads_code_by_name():  # as a launcher does with the trainer that its options name
             return True
         steps = [*self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")]
         fitters = self.graph.scopes_with("Trainer", _fits) if steps else ()  # whose model a configuration may name
         return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(chain(steps, fitters)))
+
+    def _loads_code_by_name(self) -> bool:
+        loaders = (self.graph.scopes_with(word, effects.imports_by_name) for word in effects.COMPUTED_IMPORTS)
+        return any(self.graph.summary(each.path).is_script for each in self.graph.programs_using(chain(*loaders)))
 
     @cached_property
     def is_for_serving(self) -> bool:

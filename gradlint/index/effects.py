@@ -24,6 +24,10 @@ def _has_backward(scope: Scope) -> bool:
     return scope.name != "backward" and any(site.kind == "backward" for site in scope.sites)
 
 
+def imports_by_name(scope: Scope) -> bool:
+    return any(name.rpartition(".")[2] in COMPUTED_IMPORTS for name in scope.called)
+
+
 def is_inert(graph: CallGraph, place: Place) -> bool:
     """Whether it writes no tensor, runs no backward pass, and changes neither its arguments nor a global."""
     return not _any(graph, graph.reachable(place), lambda scope: scope.sites or scope.changes, if_many=True)
@@ -49,8 +53,7 @@ def may_train(graph: CallGraph, place: Place) -> bool:
     """As `may_differentiate`, or through a framework, or by code that it finds under a computed name."""
 
     def trains(scope: Scope) -> bool:
-        is_computed = any(name.rpartition(".")[2] in COMPUTED_IMPORTS for name in scope.called)
-        return is_computed or scope.name in FRAMEWORK_STEPS or _has_backward(scope)
+        return imports_by_name(scope) or scope.name in FRAMEWORK_STEPS or _has_backward(scope)
 
     return _any(graph, graph.runnable(place), trains, if_many=True)
 

@@ -374,6 +374,9 @@ def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
     if type(key.hint) is Const and key.hint.value in table.entries:
         return get_entry(run, table, key.hint)
     known = {name: value for _, name, value in pairs(run, table) if isinstance(name, (str, int))}
+    spent = [name for name, value in known.items() if run.library.is_spent(value)]
+    for name in spent if len(spent) < len(known) else ():  # such as the last step's total, which is kept for a log
+        known[name] = run.library.one_of([known[name]], "it is an entry whose key is not known", is_unlisted=True)
     if not table.open and 0 < len(known) <= MAX_GUESSED_KEYS:
         return narrow(run, merge(run, [(facts.equals(run, key, name), value) for name, value in known.items()]))
     return guesses.picked(run, key, known.get, unknown) if known else unknown()

@@ -205,6 +205,11 @@ class Torch(Session):
             node.may_detach = is_unlisted or not all(edge.node.was_run for edge in node.edges)
         return found
 
+    def is_spent(self, value: Value) -> bool:
+        held = tensors.references(self.run, [value], deep=False) if self.tape.backwards else []
+        nodes = (each.tensor.base.node for _, each in held if type(each) is TensorValue)
+        return any(node is not None and node.edges and node.was_run for node in nodes)
+
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         logic, facts = self.run.logic, value.facts
         kind = tensors.TENSOR if kind is tensors.VARIABLE else kind

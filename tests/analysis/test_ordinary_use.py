@@ -516,3 +516,21 @@ trainer.{}(somewhere.instantiate("task.yaml"))
 def test_a_script_that_fits_a_model_from_a_configuration_makes_an_application(tmp_path, action, code):
     task = FITTED.rpartition("lightning.Trainer")[0]
     assert codes(tmp_path, {"rows.py": UNIT, "task.py": task, "main.py": CONFIGURED.format(action)}) == [code]
+
+
+LAUNCHER = """
+import importlib, sys
+{}
+"""
+RECIPE = """
+import torch
+def run():
+    torch.nn.Linear(3, 3)(torch.ones(3)).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("launch", "code"), [('importlib.import_module(f"recipes.{sys.argv[1]}").run()', "GL903"), ("print(1)", "GL101")]
+)
+def test_a_script_that_imports_its_trainer_by_name_makes_an_application(tmp_path, launch, code):
+    assert codes(tmp_path, {"rows.py": UNIT, "recipes/small.py": RECIPE, "main.py": LAUNCHER.format(launch)}) == [code]

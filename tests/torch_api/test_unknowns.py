@@ -262,3 +262,27 @@ def test_the_outputs_of_an_unknown_model_need_not_share_a_layer(source):
 )
 def test_arithmetic_on_what_may_be_a_number_keeps_no_graph(source):
     assert_agreement(source)
+
+
+LOSSES = """
+import os
+losses = {{"fit": w.sin().sum()}}
+for _ in range(2):
+    {}
+    total = 0
+    for name in {}:
+        if name in losses:
+            total = total + losses[name] * 2
+    losses["total"] = total
+    total.backward(){}
+"""
+FRESH, UNKNOWN_NAMES = 'losses["fit"] = w.sin().sum()', 'os.getenv("FIRST", "fit"), os.getenv("SECOND")'
+
+
+@each(
+    kept_for_a_log=LOSSES.format(FRESH, UNKNOWN_NAMES, ""),
+    named=LOSSES.format(FRESH, '"fit", "total"', "  # GL103"),
+    all_are_spent=LOSSES.format("pass", UNKNOWN_NAMES, "  # GL103"),
+)
+def test_an_unknown_key_need_not_name_the_entry_that_is_spent(source):
+    assert_agreement(source)
