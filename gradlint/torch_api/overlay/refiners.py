@@ -23,7 +23,9 @@ from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
 
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
-MODELLED_SETTINGS = ("batch_first", "bidirectional", "copy", "dtype", "max_norm", "need_weights", "padding_mode")
+MODELLED_SETTINGS = (
+    "batch_first", "bidirectional", "copy", "dtype", "max_norm", "need_weights", "norm_first", "padding_mode",
+)  # fmt: skip
 DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
 Refiner = Callable[[Run, Keywords, Call], Call]
 
@@ -173,7 +175,7 @@ def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
 
 
 def _attention(run: Run, bound: Keywords, call: Call) -> Call:
-    """A fused kernel saves everything. It takes 4-D inputs, and on the CPU neither dropout nor a mask that is learnt."""
+    """A fused kernel saves everything. It takes 4-D inputs, and on the CPU neither dropout nor a learnt mask."""
     rate, sizes = bound.get("dropout_p", FALSE), _sizes(run, bound.get("query"))
     may_fuse = (sizes is None or len(sizes) == 4) and bool(run.under(session(run).fused_attention))
     may_fuse &= all(_all(run, bound.get(name), _has_dense_rows) for name in ("query", "key", "value", "attn_mask"))
@@ -225,7 +227,10 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
     for name in inputs:
         operations.note_activation(run, bound.get(name))
     test = _folds_by_time if read.flag(run, bound.get("batch_first")) else _folds
-    return call._replace(unsaved=frozenset(name for name in inputs if not _all(run, bound.get(name), test)))
+    copied = {name for name in inputs if not _all(run, bound.get(name), test)}
+    if read.flag(run, bound.get("norm_first")) == ALWAYS:  # a norm takes any layout, but autocast may widen its input
+        copied = copied | {"src", "tgt"} if session(run).autocast else copied - {"src", "tgt"}
+    return call._replace(unsaved=frozenset(copied))
 
 
 def _folds_by_time(tensor: Tensor) -> bool:
