@@ -239,7 +239,7 @@ def within(run: Run, context: Value, body: Callable[[Value], None]) -> Value:
         body(calls.call(run, enter, [], {}))
         _finally(run, entry, lambda: calls.call_method(run, context, "__exit__", [NONE, NONE, NONE], {}))
     else:
-        body(run.unknown("it comes from a context manager that is not modelled"))
+        body(run.library.unknown_from([context], "it comes from a context manager that is not modelled"))
     return NONE
 
 

@@ -20,7 +20,7 @@ from gradlint.torch_api import autocast, devices, first_times, result_types, sca
 from gradlint.torch_api.session import one_sample, session
 
 ONLY_IF_SURE = ("dim", "exponent")
-"""Parameters that are nearly always numbers, and change what is saved when they are tensors."""
+"""Parameters that are nearly always numbers, and change the call when they are tensors, as in `torch.min(q1, q2)`."""
 MAY_OVERLAP = frozenset({
     "fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "triu_", "tril_", "fill_diagonal_",
     *forward.RESHAPES,
@@ -121,9 +121,8 @@ def _operands(run: Run, facts: Facts, bound: Keywords, call: Call) -> dict[str, 
         if kind is Const or name == "out":
             continue
         expected = name in facts.possible or name.startswith("self.")
-        if kind is not tensors.TensorValue and not (
-            tensors.is_tensor(run, value) or (expected and name not in ONLY_IF_SURE)
-        ):
+        expected = expected and (name not in ONLY_IF_SURE or tensors.has_graph(run, value))
+        if kind is not tensors.TensorValue and not (expected or tensors.is_tensor(run, value)):
             continue
         if found := tensors.uses(run, value, prove=call.proves and name in facts.required):
             operands[name] = found

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Write
+from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Instance, Model, Unknown, Value
@@ -83,6 +83,8 @@ class Session:
     """The stand-in for each module of which a call was given up."""
     owns_one_of: dict[Unknown, set[Tensor]] = field(default_factory=dict)
     """For each unknown optimizer that has stepped: the stand-ins that it could own."""
+    given_weights: dict[Value, Uses] = field(default_factory=dict)
+    """The parameters from which unknown code made each object, as it would an optimizer."""
     made_by: dict[Unknown, str] = field(default_factory=dict)
     """The dotted name of the unmodelled function or class that returned an unknown, when given no tensor."""
     altered: set[Unknown] = field(default_factory=set)

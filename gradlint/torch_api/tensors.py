@@ -146,6 +146,11 @@ def carries_data(run: Run, value: Value | None) -> bool:
     return type(value) is TensorValue
 
 
+def has_graph(run: Run, value: Value) -> bool:
+    """Whether it is an unknown that was computed from what may need grad, as the output of an unknown model is."""
+    return type(value) is Unknown and carries_data(run, value) and bool(value.provenance and value.provenance.node)
+
+
 def _read(run: Run, reference: TensorValue, guard: Guard) -> Tensor:
     tensor = reference.tensor
     if len(tensor.memory.writes) > RECENT_WRITES and tensor.memory.writes[-RECENT_WRITES - 1].time > reference.time:

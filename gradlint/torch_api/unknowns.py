@@ -118,6 +118,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         state.made_by[result] = callee.name
     if type(callee) is External or (type(callee) is Unknown and callee.origin == FROM_OUTSIDE):
         result.origin = FROM_OUTSIDE
+    if handed := _weights_among(run, given, found):
+        state.given_weights[result] = handed
     if found or weight:
         result.provenance = Provenance(
             node, NEVER if node is None else ALWAYS if node.guard == run.guard else node.guard
@@ -125,6 +127,16 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         result.provenance.device = _gpu_of(found)
         result.provenance.holds_tensors = weight is not None and (not found or any(t.memory.proven for _, t in found))
     return result
+
+
+def _weights_among(run: Run, given: list[Value], found: Uses) -> Uses:
+    """The parameters that a call is given, by themselves or in an optimizer. Of a module it might take only some."""
+    weights = [use for use in found if use[1].is_parameter]
+    for each in given:
+        if type(each) is Instance and each.cls.inherits(training.OPTIMIZER):
+            weights += training.weights_of(run, each)
+        weights += session(run).given_weights.get(each, [])
+    return [*dict.fromkeys(weights)]
 
 
 def _may_train(run: Run, value: Value) -> bool:
@@ -211,10 +223,20 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         receiver.facts["zeroed"], session(run).may_have_cleared = ALWAYS, True
         if receiver in session(run).stand_ins:
             backward.clear_grad(tape, stand_ins.weights(run, receiver))
+        for guard, owned in session(run).given_weights.get(receiver, ()):
+            backward.clear_grad(tape, owned, guard)
         return NONE
     if name == "backward" and arguments and tensors.is_tensor(run, arguments[0]):
         return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
     if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
-        stand_ins.step(run, receiver)
+        _step(run, receiver)
         return NONE
     return None
+
+
+def _step(run: Run, optimizer: Unknown) -> None:
+    state = session(run)
+    if not (owned := state.given_weights.get(optimizer)):
+        return stand_ins.step(run, optimizer)
+    state.trained.update(weight for _, weight in owned if len(owned) == 1)
+    training.update(run, owned)

@@ -1,6 +1,7 @@
 """Code that gradlint cannot read. Under torch, `kit` is a package of plain layers."""
 
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -38,6 +39,10 @@ def kit(monkeypatch):
         frozen=lambda: nn.Linear(4, 4).requires_grad_(False),
         freeze=lambda model: model.requires_grad_(False),
         optimizer=lambda model: torch.optim.SGD(model.parameters(), 0.1),
+        Lion=torch.optim.SGD,
+        Lookahead=lambda inner: SimpleNamespace(step=inner.step, zero_grad=inner.zero_grad),
+        Schedule=lambda inner: SimpleNamespace(step=lambda: None),
+        scaled=lambda loss, _: nullcontext(loss * 2),
         Twin=Twin,
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
@@ -285,4 +290,52 @@ FRESH, UNKNOWN_NAMES = 'losses["fit"] = w.sin().sum()', 'os.getenv("FIRST", "fit
     all_are_spent=LOSSES.format("pass", UNKNOWN_NAMES, "  # GL103"),
 )
 def test_an_unknown_key_need_not_name_the_entry_that_is_spent(source):
+    assert_agreement(source)
+
+
+ADVERSARIES = """
+import kit
+maker, judge, idle = nn.Linear(4, 4), {judge}, nn.Linear(4, 4)
+optimizer = {optimizer}
+fake = maker(c)
+own, other = judge(fake.detach()).sum(), {score}.sum()
+optimizer.zero_grad()
+{backward}
+{step}.step(){mark}
+other.backward()
+"""
+
+
+def adversaries(**changes):
+    usual = {
+        "judge": "nn.Linear(4, 4)",
+        "optimizer": "torch.optim.SGD(judge.parameters())",
+        "score": "judge(fake)",
+        "backward": "own.backward()",
+        "step": "optimizer",
+        "mark": "  # GL102",
+    }
+    return ADVERSARIES.format(**usual | changes)
+
+
+@each(
+    given_the_weights=adversaries(optimizer="kit.Lion(judge.parameters(), lr=kit.settings().weight)"),
+    given_groups=adversaries(optimizer="kit.Lion([{'params': judge.parameters()}])"),
+    given_other_weights=adversaries(optimizer="kit.Lion(idle.parameters())", mark=""),
+    around_a_known_one=adversaries(optimizer="kit.Lookahead(torch.optim.SGD(judge.parameters()))"),
+    around_an_unknown_one=adversaries(optimizer="kit.Lookahead(kit.Lion(judge.parameters()))"),
+    scheduler=adversaries(step="kit.Schedule(optimizer)", mark=""),
+    before_any_gradient=adversaries(
+        optimizer="kit.Lion(judge.parameters())", backward="own.backward(); optimizer.zero_grad()", mark=""
+    ),
+)
+def test_an_unknown_optimizer_owns_what_it_is_made_from(source):
+    assert_agreement(source)
+
+
+@each(
+    least_of_two=adversaries(judge="kit.Layer()", score="(-torch.min(judge(fake), judge(fake * 2)))"),
+    out_of_a_context=adversaries(backward="with kit.scaled(own, optimizer) as scaled: scaled.backward()"),
+)
+def test_an_unknown_keeps_its_graph(source):
     assert_agreement(source)

@@ -146,7 +146,7 @@ def _owns_all(run: Run, own: Uses, module: Instance) -> bool:
 
 
 def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    tape, site = session(run).tape, run.site
+    site = run.site
     (closure,) = named(arguments, keywords, "closure")
     repeats = any(cls.name == "LBFGS" for cls in (optimizer.cls, *optimizer.cls.ancestors))
     bumps = read.flag(run, optimizer.attributes.get("fused")) != ALWAYS
@@ -157,17 +157,22 @@ def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keyword
         if closure is not None and closure is not NONE:
             with modes.scoped(run, grad=ALWAYS):
                 result = calls.call(run, closure, [], {})
-        run.site, entry = site, run.guard
-        for guard, weight in weights_of(run, optimizer):
-            run.guard = entry
-            run.guard = run.under(guard) if repeats else backward.step(tape, weight, guard)
-            if run.guard:
-                write = forward.overwrite(tape, weight, "step", "step", bumps)
-                if strides.is_expanded(weight.layout):
-                    tape.hazards.append(Forbidden(run.guard, write, "expanded", *weight.expansion))
-        run.guard = entry
+        run.site = site
+        update(run, weights_of(run, optimizer), bumps, needs_gradient=not repeats)
     _call_hooks(run, optimizer, "post")
     return result
+
+
+def update(run: Run, weights: Uses, bumps: bool = True, needs_gradient: bool = True) -> None:
+    """The writes of one step."""
+    tape, entry = session(run).tape, run.guard
+    for guard, weight in weights:
+        run.guard = backward.step(tape, weight, guard) if needs_gradient else run.under(guard)
+        if run.guard:
+            write = forward.overwrite(tape, weight, "step", "step", bumps)
+            if strides.is_expanded(weight.layout):
+                tape.hazards.append(Forbidden(run.guard, write, "expanded", *weight.expansion))
+        run.guard = entry
 
 
 def _add_hook(when: str, run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
