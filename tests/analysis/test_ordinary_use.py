@@ -530,7 +530,12 @@ def run():
 
 
 @pytest.mark.parametrize(
-    ("launch", "code"), [('importlib.import_module(f"recipes.{sys.argv[1]}").run()', "GL903"), ("print(1)", "GL101")]
+    ("launch", "code"),
+    [
+        ('if __name__ == "__main__": importlib.import_module(f"recipes.{sys.argv[1]}").run()', "GL903"),
+        ('if __name__ == "__main__": print(1)', "GL101"),
+        ('importlib.import_module(f"backends.{sys.platform}").register()', "GL101"),
+    ],
 )
 def test_a_script_that_imports_its_trainer_by_name_makes_an_application(tmp_path, launch, code):
     assert codes(tmp_path, {"rows.py": UNIT, "recipes/small.py": RECIPE, "main.py": LAUNCHER.format(launch)}) == [code]
