@@ -52,8 +52,6 @@ def findings_for(events: Iterable[Event], codes: Collection[str], locate: Locate
     """
     places = Places(locate)
     merged = _merge_saves(_with_findings(list(events), locate))
-    if "GL103" in codes:
-        merged = _without_steps_behind_freed_graphs(merged)
     order = [*_PRECEDENCE, *(code for code in RULES if code not in _PRECEDENCE)]
     findings: dict[Span, Finding] = {}
     leaders: dict[Span, Span] = {}
@@ -144,13 +142,3 @@ def _merge_saves(events: Iterable[Event]) -> list[Event]:
         if first.only_on != event.only_on:
             stale[key] = replace(stale[key], only_on="")
     return [*stale.values(), *others]
-
-
-def _without_steps_behind_freed_graphs(events: list[Event]) -> list[Event]:
-    """torch finds a graph freed before it compares versions, so such a backward never gets as far as GL102."""
-    freed = {event.backward for event in events if isinstance(event, FreedGraph)}
-    return [
-        event
-        for event in events
-        if not (isinstance(event, StaleSave) and event.write.form == "step" and event.backward in freed)
-    ]

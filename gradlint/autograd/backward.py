@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
 from itertools import chain
 
 from gradlint.autograd import gradients, vanishing
@@ -94,12 +95,12 @@ def _prepare(tape: Tape, roots: Uses, inputs: Uses | None, accumulate: bool) -> 
 
 
 def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate: bool) -> None:
-    logic, second_time = tape.at.logic, NEVER
+    logic, second_time, shared = tape.at.logic, NEVER, cache(partial(_shared, run))
 
     def find_freed(node: Node, guard: Guard, since: int) -> None:
         nonlocal second_time
         for was_freed, earlier in node.freed or ():
-            if earlier.time < since or (node.model and _are_apart(run.parts(node), earlier.parts(node))):
+            if earlier.time < since or node not in shared(earlier):
                 continue
             if again := logic.without(logic.both(logic.both(guard, node.guard), was_freed), second_time):
                 tape.hazards.append(Freed(again, node, blamed, earlier))
@@ -140,8 +141,19 @@ def reaches_other_leaves(tape: Tape, run: Backward) -> Guard:
     return guard
 
 
+def _shared(run: Backward, earlier: Backward) -> set[Node]:
+    """The nodes of a pass, but for an unknown call that the two passes enter apart, and what lies behind it alone."""
+    found = {node for node, _ in run.starts}
+    for node in run.reached:
+        if _are_apart(run.parts(node), earlier.parts(node)):
+            found.discard(node)
+        if node in found:
+            found.update(edge.node for edge in node.edges)
+    return found
+
+
 def _are_apart(ours: set[Part], theirs: set[Part]) -> bool:
-    """Whether two passes enter an unknown model by different outputs, which need not share a layer."""
+    """Whether two passes enter an unknown call by different outputs, which need not share a layer or an input."""
     return bool(ours and theirs) and not any(one[: len(other)] == other[: len(one)] for one in ours for other in theirs)
 
 

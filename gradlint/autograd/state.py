@@ -372,14 +372,15 @@ class Backward:
     roots: Uses = field(default_factory=list)
 
     def parts(self, call: Node | None) -> set[Part]:
-        """The outputs through which this pass enters a call of an unknown model or, given its leaf, any call of it."""
+        """The outputs through which this pass enters an unknown call or, given a model's leaf, any call of that."""
         if self._parts is None:
             edges = [edge for node, guard in self.reached.items() if guard for edge in node.edges]
             entries = [(edge.node, edge.tensor) for edge in edges] + [(root.base.node, root) for _, root in self.roots]
             self._parts = {}
             for node, tensor in entries:
-                for key in (node, node.model.node) if node and node.model else ():
-                    self._parts.setdefault(key, set()).add(tensor.base.part)
+                if node is not None and node.accumulates is None:
+                    for key in (node, node.model.node) if node.model else (node,):
+                        self._parts.setdefault(key, set()).add(tensor.base.part)
         return self._parts.get(call, set())
 
 

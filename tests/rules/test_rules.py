@@ -91,8 +91,6 @@ def test_competing_rules_follow_torch():
     events = [GraphWrite(WRITE), STALE, *refusals]
     winners = [only(*events[:count]).code for count in range(1, 7)]
     assert winners == ["GL901", "GL101", "GL203", "GL201", "GL202", "GL204"]
-    assert only(STEP, FREED).code == "GL103"
-    assert [finding.code for finding in findings_for([STEP, FREED], ["GL102"])] == ["GL102"]
 
 
 def test_a_repair_covers_the_saves_of_every_caller():

@@ -513,3 +513,27 @@ def test_silent_faults_change_the_gradient(source):
 )
 def test_the_gradient_of_a_sum_is_expanded(source):
     assert_agreement(source)
+
+
+@each(
+    step_and_free_on_different_paths="""
+        import os
+        judge = nn.Linear(4, 4)
+        optimizer, fake = torch.optim.SGD(judge.parameters()), w.exp()
+        if os.getenv("JOINT"):
+            fake.sum().backward()
+        own, other = judge(fake.detach()).sum(), judge(fake).sum()
+        own.backward()
+        optimizer.step()  # GL102
+        other.backward()  # GL103
+    """,
+    freed_before_any_version_is_compared="""
+        judge = nn.Linear(4, 4)
+        optimizer, score = torch.optim.SGD(judge.parameters()), judge(w).sum()
+        score.backward()
+        optimizer.step()
+        score.backward()  # GL103
+    """,
+)
+def test_a_freed_graph_hides_a_step_only_on_its_own_path(source):
+    assert_agreement(source)

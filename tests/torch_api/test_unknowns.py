@@ -44,6 +44,7 @@ def kit(monkeypatch):
         Schedule=lambda inner: SimpleNamespace(step=lambda: None),
         scaled=lambda loss, _: nullcontext(loss * 2),
         Twin=Twin,
+        rivals=lambda x: (x.sin().sum(), nn.Linear(4, 4)(x.detach()).sum()),
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
         settings=lambda: SimpleNamespace(weight=0.5),
@@ -104,6 +105,19 @@ def kit(monkeypatch):
         left.sum().backward()
         optimizer.step()
         right.sum().backward()
+    """,
+    outputs_need_not_share_an_input="""
+        import kit
+        own, other = kit.rivals(w.exp())
+        other.backward()
+        own.backward()
+    """,
+    an_input_that_is_also_used_directly="""
+        import kit
+        features = w.exp()
+        own, other = kit.rivals(features)
+        own.backward()
+        (other + features.sum()).backward()  # GL103
     """,
     model_with_its_own_optimizer_is_trained="""
         import kit
