@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Node, Tensor, Write
@@ -20,7 +21,7 @@ def weights(run: Run, model: Unknown) -> Tensor:
     state = session(run)
     if model not in state.stand_ins:
         tensor = state.stand_ins[model] = forward.allocate(state.tape, strides.UNKNOWN, "float", "parameters")
-        _make_leaf(run, tensor, trained_models(run))
+        _make_leaf(run, tensor, run.logic.both(trained_models(run), _unfrozen(run, model.parent)))
         tensor.inference, tensor.memory.unknown_source = NEVER, model
         tensor.leaf = NEVER  # until something shows that it is not frozen
     return state.stand_ins[model]
@@ -36,6 +37,12 @@ def of_module(run: Run, module: Instance, needs: Guard) -> Tensor:
     return state.half_read[module]
 
 
+def _unfrozen(run: Run, part: Unknown | None) -> Guard:
+    """When none of the models that it lies in is frozen."""
+    known = session(run).stand_ins
+    return reduce(run.logic.both, (known[each].needs for each in lineage(part) if each in known), ALWAYS)
+
+
 def _make_leaf(run: Run, tensor: Tensor, wanted: Guard) -> None:
     guard, run.guard = run.guard, ALWAYS
     forward.set_requires_grad(session(run).tape, tensor, wanted)
@@ -46,18 +53,18 @@ def is_stand_in(run: Run, tensor: Tensor) -> bool:
     return tensor.is_parameter and session(run).stand_ins.get(tensor.memory.unknown_source) is tensor
 
 
-def could_be_model(value: Unknown) -> bool:
-    """Whether an unknown that a module holds was built by a call or handed in, as submodules are."""
+def could_be_model(run: Run, value: Unknown) -> bool:
+    """Whether an unknown that a module holds was built by a call or handed in, or is a part that has served as one."""
     is_made = value.site is not None and isinstance(value.site.node, (ir.Call, ir.Parameter))
-    return is_made and value.parent is None and not (value.kind or value.provenance or value.as_tensor)
+    is_whole = value.parent is None or value in session(run).stand_ins
+    return is_made and is_whole and not (value.kind or value.provenance or value.as_tensor)
 
 
-def lineage(value: Unknown) -> Iterator[Unknown]:
+def lineage(value: Unknown | None) -> Iterator[Unknown]:
     """The value, and what it is an attribute or an item of, outward."""
-    current: Unknown | None = value
-    while current is not None:
-        yield current
-        current = current.parent
+    while value is not None:
+        yield value
+        value = value.parent
 
 
 def note_escape(values: Iterable[Value | None]) -> None:
@@ -83,11 +90,7 @@ def as_parameter(run: Run, tensor: Tensor) -> None:
     maker = state.made_by.get(owners[-1])
     if maker is None or maker.startswith("torch.") or not state.altered.isdisjoint(owners):
         return
-    wanted = ALWAYS
-    for owner in owners:
-        if owner in state.stand_ins:
-            wanted = run.logic.both(wanted, state.stand_ins[owner].needs)
-    _make_leaf(run, tensor, wanted)
+    _make_leaf(run, tensor, _unfrozen(run, value))
     tensor.leaf = ALWAYS
 
 

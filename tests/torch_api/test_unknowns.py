@@ -353,3 +353,24 @@ def test_an_unknown_optimizer_owns_what_it_is_made_from(source):
 )
 def test_an_unknown_keeps_its_graph(source):
     assert_agreement(source)
+
+
+BORROWER = """
+import kit
+class Judge(nn.Module):
+    def __init__(self):
+        super().__init__()
+        whole, self.own = kit.Twin(), nn.Parameter(c.clone())
+        {}
+    def forward(self, x):
+        return self.part(x)
+"""
+
+
+@each(
+    called=BORROWER.format("self.part = whole.left; self.part(c)") + adversaries(judge="Judge()"),
+    frozen_with_the_whole=BORROWER.format("self.part = whole.requires_grad_(False).left; self.part(c)")
+    + adversaries(judge="Judge()", backward="(own + judge.own.sum()).backward()", mark=""),
+)
+def test_a_part_of_an_unknown_model_has_weights(source):
+    assert_agreement(source)

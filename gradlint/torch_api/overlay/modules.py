@@ -128,7 +128,7 @@ def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -
             (owner.payload.buffers, owner.payload.parameters) if type(owner.payload) is State else ((), ())
         )
         for guard, name, value in _held(run, owner):
-            if type(value) is Unknown and "u" in kinds and stand_ins.could_be_model(value):
+            if type(value) is Unknown and "u" in kinds and stand_ins.could_be_model(run, value):
                 weight = stand_ins.weights(run, value)
                 found.setdefault(
                     weight, (run.logic.both(outer, guard), f"{prefix}{name}.weight", TensorValue(weight, 0))
