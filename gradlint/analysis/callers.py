@@ -177,6 +177,8 @@ class Callers:
         if hazard.holder in report.entered:
             if not report.differentiates:
                 return self._without_backward(hazard, caller, report)
+            if found and found.state == "unknown" and _is_raw_data(hazard, found) and not caller.key:
+                return Answer("dormant", waking=INPUT)
             if found and found.state in ("unknown", "argument", "suspect") and not found.is_unnoticed:
                 return Answer("undecided")
             if not found and hazard.holder in report.cut_off:
@@ -222,3 +224,8 @@ class Callers:
 
     def _calls_by_name(self, caller: Entry, function: Place) -> bool:
         return any(function in self.graph.places(caller.path, scope.called) for scope in self.entries.scopes(caller))
+
+
+def _is_raw_data(hazard: Observation, found: Observation) -> bool:
+    """Whether a write that needs an input with grad has hit a tensor without, whose origin then does not matter."""
+    return "input" in hazard.rests_on and found.is_tensor and not (found.spoils or found.is_presumed)

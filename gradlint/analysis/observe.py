@@ -178,7 +178,7 @@ class _Observer:
         is_sure = any(each.spoils and not each.is_assumed for each in runs)
         found = self._observation(site, worst.write, judgement)
         is_unnoticed = self.results.doubts.get(site.node) == UNNOTICED
-        found = replace(found, is_presumed=any(each.write.tensor.memory.unsaved_at < each.write.time for each in runs))
+        found = replace(found, is_presumed=any(_is_presumed(each.write) for each in runs))
         return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure, is_unnoticed=is_unnoticed)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
@@ -251,6 +251,11 @@ def _callers_may_know(run: WriteRun) -> bool:
     if not memory.proven and not (memory.assumption or run.write.tensor.base.needs):
         return False  # nothing shows that it is a tensor, and no caller can make it need grad
     return source is None or source.origin != FROM_OUTSIDE
+
+
+def _is_presumed(write: Write) -> bool:
+    memory = write.tensor.memory
+    return memory.unsaved_at < write.time or (memory.is_strange and memory.unknown_source is not None)
 
 
 def _may_be_lent(run: Run, write: Write) -> bool:

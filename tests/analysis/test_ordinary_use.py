@@ -539,3 +539,26 @@ def run():
 )
 def test_a_script_that_imports_its_trainer_by_name_makes_an_application(tmp_path, launch, code):
     assert codes(tmp_path, {"rows.py": UNIT, "recipes/small.py": RECIPE, "main.py": LAUNCHER.format(launch)}) == [code]
+
+
+PROJECTION = """
+import torch
+def error(points, cameras):
+    first, _ = torch.unbind(cameras, 1)
+    first[:, :2] *= 2
+    return (first @ points).abs().mean()
+"""
+ON_BATCHES = """
+import somewhere, torch
+from projection import error
+net = torch.nn.Linear(3, 3)
+for batch in torch.utils.data.DataLoader(somewhere.views()):
+    error(net(batch["image"]), {}).backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("cameras", "code"), [('batch["cameras"]', "GL903"), ("somewhere.cameras()", "GL202"), ('net(batch["a"])', "GL202")]
+)
+def test_a_training_script_shows_that_an_input_is_raw_data(tmp_path, cameras, code):
+    assert codes(tmp_path, {"projection.py": PROJECTION, "train.py": ON_BATCHES.format(cameras)}) == [code]
