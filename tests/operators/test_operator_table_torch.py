@@ -20,8 +20,8 @@ COMMAND = [sys.executable, "-m", "gradlint.operators.measure"]
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 KNOWN_CHANGES = {
     "2.14": {
-        "F.group_norm", "Tensor.cholesky", "Tensor.nanquantile", "Tensor.qr", "Tensor.quantile", "cholesky",
-        "linalg_matrix_sqrth", "qr", "torch.cholesky", "torch.combinations", "torch.group_norm",
+        "F.group_norm", "GroupNorm", "Tensor.cholesky", "Tensor.nanquantile", "Tensor.qr", "Tensor.quantile",
+        "cholesky", "linalg_matrix_sqrth", "qr", "torch.cholesky", "torch.combinations", "torch.group_norm",
         "torch.linalg.matrix_sqrth", "torch.linalg.polar", "torch.nanquantile", "torch.qr", "torch.quantile",
     },
 }  # fmt: skip
