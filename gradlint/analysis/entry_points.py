@@ -39,8 +39,7 @@ class EntryPoints:
     def _loads_code_by_name(self) -> bool:
         """Whether a main program does. A library's modules do so too, to register things as they are imported."""
         loaders = (self.graph.scopes_with(word, effects.imports_by_name) for word in effects.COMPUTED_IMPORTS)
-        started = self.graph.project.files_with("__main__")
-        return any(each.path in started for each in self.graph.programs_using(chain(*loaders)))
+        return any(self.graph.summary(each.path).has_main_block for each in self.graph.programs_using(chain(*loaders)))
 
     @cached_property
     def is_for_serving(self) -> bool:

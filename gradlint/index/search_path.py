@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 from gradlint.index.sites import last_name
 from gradlint.index.uses import dotted
+from gradlint.model.limits import LIMITS
 
 OWN_FOLDER = "@"
 _SAME_PATH = ("abspath", "realpath", "normpath", "resolve", "absolute", "str", "fspath", "as_posix")
 _JOINS = ("join", "joinpath", "Path", "PurePath")
 _EDITS = ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir")
-_MOST_PARENTS = 100
-_LONGEST_PATH = 4096
 
 Variables = dict[str, str | None]
 
@@ -70,7 +69,7 @@ def _path(expression: ast.expr, variables: Variables) -> str | None:
     def joined(*parts: ast.expr | str, separator: str = "/") -> str | None:
         found = [part if isinstance(part, str) else _path(part, variables) for part in parts]
         path = separator.join(filter(None, found)) or "."
-        return None if None in found or len(path) > _LONGEST_PATH else path
+        return None if None in found or len(path) > LIMITS.path else path
 
     match expression:
         case ast.Constant(value=str(text)):
@@ -90,7 +89,7 @@ def _path(expression: ast.expr, variables: Variables) -> str | None:
         case ast.Attribute(value=value, attr="parent"):
             return joined(value, "..")
         case ast.Subscript(value=ast.Attribute(value=value, attr="parents"), slice=ast.Constant(value=int(up))):
-            return joined(value, *[".."] * (up + 1)) if up in range(_MOST_PARENTS) else None
+            return joined(value, *[".."] * (up + 1)) if up in range(LIMITS.path) else None
         case ast.BinOp(left=left, op=ast.Div() | ast.Add() as operator, right=right):
             return joined(left, right, separator="/" if isinstance(operator, ast.Div) else "")
         case ast.Call(func=function, args=arguments):

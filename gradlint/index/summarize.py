@@ -40,11 +40,24 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     packages = {each.module.partition(".")[0] for each in walk.imports if not each.level}
     if "torch" not in packages and packages & _OTHER_FRAMEWORKS:
         scopes = tuple(replace(scope, sites=()) for scope in scopes)
-    folders = added_folders(tree) if packages & {"sys", "site"} else ()
+    folders = added_folders(tree) if any(map(_may_edit_search_path, scopes)) else ()
     imports = tuple(dict.fromkeys(walk.imports))
     for uses in walk.scopes:
         uses.variables.clear()
-    return Summary(bounds_of(tree.body, lines), scopes, imports, folders, tuple(_settings(walk.scopes[0])))
+    settings, has_main_block = tuple(_settings(walk.scopes[0])), any(map(_is_main_block, tree.body))
+    return Summary(bounds_of(tree.body, lines), scopes, imports, folders, settings, has_main_block)
+
+
+def _may_edit_search_path(scope: Scope) -> bool:
+    return any(name.partition(".")[0] in ("sys", "site") for name in scope.names)
+
+
+def _is_main_block(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.If(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[right])):
+            sides = (left, right)
+            return "__name__" in map(dotted, sides) and any(getattr(each, "value", "") == "__main__" for each in sides)
+    return False
 
 
 def _settings(program: Uses) -> Iterator[tuple[tuple[str, ...], str]]:

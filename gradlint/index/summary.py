@@ -118,6 +118,8 @@ class Summary:
     """The folders that it adds to `sys.path`: from its own if they start with `@`, else from the working folder."""
     settings: tuple[tuple[tuple[str, ...], str], ...] = ()
     """The strings that its top level puts into a tree of settings, as `cfg.MODEL.HEAD = "mlp"` does, by their keys."""
+    has_main_block: bool = False
+    """Its top level has an `if __name__ == "__main__"`."""
 
     @cached_property
     def by_key(self) -> dict[str, Scope]:

@@ -71,6 +71,8 @@ class Limits:
     """Definitions on the way to a program. In a library that has none, the search would take in every file."""
     reflected: int = 200
     """A package that imports more names is a whole library, of which a computed name says nothing."""
+    path: int = 4_096
+    """The characters of a folder that is added to `sys.path`. Linux opens no longer path."""
     counted_repairs: int = 3_000
     """The work behind a run's findings, past which the short formats do not try repairs just to count them."""
 

@@ -535,6 +535,8 @@ def run():
         ('if __name__ == "__main__": importlib.import_module(f"recipes.{sys.argv[1]}").run()', "GL903"),
         ('if __name__ == "__main__": print(1)', "GL101"),
         ('importlib.import_module(f"backends.{sys.platform}").register()', "GL101"),
+        ('importlib.import_module(f"backends.{sys.platform}").register()  # before __main__ runs', "GL101"),
+        ('importlib.import_module(f"{__name__}.{sys.platform}").register(skip="__main__")', "GL101"),
     ],
 )
 def test_a_script_that_imports_its_trainer_by_name_makes_an_application(tmp_path, launch, code):

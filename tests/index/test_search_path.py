@@ -34,6 +34,17 @@ def test_an_edit_in_an_imported_module(tmp_path, edit):
     agree(tmp_path, {"lib/layers.py": LAYERS, "paths.py": HEAD + edit, **program(f"import paths\n{USE}")})
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "from os import path, sys\nsys.path.append(path.join(path.dirname(__file__), 'lib'))\n",
+        "def prepare():\n    import os, sys\n    sys.path.append(os.path.dirname(__file__) + '/lib')\nprepare()\n",
+    ],
+)
+def test_however_sys_is_imported(tmp_path, edit):
+    agree(tmp_path, {"lib/layers.py": LAYERS, "paths.py": edit, **program(f"import paths\n{USE}")})
+
+
 def test_a_path_that_doubles_without_end_is_given_up(tmp_path):
     lay_out(tmp_path, {"main.py": HEAD + "here = here + here\n" * 200 + "sys.path.append(here)\n"})
     assert reported(tmp_path) == set()
