@@ -116,6 +116,8 @@ class Callers:
         if witnesses or (repeating and all(each.kind in ("live", "silent") for each in answers)):
             found = tuple(each for entries in (repeating | witnesses).values() for each in entries)
             return Answer("live", found, is_repeated=not witnesses)
+        if veto := self._veto_of_holders(inner, seen):
+            return veto
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
         is_vetoed = any(each.kind == "dormant" for each in answers)
         answers += [Answer("undecided")] if is_vetoed and self.runs.whole.is_offered(inner) else []
@@ -125,6 +127,18 @@ class Callers:
         if question.hazard.span not in self._in_training and (firm := [each for each in answers if each.is_firm]):
             return firm[0]
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
+
+    def _veto_of_holders(self, inner: Entry, seen: dict[Entry, Answer]) -> Answer | None:
+        """A computed name does not outvote all the classes that hold a part, unless the project spells that name."""
+        part, graph = inner.place, self.graph
+        vetoes = {caller.place: answer for caller, answer in seen.items() if caller.method and answer.kind == "dormant"}
+        if not (inner.method and vetoes) or graph.scope(part).decorators or graph.has_unseen_users(part.outermost):
+            return None
+        users = [user for user in graph.users(part.outermost) if user.outermost != part]
+        naming = [user for user in users if part in graph.places(user.path, graph.scope(user).names)]
+        is_vetoed = 0 < len(naming) < len(users) and all(user.outermost in vetoes for user in naming)
+        is_unlisted = is_vetoed and flags.is_never_chosen(graph.project, graph.scope(part).name)
+        return vetoes[naming[0].outermost] if is_unlisted else None
 
     def _ask(self, question: _Question, caller: Entry, inner: Entry, seen: dict[Entry, Answer]) -> Answer:
         hazard, report = question.hazard, self.runs.report(caller)
@@ -199,7 +213,16 @@ class Callers:
         is_unused = not caller.key and report.knows_its_models and report.reached(entry.place)
         if is_unused or (is_passed_by and caller.place == entry.place):
             return Answer("dormant", waking=SETTINGS)
-        return Answer("silent" if is_passed_by else "undecided")
+        return Answer("silent") if is_passed_by else self._with_other_settings(question, caller, inner)
+
+    def _with_other_settings(self, question: _Question, caller: Entry, inner: Entry) -> Answer:
+        """A holder whose defaults build another part answers by the run in which it builds this one."""
+        if caller.method and inner == question.entry and self.runs.report(caller).took_defaults:
+            configured = replace(caller, mode="configurable")
+            found = self.runs.report(configured).at(question.hazard.span)
+            if found and found.state == "breaks" and (answer := self._judge(configured, found)).kind == "dormant":
+                return Answer("dormant", waking=answer.waking)
+        return Answer("undecided")
 
     def _without_backward(self, hazard: Observation, caller: Entry, report: Report) -> Answer:
         """A smoke test says nothing about training, but another file's script shows what plain code is for."""

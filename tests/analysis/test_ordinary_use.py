@@ -505,6 +505,25 @@ def test_a_wrapper_that_puts_its_part_into_eval_mode_is_not_for_training(tmp_pat
     assert codes(tmp_path, {"exported.py": EXPORTED.format(mode), "train.py": BESIDE_TRAINING}) == [code]
 
 
+def test_a_part_that_its_holder_builds_only_with_other_settings(tmp_path):
+    source = EXPORTED.format(".eval()").replace("self, model)", "self, model, version=2)")
+    source = source.replace("Scores().eval()", "(Scores() if version < 2 else nn.Identity()).eval()")
+    assert codes(tmp_path, {"exported.py": source, "train.py": BESIDE_TRAINING}) == ["GL903"]
+
+
+BY_NAME = """
+import somewhere, torch
+from exported import *
+torch.nn.Sequential(*[eval(name)() for name in somewhere.layers()])(somewhere.batch()).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(("layers", "code"), [("[Other]", "GL903"), ("[Other, Scores]", "GL101")])
+def test_a_computed_name_outvotes_a_holder_only_if_the_project_spells_it(tmp_path, layers, code):
+    files = {"exported.py": EXPORTED.format(".eval()"), "train.py": BY_NAME, "net.yaml": f"layers: {layers}"}
+    assert codes(tmp_path, files) == [code]
+
+
 CONFIGURED = """
 import lightning, somewhere
 trainer = lightning.Trainer.from_argparse_args(somewhere.options())
