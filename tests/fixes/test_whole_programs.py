@@ -37,6 +37,10 @@ for _ in range(3):
 BEHIND_THE_ERROR = "v = w.abs()\nw.data.mul_(w.data > 0)\ny = v.exp()\ny += 1\ny.sum().backward()"
 SPREADING = "rows = (w[:1] * 2).expand(4, 4)\nrows[torch.tensor([0, 2])] = 0\nrows.sum().backward()"
 SAFE = {
+    "a generator reads the written tensor again": (
+        "x = w * 2\ntotal = x\nfor y in (w * x for _ in range(2)):\n    total += y\ntotal.sum().backward()",
+        ["for y in (w * x.clone() for _ in range(2)):"],
+    ),
     "a slice's copy would not be copied again": (
         "y = w * 2\nz = y.sin()\nv = y[:, 0]\nv /= 2\nu = v.detach().contiguous()\nu += 1\n(z + v).sum().backward()",
         ["z = y.clone().sin()"],

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import libcst as cst
 
-from gradlint.fixes.tree import COMPREHENSIONS, Tree, dotted, keyword, positional
+from gradlint.fixes.tree import COMPREHENSIONS, Tree, callee, dotted, keyword, positional, words
 
 Function = cst.FunctionDef | cst.Lambda
 _DEFINITIONS = (cst.ClassDef, cst.FunctionDef, cst.Lambda)
 _UNPACKINGS = (cst.Element, cst.StarredElement, cst.Tuple, cst.List)
 _BINDING_BY_NAME = (cst.Param, cst.FunctionDef, cst.ClassDef, cst.AsName, cst.MatchAs, cst.MatchStar)
+_CONSUMERS = words("all any dict extend frozenset list max min set sorted sum tuple")
 
 
 def is_bound(tree: Tree, node: cst.CSTNode) -> bool:
@@ -67,7 +68,7 @@ def is_local(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
 
 
 def is_captured(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
-    """Whether a function or a class inside the scope uses the variable, and so may do that at any time."""
+    """Whether a function, a class or a generator inside the scope uses the variable, and so may at any time."""
     return bool(_inner_mentions(tree, scope, variable))
 
 
@@ -79,9 +80,25 @@ def is_rebound_inside(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
 def _inner_mentions(tree: Tree, scope: cst.CSTNode, variable: str) -> list[cst.Name]:
     if (scope, variable) not in tree.inner_mentions:
         own = owner_of(tree, scope) if isinstance(scope, COMPREHENSIONS) else scope
-        found = [each for each in occurrences(tree, scope, variable) if owner_of(tree, each) is not own]
+        found = occurrences(tree, scope, variable)
+        found = [each for each in found if owner_of(tree, each) is not own or _is_deferred(tree, each, scope)]
         tree.inner_mentions[scope, variable] = found
     return tree.inner_mentions[scope, variable]
+
+
+def _is_deferred(tree: Tree, node: cst.CSTNode, scope: cst.CSTNode) -> bool:
+    """Whether it lies in a generator expression inside the scope that is not used up where it stands."""
+    inner = scope_of(tree, node)
+    if inner is scope or not isinstance(inner, COMPREHENSIONS):
+        return False
+    return (isinstance(inner, cst.GeneratorExp) and not _is_used_up(tree, inner)) or _is_deferred(tree, inner, scope)
+
+
+def _is_used_up(tree: Tree, generator: cst.GeneratorExp) -> bool:
+    parent = tree.parent(generator)
+    if isinstance(parent, cst.Arg) and isinstance(call := tree.parent(parent), cst.Call):
+        return bool(parent.star) or callee(call) in _CONSUMERS
+    return isinstance(parent, cst.Assign) and all(isinstance(each.target, _UNPACKINGS) for each in parent.targets)
 
 
 def owner_of(tree: Tree, node: cst.CSTNode) -> cst.CSTNode:
