@@ -9,7 +9,7 @@ from functools import partial
 from gradlint.analysis import assumptions, optional_arguments
 from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
-from gradlint.autograd.backward import has_tensors
+from gradlint.autograd.backward import bypassed_writes, has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret import conditions, guesses
@@ -24,6 +24,7 @@ from gradlint.torch_api.session import on_gpu, one_sample, session, trained_mode
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
 LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
+BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
@@ -238,6 +239,7 @@ def settle_hazards(
     for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
+    results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     for write in writes:

@@ -216,7 +216,10 @@ class Walk:
             scopes = self.entries.scopes(entry)
             is_step = entry.method in MAIN_METHODS or any(s.kind == "backward" for each in scopes for s in each.sites)
             if is_step and any(name in each.own for each in scopes) and (scope.name == CONSTRUCTOR or scope in scopes):
-                resets = self.graph.scopes_with(name, partial(_may_reset, name))
+                resets = [*self.graph.scopes_with(name, partial(_may_reset, name))]
+                resets += (
+                    self.graph.scopes_with("detach_", _detaches_buffers) if _has_buffers(self.entries, cls) else ()
+                )
                 if not any(self.graph.scope(each) not in scopes and self._reaches(each, cls, name) for each in resets):
                     yield entry
 
@@ -325,6 +328,14 @@ def _may_reset(name: str, scope: Scope) -> bool:
     if scope.name in EPOCH_HOOKS:
         return False
     return name in scope.stored or ("detach_" in scope.attributes and name in scope.own + scope.attributes)
+
+
+def _detaches_buffers(scope: Scope) -> bool:
+    return "detach_" in scope.attributes and any(name.endswith("buffers") for name in scope.own + scope.attributes)
+
+
+def _has_buffers(entries: EntryPoints, cls: Place) -> bool:
+    return any("register_buffer" in scope.own for scopes in entries.methods(cls).values() for scope in scopes)
 
 
 def _about(report: Report, site: Site) -> list[Observation]:

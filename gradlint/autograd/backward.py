@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import chain
 
@@ -90,6 +91,8 @@ def _prepare(tape: Tape, roots: Uses, inputs: Uses | None, accumulate: bool) -> 
     if inputs is not None:
         reached = _toward(reached, inputs, accumulate)
     run = Backward(tape.at.site, tape.at.tick(), starts, reached, roots=roots)
+    if any(node.may_detach and guard for node, guard in reached.items()):
+        tape.bypassed |= {node: run.time for node, guard in reached.items() if not guard and node.was_run}
     run.goals = None if inputs is None else {tensor.base.node for _, tensor in inputs}
     return run
 
@@ -239,6 +242,13 @@ def _is_wanted(save: Save, run: Backward) -> bool:
 
 def _is_on_the_way(node: Node | None, run: Backward) -> bool:
     return node is not None and (run.goals is None or node in run.goals or node in run.reached)
+
+
+def bypassed_writes(tape: Tape) -> Iterator[Write]:
+    """Those that break if a pass does reach what it was taken not to."""
+    for node, time in tape.bypassed.items():
+        for save in node.saves:
+            yield from (write for write in save.memory.writes if write.bumps and save.time < write.time < time)
 
 
 def step(tape: Tape, weight: Tensor, guard: Guard = ALWAYS) -> Guard:

@@ -453,6 +453,8 @@ class Tape:
     hazards: list[Hazard] = field(default_factory=list)
     risks: list[tuple[Guard, Write]] = field(default_factory=list)
     """Hidden writes that make a gradient wrong for some data only."""
+    bypassed: dict[Node, int] = field(default_factory=dict)
+    """The spent nodes that a pass was taken not to reach, since code or a key in between is not known, and when."""
     backwards: list[Backward] = field(default_factory=list)
     has_custom_nodes: bool = False
     is_importing: bool = False

@@ -99,13 +99,17 @@ class CallGraph:
         """The top-level definitions and variables that a scope uses."""
         if place not in self._used:
             scope = self.scope(place)
-            found = self.places(place.path, scope.names)
+            found = self.places(place.path, scope.names) + self._wrappers(place)
             for file in self._reflected(place):
                 found += self.members(Place(file, ""))
                 if not self._is_library(file):
                     found += self.places(file, self.summary(file).bindings.keys() - {STAR})
             self._used[place] = sorted(set(found))
         return self._used[place]
+
+    def _wrappers(self, place: Place) -> list[Place]:
+        """The decorators that have sites, which run when the scope does. Most others only register it."""
+        return [each for each in self.places(place.path, self.scope(place).decorators) if self.scope(each).sites]
 
     def _is_library(self, path: str) -> bool:
         return len(self.summary(path).imports) > LIMITS.reflected
@@ -155,7 +159,7 @@ class CallGraph:
     def _uses(self, user: Place, place: Place, names: set[str]) -> bool:
         """As `place in self.used_by(user)`, but no other name is resolved."""
         spelt = (name for name in self.scope(user).names if not names.isdisjoint(name.split(".")))
-        return place in self.places(user.path, spelt) or any(
+        return place in self.places(user.path, spelt) + self._wrappers(user) or any(
             place in self.places(file, names) for file in self._reflected(user) if not self._is_library(file)
         )
 

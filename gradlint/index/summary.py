@@ -138,7 +138,7 @@ class Summary:
         """For each part of a dotted name, the positions of the scopes that use it."""
         found: dict[str, list[int]] = {}
         for position, scope in enumerate(self.scopes):
-            for part in {part for name in scope.names for part in name.split(".")}:
+            for part in {part for name in scope.names + scope.decorators for part in name.split(".")}:
                 found.setdefault(part, []).append(position)
         return found
 

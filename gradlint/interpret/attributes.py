@@ -228,6 +228,8 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
             calls.call(run, found.setter, [owner, value], {})
         else:
             owner.attributes[name] = overwrite(run, owner.attributes.get(name, MISSING), value, owner.born)
+        if isinstance(value, Foreign):
+            run.library.set_attribute(owner, name, value)
     elif type(owner) is Choice:
         each(run, owner, lambda option: put(run, option, name, value) or NONE)  # type: ignore[func-returns-value]
     elif type(owner) is Unknown:

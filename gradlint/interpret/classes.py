@@ -79,6 +79,12 @@ def _binds(scope: Frame, name: str) -> bool:
     return scope.pending is not None and name in scope.pending.binders
 
 
+def enum_members(run: Run, cls: Class) -> list[Value]:
+    body = cls.definition.body.statements if cls.definition and ENUM in cls.ancestors else ()
+    names = (ir.dotted(each.targets[0]) for each in body if type(each) is ir.Assign)
+    return [found for name in names if not name.startswith("_") and (found := own_attribute(run, cls, name))]
+
+
 def default_of(run: Run, cls: Class, name: str) -> Value | None:
     """The string that an instance's attribute holds by default, judging by the class's fields or its constructor."""
     found = lookup(run, cls, name)

@@ -156,6 +156,8 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     elif type(index) is Unknown and _are_objects(items) and not items.open and len(items.items) <= MAX_GUESSED_KEYS:
         tests = [facts.equals(run, index, at) for at in range(len(items.items))]
         return narrow(run, merge(run, list(zip(tests, items.items, strict=True))))
+    elif items.open and items.items and not _are_objects(items) and run.library.is_drawn(index):
+        return get_item(run, items, Const(0))  # as from a replay buffer, whose oldest item can be drawn again
     if items.open and _are_objects(items):
         return items.items[-1]  # objects built by a loop that was cut short are alike
     key = ("[]", key_of(index))

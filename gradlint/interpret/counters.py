@@ -197,9 +197,12 @@ class Loop:
         return self.total() - ((counter.last or 0) - counter.start) / counter.step
 
 
-def of_loop(run: Run, start: int, step: int, listed: int, highest: Unknown | None, origin: int = 0) -> list[Value]:
-    """The first values of a counter. Without `highest`, they are all that it has."""
-    counter = Counter(start, step, run.tick(), start + (listed - 1) * step, highest, highest is not None, origin)
+def of_loop(
+    run: Run, start: int, step: int, listed: int, highest: Unknown | None, origin: int = 0, count: int | None = None
+) -> list[Value]:
+    """The first values of a counter. Without `highest` it has `count` values, by default just these."""
+    last = start + ((count or listed) - 1) * step
+    counter = Counter(start, step, run.tick(), last, highest, highest is not None, origin)
     return [counter.at(start + at * step) for at in range(listed)]
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, containers, counters, facts, loops
+from gradlint.interpret import attributes, calls, classes, containers, counters, facts, loops
 from gradlint.interpret.choices import each, merge, narrow, on_paths, options
 from gradlint.interpret.loops import PASSES
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
     Choice,
+    Class,
     Const,
     Foreign,
     Generator,
@@ -47,6 +48,8 @@ def items(run: Run, value: Value, count: int | None = None) -> Sequence:
         iterator = calls.call(run, method, [], {})
         if type(iterator) is not Instance:
             return items(run, iterator, count)
+    if type(value) is Class and (members := classes.enum_members(run, value)):
+        return containers.sequence(run, "list", members)
     if own := run.library.iterate(value, count):
         return own
     source = (
@@ -123,6 +126,7 @@ def pulled(run: Run, iterable: Value, count: int | None = None) -> Sequence:
     """The items, for a user that asks for one at a time. Of those made too early, only the last is as it would be."""
     found = items(run, iterable, count)
     if found.is_early and found.items:
+        run.library.unknown_call(NONE, [found], {}, "")  # no write to them is safe, since their order is lost
         stale = (run.unknown("it comes from an iterator that runs a model") for _ in found.items[1:])
         found.items, found.is_early = [found.items[-1], *stale], False
     return found

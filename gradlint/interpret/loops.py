@@ -11,7 +11,7 @@ from gradlint.interpret import containers, facts
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.counters import Count, Counter, Loop
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Choice, Const, Instance, Options, Sequence, Unknown, Value
+from gradlint.interpret.values import Choice, Const, Foreign, Instance, Options, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
@@ -95,7 +95,8 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         last = guarded[-1][1]
         for count in _counts(last):
             count.counter.counts_objects |= bool(_classes(last))
-        can_grow = found.open and guarded[-1][0] == ALWAYS and _can_continue(last)
+        is_cyclic = found.open and _is_cyclic(guarded)
+        can_grow = found.open and guarded[-1][0] == ALWAYS and _can_continue(last) and not is_cyclic
         if found.open:
             loop = cut_short(run, start, _length(last), can_grow)
             loop.counters = [count.counter for count in _counts(last)]
@@ -103,7 +104,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         if is_long and node in run.swept:
             guarded, run.inexact_since, run.has_replayed = guarded[:PASSES] + guarded[-PASSES:], start, True
         passes = _grown(run, loop, guarded, repeats) if loop and can_grow else _thinned(run, guarded, start)
-        if loop and not can_grow:
+        if loop and not (can_grow or is_cyclic):
             passes = chain(passes, _one_more(run, loop, guarded, repeats))
         is_hurried = can_grow and is_rerun(run, node) and not any(each.counter.counts_objects for each in _counts(last))
         passes, work = islice(passes, 1 if is_hurried else None), run.work()
@@ -152,7 +153,18 @@ def _length(item: Value) -> float:
 def _can_continue(item: Value) -> bool:
     """Whether the items of later passes can be made up."""
     is_rising = all(count.counter.highest is None or count.at == count.counter.last for count in _counts(item))
-    return is_rising and all(type(part) in (Const, Unknown) for part in _parts(item))
+    kinds = (Const, Unknown, Foreign) if _counts(item) else (Const, Unknown)  # a counter asks only for what it tests
+    return is_rising and all(isinstance(part, kinds) for part in _parts(item))
+
+
+def _is_cyclic(guarded: Options) -> bool:
+    """Whether the items take turns, so that the next is not like the last."""
+    *earlier, last = (_settings(item) for _, item in guarded)
+    return last in earlier and last != earlier[-1]
+
+
+def _settings(item: Value) -> list[object]:
+    return [part.value for part in _parts(item) if type(part) is Const and not part.count]
 
 
 def _grown(run: Run, loop: Loop, guarded: Options, repeats: int) -> Iterator[tuple[Guard, Value]]:
@@ -231,9 +243,7 @@ def _later(run: Run, item: Value, ahead: int) -> Value:
 
 def _likeness(item: Value) -> list[object]:
     """Equal for the items of passes that do the same."""
-    settings = [part.value for part in _parts(item) if type(part) is Const and not part.count]
-    classes = _classes(item)
-    return [classes or settings, [count.counter.outcomes(count.at) for count in _counts(item)]]
+    return [_classes(item) or _settings(item), [count.counter.outcomes(count.at) for count in _counts(item)]]
 
 
 def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Value]]:

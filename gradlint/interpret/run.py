@@ -147,6 +147,9 @@ class Library(Protocol):
     def one_of(self, values: list[Value], reason: str, is_unlisted: bool = False) -> Unknown:
         """An unknown that is among these values, or like them, and so need not be one whose graph is spent."""
 
+    def is_drawn(self, index: Value) -> bool:
+        """Whether it is random, and may come out the same in another draw."""
+
     def is_spent(self, value: Value) -> bool:
         """Whether it was computed by a graph that a backward pass has run through."""
 

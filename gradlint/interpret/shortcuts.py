@@ -24,7 +24,6 @@ from gradlint.interpret.values import (
     Sequence,
     Unknown,
     Value,
-    string,
 )
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.model.limits import LIMITS
@@ -92,10 +91,10 @@ def refusal(run: Run, function: Function, first: Value | None) -> str | None:
 
 
 def _names_another(run: Run, function: Function) -> bool:
-    """Whether it is given another name or configuration than in its running calls, as a registry's builder is."""
+    """Whether it is given another name, configuration or subtree than in its running calls."""
     given = [each.site.arguments[:1] for each in run.stack if each.function is function and each.site]
     own = next(iter(run.site.arguments), None)
-    is_named = type(own) is Mapping or string(own) is not None
+    is_named = isinstance(own, (Mapping, Sequence, Instance, Const))
     return own is not None and is_named and all(containers.key_of(own) not in map(containers.key_of, e) for e in given)
 
 

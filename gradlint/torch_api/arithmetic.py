@@ -8,7 +8,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value, constant, integer
 from gradlint.torch_api import operations, scalar_buffers, tensors
 from gradlint.torch_api.operations import Call
-from gradlint.torch_api.overlay import indexing, refiners, versions
+from gradlint.torch_api.overlay import arrays, indexing, refiners, versions
 from gradlint.torch_api.session import session
 
 NAMES = {
@@ -84,6 +84,11 @@ def update(run: Run, symbol: str, target: Value, operand: Value) -> Value | None
         return None
     if (array := tensors.as_array(target)) is not None and array.tensor.operation == indexing.ELEMENT:
         return run.unknown("it comes from a NumPy array")
+    if type(target) is Unknown and not target.as_tensor and session(run).made_by.get(target) in arrays.ALLOCATING:
+        updated = Unknown(target.reason, target.site, target.kind)  # its old tests no longer hold
+        updated.origin, session(run).made_by[updated] = target.origin, session(run).made_by[target]
+        tensors.inside(run, [operand])
+        return updated
     _note_tensors(run, symbol, [target, operand])
     if not tensors.is_tensor(run, target):
         # An unknown that is updated with a number may be a counter, whose later tests must not agree with earlier ones.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 
 from gradlint.autograd import forward
@@ -11,7 +12,7 @@ from gradlint.autograd.strides import SOME, Layout
 from gradlint.interpret import containers, iteration
 from gradlint.interpret.choices import is_plain, on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Keywords, Sequence, Value
+from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Keywords, Sequence, Value
 from gradlint.model.events import WriteForm
 from gradlint.model.guards import NEVER, Guard
 from gradlint.operators import table
@@ -60,12 +61,20 @@ def find(name: str) -> Function | None:
         if short == "nonzero" and read.flag(run, bound.get("as_tuple")):
             tensors.uses(run, bound.get("input"), prove=proves)
             return operations.many(run, lambda: factories.make(run, short, Layout((SOME,)), "int", {}))
+        if bound.get("return_indices") is TRUE and (pool := with_indices(short)):
+            return pool(run, [], {**bound, "return_indices": FALSE}, proves)
         if other := refiners.unmeasured(row.assumes, bound):
             return run.library.unknown_call(NONE, arguments, keywords, f"`{short}` is not measured with this `{other}`")
         call = Call(short, form, proves)
         return with_flag(run, row, twin, bound, refine(run, bound, call) if refine else call, "flag")
 
     return function
+
+
+def with_indices(pool: str) -> Function | None:
+    """The function that a pool, or its layer, calls when it is told to `return_indices`."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", pool).lower().removesuffix("_with_indices")
+    return find(f"F.{name}_with_indices")
 
 
 def _where(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:

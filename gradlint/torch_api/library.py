@@ -35,6 +35,7 @@ from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
 
 MODULE_METHODS = ("forward", "training_step")
+DRAWS = ("choice", "choices", "randint", "randrange", "sample")
 ROWS_NOTE = "this holds if `{}` is one tensor, whose rows share a version counter, and not a list of tensors"
 
 
@@ -191,7 +192,10 @@ class Torch(Session):
         return members.attribute(self.run, owner, name)
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
-        members.set_attribute(self.run, owner, name, value)
+        if type(owner) is Instance:
+            modules.note_attribute(self.run, owner, name, value)
+        else:
+            members.set_attribute(self.run, owner, name, value)
 
     def unknown_call(self, callee: Value, arguments: Arguments, keywords: Keywords, reason: str) -> Value:
         return unknowns.call(self.run, callee, arguments, keywords, reason)
@@ -204,6 +208,12 @@ class Torch(Session):
         if node := found.provenance and found.provenance.node:
             node.may_detach = is_unlisted or not all(edge.node.was_run for edge in node.edges)
         return found
+
+    def is_drawn(self, index: Value) -> bool:
+        if type(index) is TensorValue:
+            return index.tensor.base.operation in DRAWS
+        makers = (self.made_by.get(each, "") for each in stand_ins.lineage(index)) if type(index) is Unknown else ()
+        return any(each.rpartition(".")[2] in DRAWS for each in makers)
 
     def is_spent(self, value: Value) -> bool:
         held = tensors.references(self.run, [value], deep=False) if self.tape.backwards else []

@@ -10,12 +10,13 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, Arguments, Keywords, Model, Native, Value
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, functions, tensors
-from gradlint.torch_api.frameworks import accelerate, lightning, peft, trainer, transformers
+from gradlint.torch_api.frameworks import accelerate, lightning, mmcv, peft, trainer, transformers
 from gradlint.torch_api.overlay import (
     arrays,
     checkpoints,
     computed_weights,
     custom,
+    data,
     defaults,
     distributions,
     einops,
@@ -29,11 +30,10 @@ from gradlint.torch_api.overlay import (
     wrappers,
     writers,
 )
-from gradlint.torch_api.session import Provenance
 
 TRANSPARENT = (
     "compile", "jit.script", "jit.ignore", "jit.unused", "jit.export", "jit.script_method", "compiler.disable",
-    "_dynamo.disable", "amp.custom_bwd", "cuda.amp.custom_bwd", "autograd.function.once_differentiable",
+    "jit.trace", "_dynamo.disable", "amp.custom_bwd", "cuda.amp.custom_bwd", "autograd.function.once_differentiable",
 )  # fmt: skip
 FALSE_WHEN_EAGER = (
     "jit.is_scripting", "jit.is_tracing", "onnx.is_in_onnx_export", "compiler.is_compiling", "compiler.is_exporting",
@@ -51,15 +51,6 @@ def _is_tensor(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return conditions.boolean(run, instances.test(run, builtins.first(arguments), tensors.TENSOR))
 
 
-def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    """Batches are new tensors, which keep the graph of the tensors that they are cut from."""
-    loader = run.library.unknown_from([*arguments[:1], keywords.get("dataset", NONE)], "it comes from a data loader")
-    if "collate_fn" not in keywords:
-        loader.provenance = loader.provenance or Provenance()
-        loader.provenance.holds_tensors = True
-    return loader
-
-
 def _tree_map(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     if len(arguments) != 2 or keywords:
         return run.library.unknown_call(NONE, arguments, keywords, "`tree_map` is modelled for one tree")
@@ -73,6 +64,7 @@ _FUNCTIONS: dict[str, Model] = {
     **checkpoints.MODELS,
     **computed_weights.MODELS,
     **custom.MODELS,
+    **data.MODELS,
     **defaults.MODELS,
     **devices.MODELS,
     **einops.MODELS,
@@ -94,8 +86,7 @@ _FUNCTIONS: dict[str, Model] = {
     **dict.fromkeys(("torch.utils._pytree.tree_map", "torch.utils._cxx_pytree.tree_map"), _tree_map),
     "torch.is_tensor": _is_tensor,
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
-    "torch.nn.Buffer": _first,
-    "torch.utils.data.DataLoader": _loader,
+    "torch.nn.Buffer": modules.buffer,
 }
 
 
@@ -147,6 +138,8 @@ def resolve(name: str) -> Value | None:
     package, _, last = name.rpartition(".")
     if name in ("torch.__version__", "torch.version.__version__"):
         return versions.TORCH
+    if name in mmcv.NAMES:
+        return mmcv.NAMES[name]
     if name == "torch.backends.cudnn":
         return defaults.CUDNN
     if package == "torch" and last in read.DTYPES:

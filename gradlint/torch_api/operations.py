@@ -69,6 +69,8 @@ class Call(NamedTuple):
     """Its result is a view of a new tensor."""
     has_kernel: bool = False
     """On CUDA this call goes to a kernel that saves more than the CPU's."""
+    saves_last: bool = False
+    """Its last result is saved, which the row's samples do not show."""
     gated: Value | None = None
     """The part of the state `hx` that a gate multiplies. The table has one entry for all the parts."""
 
@@ -432,6 +434,7 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
         if result.alias == "sometimes" or (result.saved == "sometimes" and call.sure is None):
             state.doubt(tensor.memory)
         is_saved = result.saved == "always" or (result.saved == "sometimes" and call.sure)
+        is_saved = is_saved or (call.saves_last and result is form.results[-1])
         if tensor.memory.is_strange:
             unsaved = [each for saved in form.saves for _, each in operands.get(saved.operand, ())]
             for each in (*unsaved, *[tensor] * bool(is_saved)):

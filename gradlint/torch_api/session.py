@@ -105,6 +105,8 @@ class Session:
     """The calls that can be replayed."""
     added: dict[Tensor, dict[str, Value]] = field(default_factory=dict)
     """The attributes that the program has given to tensors."""
+    new_buffers: set[Value] = field(default_factory=set)
+    """Results of `nn.Buffer` that are yet to be assigned."""
     retaining: dict[Node | None, Tensor] = field(default_factory=dict)
     """The tensors that get a `.grad` although they are no leaves."""
     refreshed: set[Memory] = field(default_factory=set)

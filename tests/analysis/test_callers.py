@@ -606,3 +606,28 @@ def test_a_write_to_a_tensor_stays_listed_if_its_caller_loses_track_of_that(tmp_
     lay_out(tmp_path, {"main.py": main})
     verdicts = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {}).verdicts
     assert [each.span.line for each in verdicts] == [7]
+
+
+@pytest.mark.parametrize(("reset", "found"), [("zero_()", ["GL103"]), ("zero_().detach_()", [])])
+def test_a_loop_over_the_buffers_resets_a_state_that_it_does_not_name(tmp_path, reset, found):
+    base = f"""
+    from torch import nn
+    class Stateful(nn.Module):
+        def reset(self):
+            for state in self.buffers():
+                state.{reset}
+    """
+    leaky = """
+    import torch
+    from base import Stateful
+    class Leaky(Stateful):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("level", torch.zeros(4))
+            self.decay = torch.nn.Parameter(torch.ones(4))
+
+        def forward(self, x):
+            self.level = self.decay * self.level + x
+            return self.level
+    """
+    assert codes(tmp_path, {"base.py": base, "leaky.py": leaky}) == found

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from commandline import run, write
-from judged import lay_out
+from judged import agree, lay_out, program
 
 import gradlint
 
@@ -122,3 +122,26 @@ class Bank(torch.nn.Module):
     write(tmp_path, {"bank.py": source})
     done = run(tmp_path, "gradlint", "audit", "--no-cache", "--output-format", "json")
     assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == [verdict]
+
+
+@pytest.mark.parametrize(("cut", "mark"), [("", "  # fails"), (".detach()", "")])
+def test_a_decorated_function_leads_to_the_backward_pass_of_its_wrapper(tmp_path, cut, mark):
+    steps = f"""
+    def optimizes(function):
+        def wrapper(state):
+            state = function(state)
+            state.sum().backward(){mark}
+            return state
+        return wrapper
+    """
+    main = f"""
+    from steps import optimizes
+
+    @optimizes
+    def learn(state):
+        return net(state{cut})
+
+    for _ in range(3):
+        x = learn(x)
+    """
+    agree(tmp_path, {"steps.py": steps, **program(main)})

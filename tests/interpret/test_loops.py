@@ -317,3 +317,15 @@ def test_a_total_that_a_handler_starts(tmp_path, first, mark):
     totals["size"].backward()
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("rows", "mark"), [(12, "  # fails"), (5, "")])
+def test_a_test_of_the_counter_is_reached_in_a_loop_over_a_tensor(tmp_path, rows, mark):
+    body = f"""
+    state = torch.zeros(3)
+    for step, row in enumerate(torch.ones({rows}, 3), start=1):
+        state = net(row + state).tanh()
+        if step % 3 == 0:
+            state.sum().backward(){mark}
+    """
+    agree(tmp_path, program(body))

@@ -32,6 +32,12 @@ def findings(source):
     return Checker().check(Task(document.path, CODES), {document.path: document}).findings
 
 
+def verdict_of_last_write(source):
+    document = document_from_text("/example/main.py", source)
+    verdicts = Checker().check(Task(document.path, CODES, audit=True), {document.path: document}).verdicts
+    return max(verdicts, key=lambda each: each.span.line).verdict
+
+
 def marks(source):
     return [
         (number, mark[1])

@@ -75,7 +75,25 @@ def system(body, callbacks="", manual=False):
     return SYSTEM.format(automatic=not manual, optimizers=optimizers, body=body, callbacks=callbacks)
 
 
+def conv_module(settings, mark=""):
+    call = f"ConvModule(4, 4, 1, {settings})(w[..., None, None].expand(4, 4, 2, 2) * 2)"
+    return f"from mmcv.cnn import ConvModule\ny = {call}\ny += 1{mark}\ny.sum().backward()"
+
+
 programs = each(
+    conv_module=conv_module("", "  # GL101"),
+    conv_module_in_place=conv_module("norm_cfg=dict(type='BN'), act_cfg=dict(type='LeakyReLU')", "  # GL101"),
+    conv_module_not_in_place=conv_module("act_cfg=dict(type='LeakyReLU'), inplace=False"),
+    conv_module_without_activation=conv_module("norm_cfg=dict(type='GN', num_groups=2), act_cfg=None"),
+    conv_module_with_activation_first=conv_module("order=('act', 'conv', 'norm')"),
+    layers_from_configs="""
+        from mmcv.cnn import build_activation_layer, build_norm_layer
+        from mmengine.model import Sequential
+        _, norm = build_norm_layer(dict(type="LN"), 4)
+        y = Sequential(norm, build_activation_layer(dict(type="Tanh")))(w)
+        y += 1  # GL101
+        y.sum().backward()
+    """,
     hook_before_backward=system(STEP + CLAMP.format("on_before_zero_grad", "", "self", "  # GL101")),
     decorated_hook=system(STEP + DECORATED),
     mixed_precision=system(SCALED).replace("max_epochs", 'precision="bf16-mixed", max_epochs'),

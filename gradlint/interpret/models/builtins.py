@@ -11,6 +11,7 @@ from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
 from gradlint.interpret.models import instances, lookups, methods, paths
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
+    FALSE,
     MISSING,
     NONE,
     Arguments,
@@ -55,7 +56,8 @@ def pure(name: str, function: Callable[..., Any], kind: str = "number") -> Model
 
 def _extreme(name: str, function: Callable[..., Any]) -> Model:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-        values = (containers.exact(run, arguments[0]) if len(arguments) == 1 else None) or arguments
+        only = containers.keys(run, given) if type(given := first(arguments)) is Mapping else given
+        values = (containers.exact(run, only) if len(arguments) == 1 else None) or arguments
         if all(is_plain(value) or type(value) is Unknown for value in values):
             result = pure(name, lambda *numbers: function(numbers))(run, values, keywords)
             counted = [each for each in values if type(each) is Const and each.count]
@@ -119,8 +121,10 @@ def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     if first_number is not None and all(guard == ALWAYS for guard, _ in guarded):
         size = operators.memoized(run, "len", [iterable], "number") if type(iterable) is Unknown else NONE
         size = containers.length(run, found) if type(iterable) is Sequence and found.open else size
-        highest = iteration.beside(run, size, first_number - 1) if found.open else None
-        numbers = counters.of_loop(run, first_number, 1, len(guarded), highest, origin=first_number)
+        size = length(run, iterable) if isinstance(iterable, Foreign) and found.open else size
+        count = integer(size) if found.open else len(guarded)
+        highest = iteration.beside(run, size, first_number - 1) if count is None else None
+        numbers = counters.of_loop(run, first_number, 1, len(guarded), highest, first_number, count)
         rows = [
             containers.sequence(run, "tuple", [number, item])
             for number, (_, item) in zip(numbers, guarded, strict=True)
@@ -218,14 +222,17 @@ def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 
 def _sorted(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    """Names, and pairs that start with one, are put in order. Anything else stays as it comes."""
+    """Names or numbers, and pairs that start with one, are put in order. Anything else stays as it comes."""
     found = _iter(run, arguments, {})
     if type(found) is Sequence:
         found.is_early = False
-    if type(found) is Sequence and found.present is None and not keywords:
-        names = {item: string(first(item.items) if type(item) is Sequence else item) for item in found.items}
-        if None not in names.values():
-            found.items.sort(key=lambda item: names[item] or "")
+    key, reverse = keywords.get("key", NONE), keywords.get("reverse", FALSE)
+    if type(found) is Sequence and found.present is None and type(reverse) is Const:
+        ranks = found.items if key is NONE else [calls.call(run, key, [item], {}) for item in found.items]
+        ranks = [first(each.items) if type(each) is Sequence else each for each in ranks]
+        if any(None not in map(read, ranks) for read in (string, number)):
+            order = sorted(range(len(ranks)), key=lambda at: containers.key_of(ranks[at]), reverse=bool(reverse.value))  # type: ignore[arg-type, return-value]
+            found.items = [found.items[at] for at in order]
     return found
 
 

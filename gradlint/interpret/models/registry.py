@@ -38,9 +38,7 @@ class Registry(Foreign):
         if name == "get":
             return Native(name, lambda run, given, _: _get(run, given[0] if given else NONE))
         if name == "build":
-            return Native(
-                name, lambda run, given, named: _build(run, *calls.named(given, named, "cfg", "default_args"))
-            )
+            return Native(name, lambda run, given, named: build(run, *calls.named(given, named, "cfg", "default_args")))
         if name in ("register", "register_module"):
             return Native(name, _register)
         return Native(name, lambda *_: self) if name == "switch_scope_and_registry" else None
@@ -68,8 +66,8 @@ def _get(run: Run, name: Value) -> Value:
     return guesses.picked(run, name, lambda text: _registered(run, text), lambda: run.unknown(REASON))
 
 
-def _build(run: Run, config: Value | None, defaults: Value | None) -> Value:
-    def build(option: Value) -> Value:
+def build(run: Run, config: Value | None, defaults: Value | None) -> Value:
+    def from_option(option: Value) -> Value:
         if type(option) is not Mapping:
             return run.library.unknown_call(External("Registry.build"), [], {}, REASON)
         settings = containers.mapping(run, {})
@@ -79,12 +77,12 @@ def _build(run: Run, config: Value | None, defaults: Value | None) -> Value:
         callee = kind if type(kind) is Class else _get(run, kind)
         return calls.call(run, callee, [], expressions.as_keywords(run, settings))
 
-    return each(run, config or NONE, build)
+    return each(run, config or NONE, from_option)
 
 
 def _build_from(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     config, _, defaults = calls.named(arguments, keywords, "cfg", "registry", "default_args")
-    return _build(run, config, defaults)
+    return build(run, config, defaults)
 
 
 REGISTRY = Registry()

@@ -6,9 +6,9 @@ import functools
 import math
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, classes, containers, iteration, operators, statements
+from gradlint.interpret import attributes, calls, classes, containers, expressions, iteration, operators, statements
 from gradlint.interpret.choices import merge, on_paths
-from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, methods
+from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, matching, methods
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -17,6 +17,7 @@ from gradlint.interpret.values import (
     Bound,
     Class,
     Const,
+    External,
     Foreign,
     Function,
     Generator,
@@ -35,8 +36,7 @@ from gradlint.source import ir
 FOLDED_MATH = ("ceil", "floor", "log", "log2", "sqrt", "exp")
 QUERIES = (
     "importlib.util.find_spec", "os.environ.get", "os.getenv", "os.path.exists", "os.path.isdir", "os.path.isfile",
-    "platform.system", "re.fullmatch", "re.match", "re.search",
-    "torch.cuda.device_count", "torch.cuda.is_available", "torch.distributed.get_rank",
+    "platform.system", "torch.cuda.device_count", "torch.cuda.is_available", "torch.distributed.get_rank",
     "torch.distributed.get_world_size", "torch.distributed.is_available", "torch.distributed.is_initialized",
 )  # fmt: skip
 """Functions that give the same answer each time."""
@@ -130,14 +130,14 @@ def _reduce(run: Run, arguments: Arguments, _: Keywords) -> Value:
     )
 
 
-def _drawn(many: bool) -> Model:
+def _drawn(name: str) -> Model:
     """Any item can be drawn, as from a replay buffer, and can be drawn again."""
 
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         source = builtins.first(arguments)
         if type(source) is not Sequence or not source.items or not run.library.holds_data([source]):
-            return run.library.unknown_call(NONE, arguments, keywords, "it is drawn at random")
-        if many:
+            return run.library.unknown_call(External(name), arguments, keywords, "it is drawn at random")
+        if name != "random.choice":
             return containers.from_entries(run, "list", containers.entries(run, source), True)
         return containers.get_item(run, source, Const(0))
 
@@ -149,6 +149,13 @@ def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return Mapping(
         {}, False, run.guard, run.clock, None if factory is NONE else lambda: calls.call(run, factory, [], {})
     )
+
+
+def _chain_map(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    joined = containers.mapping(run, {})
+    for each in reversed(arguments):
+        containers.update(run, joined, expressions.as_mapping(run, each))
+    return joined
 
 
 def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
@@ -236,6 +243,8 @@ class _ExitStack(Foreign):
 def _models() -> dict[str, Value]:
     functions: dict[str, Model] = {
         **iterators.MODELS,
+        **matching.MODELS,
+        "collections.ChainMap": _chain_map,
         "collections.defaultdict": _default_dict,
         "collections.deque": _deque,
         "collections.namedtuple": _named_tuple,
@@ -257,9 +266,6 @@ def _models() -> dict[str, Value]:
         "functools.wraps": lambda *_: Native("wraps", identity),
         "operator.getitem": lambda run, given, _: operators.subscript(run, *(*given, NONE, NONE)[:2]),
         "operator.setitem": lambda run, given, _: operators.store(run, *(*given, NONE, NONE, NONE)[:3]) and NONE,
-        "random.choice": _drawn(many=False),
-        "random.choices": _drawn(many=True),
-        "random.sample": _drawn(many=True),
         "tqdm.auto.tqdm": identity,
         "tqdm.tqdm": identity,
         "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),
@@ -267,6 +273,7 @@ def _models() -> dict[str, Value]:
         "typing.cast": lambda _, given, __: builtins.first(given, 1),
         "weakref.proxy": identity,
         "weakref.ref": lambda _, given, __: Native("ref", lambda *_: builtins.first(given)),
+        **{name: _drawn(name) for name in ("random.choice", "random.choices", "random.sample")},
         **{f"math.{name}": builtins.pure(name, getattr(math, name)) for name in FOLDED_MATH},
         **{f"operator.{name}": _operator(symbol) for name, symbol in SYMBOLS.items()},
         **{f"operator.i{name}": _operator(symbol, operators.augmented) for name, symbol in SYMBOLS.items()},

@@ -34,6 +34,7 @@ ALLOCATORS = (
     "arange", "array", "concatenate", "copy", "empty", "empty_like", "eye", "full", "full_like", "hstack", "identity",
     "linspace", "ones", "ones_like", "stack", "vstack", "zeros", "zeros_like",
 )  # fmt: skip
+ALLOCATING = frozenset(f"numpy.{name}" for name in ALLOCATORS)
 
 
 def note_written(run: Run, name: str, value: Value | None) -> None:

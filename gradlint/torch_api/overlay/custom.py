@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection
 
-from gradlint.autograd import forward
+from gradlint.autograd import forward, signs
 from gradlint.autograd.state import Node, Tensor, ViewRestriction
 from gradlint.interpret import attributes, calls, classes, containers
 from gradlint.interpret.choices import each, on_paths
@@ -39,15 +39,11 @@ def _remember(slot: str) -> modules.Method:
     return model
 
 
+SLOTS = {"save_for_backward": "saved_tensors", "mark_dirty": "<dirty>", "mark_non_differentiable": "<constant>"}
 CONTEXT = modules.native_class(
     "FunctionCtx",
     None,
-    {
-        "save_for_backward": _remember("saved_tensors"),
-        "mark_dirty": _remember("<dirty>"),
-        "mark_non_differentiable": _remember("<constant>"),
-        "set_materialize_grads": lambda *_: NONE,
-    },
+    {**{name: _remember(slot) for name, slot in SLOTS.items()}, "set_materialize_grads": lambda *_: NONE},
 )
 
 
@@ -87,6 +83,9 @@ def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     node.keeps = bool(saved) and _reads_saved(run, cls)
     for guard, tensor in saved if node.keeps else ():
         forward.save(tape, node, [(guard, tensor)], ALWAYS, "result" if tensor in outputs else "operand")
+    kept = [value for name, value in context.attributes.items() if name not in SLOTS.values()]
+    for _, tensor in tensors.inside(run, kept):  # `backward` may need their old values, or share them on purpose
+        session(run).doubt(tensor.memory)
     forward.on_backward(tape, node, functools.partial(_run_backward, run, cls, context, list(outputs.values())))
     return result
 
@@ -120,6 +119,8 @@ def attach(
                 tensor.restriction = ViewRestriction(
                     "function", ALWAYS, run.tick(), run.site, node.operation, None if value is result else (tensor, 0)
                 )
+            elif signs.plain(source.operation) == "linear" and source.layout.sizes is None:
+                session(run).doubt(source.memory)  # it is a view if it has a bias and more than two dimensions
         outputs[source] = tensor
         return tensors.wrap(run, tensor)
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 
-from gradlint.autograd import strides
-from gradlint.interpret import calls, operators
+from gradlint.autograd import forward, strides
+from gradlint.interpret import calls, containers, operators
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Class, Const, Descriptor, Instance, Keywords, Value
+from gradlint.interpret.values import NONE, Arguments, Class, Const, Descriptor, Instance, Keywords, Unknown, Value
+from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import arithmetic, tensors
 from gradlint.torch_api.overlay import factories, modules
+from gradlint.torch_api.session import session
 
 DISCRETE = ("Categorical", "OneHotCategorical")
 NAMES = (
@@ -19,6 +21,8 @@ NAMES = (
     "Laplace", "LogNormal", "MixtureSameFamily", "Multinomial", "MultivariateNormal", "Normal", "Poisson",
     "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT", "TransformedDistribution", "Uniform",
 )  # fmt: skip
+KEEP_SAMPLE = ("Beta", "Dirichlet", "LogNormal", "RelaxedOneHotCategorical")
+KEEP_RESULT = ("ExpTransform", "TanhTransform")
 PARAMETERS = "<parameters>"
 NORMALISED = "<normalised>"
 
@@ -64,11 +68,54 @@ def _log_prob(name: str, run: Run, distribution: Instance, arguments: Arguments,
     elif name == "Categorical" and tensors.is_tensor(run, value) and tensors.is_tensor(run, own.get(NORMALISED)):
         copy = calls.call_method(run, own[NORMALISED], "clone", [], {})
         sources.append(calls.call_method(run, copy, "gather", [Const(-1), value], {}))
-    return arithmetic.fresh(run, "log_prob", sources, keeps=True)
+    is_spelt_out = name in ("Categorical", "Normal")
+    return arithmetic.fresh(run, "log_prob", sources, True) if is_spelt_out else _unmeasured(run, "log_prob", sources)
 
 
-def _derived(name: str, run: Run, distribution: Instance, *_: object) -> Value:
-    return arithmetic.fresh(run, name, _parameters(distribution), keeps=True)
+def _derived(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    return _unmeasured(run, name, [*_parameters(distribution), *arguments, *keywords.values()])
+
+
+def _unmeasured(run: Run, name: str, sources: list[Value]) -> Value:
+    """It may save any of its sources, and its result."""
+    result = arithmetic.fresh(run, name, sources, keeps=True)
+    for _, tensor in tensors.inside(run, [*sources, result]):
+        session(run).doubt(tensor.memory)
+    return result
+
+
+def _entropy(name: str, run: Run, distribution: Instance, *_: object) -> Value:
+    own = distribution.attributes
+    if name in DISCRETE and "logits" in own:
+        copy = calls.call_method(run, own["logits"], "clone", [], {})
+        return arithmetic.fresh(run, "entropy", [operators.binary(run, "*", copy, own["probs"])], keeps=True)
+    return _unmeasured(run, "entropy", _parameters(distribution))
+
+
+def _rsample(run: Run, distribution: Instance, *_: object) -> Value:
+    result = arithmetic.fresh(run, "rsample", _parameters(distribution), keeps=True)
+    for _guard, sample in tensors.uses(run, result):
+        keeps = _keeps_sample(run, distribution)
+        if keeps and sample.node:
+            forward.save(session(run).tape, sample.node, [(ALWAYS, sample)], ALWAYS, "result")
+        elif keeps is None:
+            session(run).doubt(sample.memory)
+    return result
+
+
+def _keeps_sample(run: Run, distribution: Value) -> bool | None:
+    """Whether the last step of `rsample` saves its result; None if that step is not known."""
+    if type(distribution) is not Instance:
+        return None
+    names = {each.name for each in (distribution.cls, *distribution.cls.ancestors)}
+    given = containers.exact(run, distribution.attributes.get(PARAMETERS)) or [NONE]
+    if "Independent" in names:
+        return _keeps_sample(run, given[0])
+    if "TransformedDistribution" in names:
+        steps = containers.exact(run, given[1]) or given[1:2] if given[1:] else []
+        maker = session(run).made_by.get(steps[-1], "") if steps and type(steps[-1]) is Unknown else ""
+        return maker.rpartition(".")[2] in KEEP_RESULT or None
+    return not names.isdisjoint(KEEP_SAMPLE)
 
 
 @functools.cache
@@ -79,7 +126,9 @@ def find(name: str) -> Class | None:
         "__init__": functools.partial(_initialize, name),
         "sample": functools.partial(_sample, name),
         "log_prob": functools.partial(_log_prob, name),
-        **{method: functools.partial(_derived, method) for method in ("rsample", "entropy", "cdf", "icdf")},
+        "entropy": functools.partial(_entropy, name),
+        "rsample": _rsample,
+        **{method: functools.partial(_derived, method) for method in ("cdf", "icdf")},
     }
     cls = modules.native_class(name, None, methods)
     for field in ("mean", "mode", "stddev", "variance", "logits", "probs"):
@@ -91,4 +140,4 @@ def find(name: str) -> Class | None:
 
 
 def divergence(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    return arithmetic.fresh(run, "kl_divergence", arguments, keeps=True)
+    return _unmeasured(run, "kl_divergence", arguments)

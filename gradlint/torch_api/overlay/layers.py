@@ -13,6 +13,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
     NONE,
+    TRUE,
     Arguments,
     Choice,
     Class,
@@ -117,6 +118,8 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
     state, own = session(run), layer.attributes
     bound = operations.bind(row.forward, arguments, keywords)
     value = bound.get("input", NONE)
+    if own.get("return_indices") is TRUE and (pool := functions.with_indices(name)):
+        return pool(run, [value], {}, True)
     if other := refiners.unmeasured(row.assumes + row.forward.assumes, own | bound):
         return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
     if name == "Identity":

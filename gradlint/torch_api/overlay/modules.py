@@ -248,6 +248,19 @@ def _register(kind: str) -> Method:
     return model
 
 
+def buffer(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """`nn.Buffer`, which registers itself under the name that it is assigned to."""
+    data = named(arguments, keywords, "data")[0] or NONE
+    session(run).new_buffers.add(data)
+    return data
+
+
+def note_attribute(run: Run, module: Instance, name: str, value: Value) -> None:
+    if value in session(run).new_buffers and is_module(module):
+        session(run).new_buffers.remove(value)
+        _register("buffers")(run, module, [Const(name), value], {})
+
+
 def _assigns(run: Run, callee: Value) -> bool:
     function = callee.function if type(callee) is Bound else callee
     place = shortcuts.place_of(run, function) if type(function) is Function else None

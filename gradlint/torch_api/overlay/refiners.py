@@ -233,6 +233,11 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
     return call._replace(unsaved=frozenset(copied))
 
 
+def _attention_layer(run: Run, bound: Keywords, call: Call) -> Call:
+    """Weights that are not averaged are a view of what its softmax, or its product with the values, has saved."""
+    return sequence_layer(run, bound, call)._replace(saves_last=bound.get("average_attn_weights") is FALSE)
+
+
 def _folds_by_time(tensor: Tensor) -> bool:
     sizes = tensor.layout.sizes
     return sizes is not None and (len(sizes) == 2 or (len(sizes) == 3 and strides.mergeable(tensor.layout, (1, 0))))
@@ -357,7 +362,7 @@ _REFINERS: dict[str, Refiner] = {
     "gumbelsoftmax": _gumbel,
     "linear": linear,
     "lstmcell": _lstm_cell,
-    "multiheadattention": sequence_layer,
+    "multiheadattention": _attention_layer,
     "pad": _by_mode(("reflect", "replicate"), "constant"),
     "scaleddotproductattention": _attention,
 }

@@ -1,0 +1,103 @@
+"""The layers that OpenMMLab's models are made of: mmcv's `ConvModule`, and those that it builds from a config."""
+
+from __future__ import annotations
+
+from gradlint.interpret import attributes, calls, conditions, containers
+from gradlint.interpret.choices import each, or_else
+from gradlint.interpret.models import registry
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Const,
+    Instance,
+    Keywords,
+    Mapping,
+    Native,
+    Value,
+    string,
+)
+from gradlint.torch_api.overlay import modules, refiners, wrappers
+
+PARTS = {"conv": "conv", "norm": "norm", "act": "activate"}
+"""The attribute for each step of `order`."""
+SETTINGS = (
+    "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias", "conv_cfg",
+    "norm_cfg", "act_cfg", "inplace", "with_spectral_norm", "padding_mode", "order",
+)  # fmt: skip
+
+
+def _config(run: Run, kind: str) -> Mapping:
+    return containers.mapping(run, {"type": Const(kind)})
+
+
+def _built(run: Run, config: Value, like: str) -> Value:
+    """All convolutions save alike, and so do all norms, so one stands for a config that is not known."""
+    return each(run, config, lambda own: registry.build(run, own if type(own) is Mapping else _config(run, like), None))
+
+
+def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    given, has_more = dict(zip(SETTINGS, arguments, strict=False)) | keywords, calls.MORE_KEYWORDS in keywords
+
+    def setting(name: str, default: Value) -> Value:
+        unseen = run.unknown(f"`{name}` may be among its keywords") if has_more else default
+        return or_else(run, given.get(name, MISSING), lambda: unseen)
+
+    norm, act = setting("norm_cfg", NONE), setting("act_cfg", _config(run, "ReLU"))
+    flag = containers.mapping(run, {"inplace": setting("inplace", TRUE)})
+    no_norm, no_act = (conditions.is_none(run, config) for config in (norm, act))
+    parts = {
+        "conv": _built(run, setting("conv_cfg", NONE), "Conv2d"),
+        "norm": refiners.either(run, no_norm, lambda: NONE, lambda: _built(run, norm, "GN")),
+        "activate": refiners.either(run, no_act, lambda: NONE, lambda: registry.build(run, act, flag)),
+    }
+    for name, value in (given | parts).items():
+        attributes.put(run, layer, name, value)
+    layer.open = True
+    return NONE
+
+
+def _forward(run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    first, activate, norm = calls.named(arguments, keywords, "x", "activate", "norm")
+    order = containers.exact(run, layer.attributes.get("order", containers.sequence(run, "tuple", [])))
+    steps = [string(step) or "" for step in order] if order else list(PARTS)
+    if order is None or set(steps) != PARTS.keys() or not {activate, norm} <= {None, TRUE, FALSE}:
+        return run.library.unknown_call(NONE, arguments, keywords, "the steps of its `ConvModule` are not known")
+    value = first or NONE
+    for step in steps:
+        if {"act": activate, "norm": norm}.get(step) is not FALSE:
+            value = _through(run, attributes.get(run, layer, PARTS[step]), value)
+    return value
+
+
+def _through(run: Run, part: Value, value: Value) -> Value:
+    return each(run, part, lambda own: value if own is NONE else calls.call(run, own, [value], {}))
+
+
+def _builder(like: str | None) -> Native:
+    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        config = calls.named(arguments, keywords, "cfg")[0] or NONE
+        layer = _built(run, config, like) if like else registry.build(run, config, None)
+        name = run.unknown("it is a norm's name", "text")
+        return containers.sequence(run, "tuple", [name, layer]) if like == "GN" else layer
+
+    return Native("build_layer", model)
+
+
+_OF_CNN: dict[str, Value] = {
+    "ConvModule": modules.native_class("ConvModule", modules.MODULE, {"__init__": _initialize, "forward": _forward}),
+    "build_activation_layer": _builder(None),
+    "build_conv_layer": _builder("Conv2d"),
+    "build_norm_layer": _builder("GN"),
+}
+NAMES: dict[str, Value] = {
+    **{f"{module}.{name}": model for module in ("mmcv.cnn", "mmcv.cnn.bricks") for name, model in _OF_CNN.items()},
+    **{
+        f"{module}.{name}": wrappers.CLASSES[name]
+        for module in ("mmcv.runner", "mmcv.runner.base_module", "mmengine.model")
+        for name in ("ModuleDict", "ModuleList", "Sequential")
+    },
+}

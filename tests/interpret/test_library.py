@@ -1,0 +1,50 @@
+"""Values that Python's own library computes decide a branch as they do when the program runs."""
+
+import pytest
+from judged import agree, lay_out, program, reported
+
+IMPORTS = """
+import collections, enum, fnmatch, itertools, re
+class Phase(enum.Enum):
+    FIRST = 3
+    SECOND = 1
+"""
+TRUE = (
+    "sorted(['a', 'b'], reverse=True)[0] == 'b'",
+    "sorted([2, 10, 1])[0] == 1",
+    "sorted({'a': 2, 'b': 1}.items(), key=lambda pair: pair[1])[0][0] == 'b'",
+    "max({'a': 2, 'b': 1}) == 'b'",
+    "collections.ChainMap({'a': 1}, {'a': 0, 'b': 0})['a']",
+    "list(Phase)[0] is Phase.FIRST",
+    "re.match(r'(body|neck)\\.\\d+', 'body.0.weight')",
+    "re.search('^head', 'body.0.weight') is None",
+    "re.compile('.*weight').fullmatch('body.0.weight')",
+    "fnmatch.fnmatch('body.0.weight', 'body.*')",
+)
+
+
+@pytest.mark.parametrize(("negation", "mark"), [("", "  # fails"), ("not ", "")])
+@pytest.mark.parametrize("test", TRUE)
+def test_a_condition_is_decided(tmp_path, test, negation, mark, without_repairs):
+    agree(tmp_path, program(f"{IMPORTS}y = net(x).exp()\nif {negation}({test}):\n    y += 1{mark}\ny.sum().backward()"))
+
+
+@pytest.mark.parametrize("pattern", ["(a*)*b", "(a|a)+b", ".*" * 20 + "b", "(a|a)" * 20 + "b", "("])
+def test_a_pattern_that_could_take_long_is_not_tried(tmp_path, pattern, without_repairs):
+    test = f"re.search({pattern!r}, {'a' * 100!r})"
+    body = f"import re\ny = net(x).exp()\nif {test}:\n    y += 1  # fails\ny.sum().backward()"
+    marked = lay_out(tmp_path, program(body))
+    assert reported(tmp_path) == marked
+
+
+@pytest.mark.parametrize(("turns", "mark"), [("'dg'", ""), ("'dgg'", "  # fails")])
+def test_turns_that_are_taken_in_a_cycle_keep_their_order(tmp_path, turns, mark, without_repairs):
+    body = f"""
+    import itertools
+    for turn in itertools.islice(itertools.cycle(list({turns})), 12):
+        if turn == "d":
+            fake = net(x).exp()
+        else:
+            fake.sum().backward(){mark}
+    """
+    agree(tmp_path, program(body))

@@ -1,0 +1,60 @@
+"""Graphs that reach a training loop through a data loader or a replay buffer."""
+
+import pytest
+
+from tests.torch_api.snippets import HEAD, assert_agreement, verdict_of_last_write
+
+PRELUDE = f"""{HEAD}
+import random
+import numpy as np
+from torch.utils.data import DataLoader, TensorDataset
+net, features = nn.Linear(4, 4), w.tanh()
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, rows, others): self.rows, self.others = rows, others
+    def __len__(self): return len(self.rows)
+    def __getitem__(self, at): return self.rows[at], self.others[at]
+"""
+
+
+@pytest.mark.parametrize("dataset", ["TensorDataset", "Rows"])
+@pytest.mark.parametrize(("columns", "mark"), [("features, c", "  # GL103"), ("c, features", ""), ("c, c", "")])
+def test_the_batches_of_one_tensor_share_its_graph(dataset, columns, mark):
+    loop = f"for x, y in DataLoader({dataset}({columns}), batch_size=2):\n    net(x).sum().backward(){mark}"
+    assert_agreement(PRELUDE + loop)
+
+
+REPLAY = """
+random.seed(0), np.random.seed(0)
+buffer = []
+for step in range(40):
+    buffer.append(net(c){})
+    if step > 3:
+        (torch.stack({}) * w).sum().backward(){}
+"""
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    [
+        "[buffer[at] for at in np.random.choice(len(buffer), 3)]",
+        "[buffer[at] for at in random.sample(range(len(buffer)), 3)]",
+        "[buffer[random.randrange(len(buffer))]]",
+        "[buffer[at] for at in torch.randint(len(buffer), (3,))]",
+    ],
+)
+@pytest.mark.parametrize(("cut", "mark"), [("", "  # GL103"), (".detach()", "")])
+def test_a_random_index_can_draw_a_spent_graph(drawn, cut, mark):
+    assert_agreement(PRELUDE + REPLAY.format(cut, drawn, mark))
+
+
+@pytest.mark.parametrize(("carried", "verdict"), [("kit.cut(state)", "undecided"), ("state.detach()", "safe")])
+def test_a_step_is_not_safe_if_unknown_code_must_cut_the_graph(carried, verdict):
+    loop = f"""
+import kit
+optimizer, state = torch.optim.SGD(net.parameters()), features
+for _ in range(3):
+    state = net({carried})
+    state.sum().backward()
+    optimizer.step()
+"""
+    assert verdict_of_last_write(PRELUDE + loop) == verdict

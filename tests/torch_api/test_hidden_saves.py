@@ -1,0 +1,89 @@
+"""Results and attributes that are saved only with some settings, or in a way that no operator's row shows."""
+
+import pytest
+
+from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
+
+POOLS = (
+    "nn.MaxPool2d(2, return_indices=True)(w[None])",
+    "nn.AdaptiveMaxPool1d(2, True)(w)",
+    "F.max_pool2d(w[None], 2, return_indices=True)",
+    "F.max_pool1d_with_indices(w, 2, return_indices=True)",
+)
+
+
+@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("write", ["indices //= 2  # GL101", "y += 1"])
+def test_a_pool_saves_the_indices_that_it_returns(pool, write):
+    assert_agreement(f"{HEAD}y, indices = {pool}\n{write}\ny.sum().backward()")
+
+
+@pytest.mark.parametrize(("is_averaged", "mark"), [(True, ""), (False, "  # GL101")])
+def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
+    call = f"nn.MultiheadAttention(4, 2)(w, w, w, average_attn_weights={is_averaged})"
+    assert_agreement(f"{HEAD}y, weights = {call}\nweights[0] = 0{mark}\ny.sum().backward()")
+
+
+@each(
+    traced="y = torch.jit.trace(nn.Sigmoid(), c)(w)\ny += 1  # GL101\ny.sum().backward()",
+    array_updated_before_it_is_shared="""
+        import numpy as np
+        state, loss = np.zeros(4, dtype=np.float32), 0
+        for _ in range(3):
+            state += 1  # GL104
+            loss = loss + (w * torch.as_tensor(state)).sum()
+        loss.backward()
+    """,
+    buffer_by_assignment="""
+        cell = nn.Linear(4, 4)
+        cell.state = nn.Buffer(torch.zeros(4))
+        for _ in range(3):
+            cell.state = cell(cell.state).tanh()
+            cell.state.sum().backward()
+            for state in cell.buffers():
+                state.detach_()
+    """,
+    subtree="""
+        class Tree(nn.Module):
+            def forward(self, node):
+                if isinstance(node, int):
+                    return w * node
+                state = self(node[0])
+                state += self(node[1])  # GL101
+                return state.tanh()
+        Tree()(((1, 2), 3)).sum().backward()
+    """,
+)
+def test_torch_agrees(source):
+    assert_agreement(source)
+
+
+FUNCTION = """
+    class Own(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            {}
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.y
+    def forward(x):
+        y = Own.apply(x * w)
+        y += 1
+        return y
+"""
+
+
+@each(
+    kept_on_ctx=FUNCTION.format("ctx.y = x.exp()\n            return ctx.y"),
+    linear_of_unknown_rank=FUNCTION.format("return F.linear(x, c, c[0])"),
+    generator_that_runs_layers="""
+        y = w * 2
+        outputs = (layer(y) for layer in (nn.Identity(), nn.Linear(4, 4)))
+        total = next(outputs)
+        for output in outputs:
+            total += output
+        total.sum().backward()
+    """,
+)
+def test_a_write_that_may_do_harm_is_not_safe(source):
+    assert verdict_of_last_write(source) == "undecided"
