@@ -38,8 +38,19 @@ class EntryPoints:
 
     def _loads_code_by_name(self) -> bool:
         """Whether a main program does. A library's modules do so too, to register things as they are imported."""
+        return any(self.graph.summary(each.path).has_main_block for each in self._loading_programs())
+
+    def _loading_programs(self) -> Iterator[Place]:
         loaders = (self.graph.scopes_with(word, effects.imports_by_name) for word in effects.COMPUTED_IMPORTS)
-        return any(self.graph.summary(each.path).has_main_block for each in self.graph.programs_using(chain(*loaders)))
+        return self.graph.programs_using(chain(*loaders))
+
+    def programs_running(self, path: str) -> Iterator[Place]:
+        """Those that use a file, and then those that may get at it through a registry or a computed import."""
+        graph = self.graph
+        places = [Place(path, scope.key) for scope in graph.summary(path).scopes]
+        yield from graph.programs_using(places)
+        yield from graph.programs_using(user for place in places for user in graph.registry_users(place))
+        yield from self._loading_programs()
 
     @cached_property
     def is_for_serving(self) -> bool:

@@ -245,7 +245,7 @@ class Walk:
         if not whole.is_application:
             return
         before = self.runs.work()
-        programs = whole.graph.programs_using(Place(path, scope.key) for scope in scopes)
+        programs = whole.programs_running(path)
         for place in (each for program in programs for each in effects.backward_passes(whole.graph, program)):
             if self.runs.work() - before > LIMITS.trainers:
                 return

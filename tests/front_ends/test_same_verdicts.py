@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from commandline import ROOT, places, run
+from judged import agree, program
 from samples import CASES
 
 import gradlint
@@ -94,3 +95,24 @@ def test_flake8_gets_the_same_findings_from_the_cache_of_the_command(root):
     project = root / "rotary_tables_cached_during_validation.bug"
     found = set(places(run(project, "gradlint", "--output-format=concise").stdout))
     assert set(places(run(project, "flake8", "--select=GL", "--jobs=1").stdout)) == found != set()
+
+
+@pytest.mark.parametrize("name", ['"losses.critic"', 'f"losses.{KIND}"'])
+def test_a_file_alone_is_run_by_the_program_that_imports_it_by_name(tmp_path, name):
+    critic = """
+    import torch
+
+    class Critic(torch.nn.Linear):
+        def forward(self, fake):
+            for _ in range(2):
+                super().forward(fake).sum().backward()  # fails
+    """
+    main = f"""
+    from importlib import import_module
+    KIND = "critic"
+    critic = import_module({name}).Critic(3, 1)
+    critic(net(x))
+    net(x).sum().backward()
+    """
+    agree(tmp_path, {"losses/critic.py": critic, **program(main)})
+    assert [each.code for each in gradlint.check_path(tmp_path / "losses/critic.py")] == ["GL103"]
