@@ -27,6 +27,8 @@ def switch_off_layer(tree: Tree, constructor: cst.Call) -> list[TextEdit]:
 
 def _switch_off(tree: Tree, call: cst.Call, by_position: cst.Arg | None) -> list[TextEdit]:
     if flag := keyword(call, "inplace") or by_position:
+        if "#" in tree.text[slice(*tree.bounds(flag.value))]:
+            raise Refusal("a comment lies inside the flag")
         return [replace(tree, flag.value, "False")]
     spread = [arg for arg in call.args if arg.star == "**"]
     if len(spread) != 1:

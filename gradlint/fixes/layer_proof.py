@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.fixes import proofs
-from gradlint.fixes.aliases import classes, effects, layers, library, uses
+from gradlint.fixes.aliases import classes, effects, layers, library, reflection, uses
 from gradlint.fixes.aliases.liveness import is_seen_later
 from gradlint.fixes.aliases.memory import is_outside, outside, overlap
 from gradlint.fixes.aliases.origin_kinds import Instance, Items, Kind, Layer, Library, one
@@ -15,13 +15,14 @@ from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Tree, Unproven, callee, keyword, positional
 from gradlint.fixes.write_syntax import is_repeated, require_same_graph, site_of
 
-_OPENING_ATTRIBUTES = ("children", "named_children", "_modules", "forward")
+_OPENING_ATTRIBUTES = (*reflection.CHILDREN, "forward", "__call__")
 _INPUT = "the container's input"
 
 
 def layer_out_of_place(aliases: Aliases, tree: Tree, constructor: cst.CSTNode) -> None:
     assert isinstance(constructor, cst.Call)
     origins = aliases.origins
+    _require_no_walk(origins)
     built = origins.objects(origins.of(constructor.func))
     rows = [library.layer(each.name) if isinstance(each, Library) else None for each in built - {Kind.CHOSEN}]
     is_spelled_out = keyword(constructor, "inplace") or (positional(constructor) and Kind.CHOSEN not in built)
@@ -52,6 +53,18 @@ def _require_private_inputs(aliases: Aliases, module: list[cst.CSTNode], seen: s
                     raise Unproven("the layer before it may keep its result")
                 if any(region.root == _INPUT for region in given.result):
                     _require_private_inputs(aliases, made, seen)
+
+
+def _require_no_walk(origins: Origins) -> None:
+    """`modules()` and a path reach into every container, so what they give must not be called."""
+    project = origins.project
+    for tree in {
+        each for name in (*reflection.DESCENDANTS, "get_submodule") for each in project.trees_spelling(name + "(")
+    }:
+        found = [listed for _, listed in reflection.listings(tree, reflection.DESCENDANTS)]
+        found += [each.value for each in reflection.accesses(tree) if each.is_deep and not each.is_store]
+        if any(uses.may_call(origins, each) for each in found):
+            raise Unproven("the layer may be reached by a walk over the model, and called there")
 
 
 def _require_private_input(aliases: Aliases, tree: Tree, call: cst.Call) -> None:
@@ -99,7 +112,7 @@ def _require_whole(origins: Origins, value: list[cst.CSTNode], depth: int, seen:
         if isinstance(parent, cst.Call) or uses.is_only_named(origins, node):
             continue
         outer = tree.parent(parent)
-        if isinstance(parent, cst.Attribute) and parent.attr.value not in _OPENING_ATTRIBUTES[:-1]:
+        if isinstance(parent, cst.Attribute) and parent.attr.value not in reflection.CHILDREN:
             continue
         if isinstance(parent, cst.Subscript) and isinstance(outer, cst.Attribute) and not depth:
             continue  # as in `layers[0].weight`

@@ -9,7 +9,7 @@ from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.edits import insert, remove_argument, replace
 from gradlint.fixes.flags import switch_off_flag
 from gradlint.fixes.imports import torch_name
-from gradlint.fixes.tree import Refusal, Tree, assigned, callee, is_number, keyword, walk
+from gradlint.fixes.tree import Refusal, Tree, assigned, callee, is_number, keyword, walk, words
 from gradlint.fixes.write_syntax import (
     WriteSyntax,
     is_repeated,
@@ -20,8 +20,8 @@ from gradlint.fixes.write_syntax import (
 from gradlint.operators import table
 from gradlint.source.document import TextEdit
 
-# The twin of `bernoulli_` reads the tensor, that of a sum widens integers, and the others change no value.
-_UNLIKE_THEIR_TWINS = ("bernoulli_", "cumsum_", "cumprod_", "as_strided_", "detach_", "resize_", "resize_as_", "fill_")
+# The twin of a draw reads the tensor, that of a sum widens integers, and the others change no value.
+_UNLIKE_THEIR_TWINS = words("bernoulli_ normal_ cumsum_ cumprod_ as_strided_ detach_ resize_ resize_as_ fill_")
 _LEVELS = (("BitOr",), ("BitXor",), ("BitAnd",), ("LeftShift", "RightShift"), ("Add", "Subtract"))
 _TIGHTER_LEVELS = (("Multiply", "MatrixMultiply", "Divide", "FloorDivide", "Modulo"), ("Power",))
 _PRECEDENCE = {name: level for level, names in enumerate(_LEVELS + _TIGHTER_LEVELS) for name in names}

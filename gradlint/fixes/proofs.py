@@ -20,16 +20,31 @@ from gradlint.fixes.aliases.memory import (
     dtype_of,
     is_outside,
     overlap,
+    union,
 )
-from gradlint.fixes.aliases.origin_kinds import Kind, Library
+from gradlint.fixes.aliases.origin_kinds import Instance, Kind, Library
 from gradlint.fixes.aliases.scopes import is_bound, occurrences
 from gradlint.fixes.aliases.sharing import Aliases, Flow
 from gradlint.fixes.aliases.variables import STORED, Variables
-from gradlint.fixes.tree import Tree, Unproven, callee, can_be_repeated, dotted, keyword, positional, walk, words
+from gradlint.fixes.tree import (
+    Tree,
+    Unproven,
+    callee,
+    can_be_repeated,
+    dotted,
+    keyword,
+    positional,
+    statements,
+    walk,
+    words,
+)
 from gradlint.fixes.write_syntax import WriteSyntax, site_of
 from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
+_MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
+_OVERLAPPING = words("broadcast_to expand expand_as unfold")
+_RESHAPING = words("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
 _MADE_CONTIGUOUS = ("index_", "masked_", "scatter", "tril", "triu")
 
 
@@ -37,10 +52,32 @@ def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     site = site_of(aliases, write)
     require_private_target(aliases, tree, site, apart_from=site.first_link)
     _require_same_dtype(aliases, site)
+    _require_sure_write(site)
     flow = aliases.flow_through(site.whole)
     is_relaid = isinstance(site.write, cst.Call) and callee(site.write).startswith(_MADE_CONTIGUOUS)
-    if is_relaid and overlap(_views(flow, site.target), flow.viewed):
+    whole = union(moment.values[site.target] for moment in flow.seen)
+    turned = frozenset(region for region in flow.viewed if len(region.steps) > 1)  # as by `x.t().view(-1)`
+    if is_relaid and (overlap(_views(flow, site.target), flow.viewed) or overlap(whole, turned)):
         raise Unproven("a later `view` may rest on strides that the out-of-place form does not keep")
+
+
+def _require_sure_write(site: WriteSyntax) -> None:
+    """A call that is a statement does nothing where its `inplace` is off, and its rewrite would do something."""
+    call = site.write
+    if site.is_statement and isinstance(call, cst.Call) and not (callee(call).endswith("_") or keyword(call, "out")):
+        flag = keyword(call, "inplace") or call.args[-1]
+        if dotted(flag.value) != "True":
+            raise Unproven("its `inplace` may be off")
+
+
+def _require_same_overlap(tree: Tree, site: WriteSyntax, target: Memory) -> None:
+    """The runs tell what a write does to an expanded tensor only if every path to it expands that."""
+    around = [outer for outer in tree.ancestors(site.write) if isinstance(outer, cst.BaseSuite | cst.Module)]
+    assignments = [each for block in around for each in statements(block) if isinstance(each, cst.Assign)]
+    for step in (step for region in target for step in region.steps):
+        is_expanding = isinstance(step, cst.Call) and callee(step) in _OVERLAPPING
+        if is_expanding and not any(step in walk(each) for each in (site.target, *assignments)):
+            raise Unproven("its elements may share memory, so that the write reaches more of them")
 
 
 def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
@@ -58,8 +95,16 @@ def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
         require_private(aliases, tree, node)
     if copy.is_outdated:
         raise Unproven("the original may be written before the copy is used")
-    if needed_guard(aliases, tree, node) and not can_be_repeated(node):
+    if needed_guard(aliases, tree, node) and (not can_be_repeated(node) or _may_run_code(aliases, node)):
         raise Unproven("it may be no tensor, and cannot be tested without being evaluated twice")
+
+
+def _may_run_code(aliases: Aliases, node: cst.CSTNode) -> bool:
+    """As a property of the project does, or its `__getitem__`."""
+    if any(isinstance(each, cst.Attribute) and aliases.project.has_function(each.attr.value) for each in walk(node)):
+        return True
+    indexed = (each.value for each in walk(node) if isinstance(each, cst.Subscript))
+    return any(Instance in map(type, aliases.origins.kinds(each)) for each in indexed)
 
 
 def needed_guard(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> Memory:
@@ -108,7 +153,11 @@ def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apar
     _require_recorded(aliases, tree, site)
     for moment in aliases.moments(site.whole):
         others = {name: memory for name, memory in moment.variables.items() if name != site.variable}
-        require_unseen(aliases, tree, moment.values[site.target], others, site.statement, apart_from)
+        target = moment.values[site.target]
+        require_unseen(aliases, tree, target, others, site.statement, apart_from)
+        _require_same_overlap(tree, site, target)
+        if _RESHAPING.intersection(map(callee, site.chain)) and any(overlap(target, each) for each in others.values()):
+            raise Unproven("another variable may show the new shape")
     _require_same_sharing(aliases, site.whole, site.target)
 
 
@@ -133,7 +182,8 @@ def _require_recorded(aliases: Aliases, tree: Tree, site: WriteSyntax) -> None:
     for outer in tree.ancestors(site.write):
         if isinstance(outer, cst.With) and any(outer not in tree.ancestors(each) for each in bindings):
             called = (each.item.func if isinstance(each.item, cst.Call) else each for each in outer.items)
-            if not all(isinstance(each, Library) for each in aliases.origins.of_all(called)):
+            found = aliases.origins.of_all(called)
+            if not all(isinstance(each, Library) and library.last(each.name) not in _MAY_SWITCH_GRAD for each in found):
                 raise Unproven("the context around it may switch gradients off")
 
 

@@ -53,6 +53,26 @@ def stored(statement, setup="box = {}", call="model(x, box)"):
     return net(body), "Net()(x)", served(call, f"model = Net()\n{setup}")
 
 
+def taken_apart(statements):
+    """The other script gets at the model's layers, and keeps what goes into the in-place one."""
+    return IN_ORDER, "Net()(x)", served("x", f"model = Net()\ntorch.set_grad_enabled(False)\n{statements}")
+
+
+def in_turn(layers):
+    return taken_apart(f"for layer in {layers}:\n    box.append(x := layer(x))")
+
+
+def watched(registration):
+    return taken_apart(f"def hook(layer, given, y):\n    box.append(y)\n{registration}\nmodel(x)")
+
+
+def on_other_path(before, write="y += 1", after="return seen"):
+    """Only a global that the other script sets leads to the path on which the write is seen."""
+    body = f"y = self.fc(x).exp()\n{before}\n{write}\nif OTHER:\n    {after}\nreturn y"
+    return "OTHER = False\n" + net(body), "Net()(x)", "import library\nlibrary.OTHER = True\n" + served("model(x)")
+
+
+IN_ORDER = net("return self.relu(self.act(self.fc(x)))")
 REPLAY = "class Replay:\n    def add(self, item):\n        box.append(item)\n        return len(box)"
 # name: (the library, the call whose backward pass fails, the other script)
 CASES = {
@@ -242,6 +262,41 @@ CASES = {
         net("z = self.fc(x) * extra['w']\nif torch.is_tensor(extra['w']):\n    extra['w'] += 1\nreturn z"),
         "Net()(x, {'w': torch.ones(3)})",
         served("model(x, {'w': 2})"),
+    ),
+    "the pieces of a split": stored("extra += y.chunk(2)", ""),
+    "a dictionary that is joined": on_other_path("seen = {'y': y} | {}", after="return seen['y']"),
+    "a key": on_other_path("seen = {}\nseen[y] = 1", after="return list(seen)[0]"),
+    "an attribute of the tensor": on_other_path("y.scale = 2", after="return y * y.scale"),
+    "a default": on_other_path("seen = y", "y += 1\ndef get(value=seen):\n    return value", "return get()"),
+    "finally": on_other_path("try:\n    if OTHER:\n        return y\nfinally:", "    y += 1", "pass"),
+    "new": on_other_path("seen = x.new(y)"),
+    "set_": on_other_path("seen = torch.empty(0)\nseen.set_(y.detach())"),
+    "a parameter": on_other_path("seen = nn.Parameter(requires_grad=False, data=y)"),
+    "a shape": on_other_path("seen = y", "y.unsqueeze_(0)", "return y * seen.ndim"),
+    "a bound that changes": on_other_path("n = 2\nseen = y[:n]\nn -= 1\ny = y[n:]"),
+    "the bounds of two calls": on_other_path(
+        "head, tail = (lambda t, n: t[:n]), (lambda t, n: t[n:])\nseen = head(y, 2)\ny = tail(y, 1)"
+    ),
+    "an expansion": on_other_path("if OTHER:\n    y = y[:1].expand(2, 3)", "y[0] = 0", "pass"),
+    "strides": on_other_path("y = y.t() * 2 if OTHER else y", "y.masked_fill_(y > 1, 0)", "return y.t().view(-1)"),
+    "a layer that is named like a method": on_other_path(
+        "self.norm = nn.Identity()\nfor _, part in enumerate([self]):\n    seen = part.norm(y)"
+    ),
+    "a slice of the children": in_turn("list(model.children())[:3]"),
+    "all modules": in_turn("[each for each in model.modules() if each is not model]"),
+    "a list on one path": in_turn("([model.act, model.relu] if x.ndim else [])"),
+    "__call__": taken_apart("model.relu.__call__(x)"),
+    "a hook by keyword": watched("model.act.register_forward_hook(prepend=True, hook=hook)"),
+    "a hook through a bound method": watched("register = model.act.register_forward_hook\nregister(hook)"),
+    "a patched forward": watched("model.act.forward = lambda y: box.append(y) or y"),
+    "replaced layers": watched("model._modules.update(fc=nn.Identity(), act=nn.Identity())"),
+    "a loss promotes": (
+        net("loss = self.fc(x).norm()\nloss += F.binary_cross_entropy_with_logits(x, extra)\nreturn loss"),
+        "Net()(x, torch.ones(2, 3))",
+        served("model(x, torch.ones(2, 3).double())"),
+    ),
+    "inplace is off for another caller": (
+        net("y = self.fc(x).tanh()\nF.relu(y, inplace=extra)\nreturn y"), "Net()(x, True)", served("model(x, False)")
     ),
     "the operand is a global that another file sets": (
         "WEIGHT = torch.ones(3)\n"

@@ -37,6 +37,22 @@ for _ in range(3):
 BEHIND_THE_ERROR = "v = w.abs()\nw.data.mul_(w.data > 0)\ny = v.exp()\ny += 1\ny.sum().backward()"
 SPREADING = "rows = (w[:1] * 2).expand(4, 4)\nrows[torch.tensor([0, 2])] = 0\nrows.sum().backward()"
 SAFE = {
+    "a draw has no twin": ("y = w.exp()\ny.normal_(0, 2)\ny.sum().backward()", ["y = y.clone().normal_(0, 2)"]),
+    "a helper would no longer write to a copy": (
+        "def bump(t):\n    t.reshape(-1).add_(1)\n"
+        "h = (w * 1)[:, :2]\ny = h * h\nh += 1\nbump(h)\n(h + y).sum().backward()",
+        ["y = h.clone() * h.clone()"],
+    ),
+    "gradients may be off": (
+        "import contextlib\ny = w.exp()\nwith contextlib.ExitStack():\n    y *= 2\ny.sum().backward()",
+        ["y = w.exp().clone()"],
+    ),
+    "a guard would run a property twice": (
+        "rows = torch.ones(2, 4)\nclass Bank:\n    @property\n    def row(self):\n"
+        "        return rows[0] if print() is None else None\nbank = Bank()\n"
+        "y = nn.functional.layer_norm(w, (4,), bank.row)\nrows.mul_(2)\ny.sum().backward()",
+        [],
+    ),
     "a generator reads the written tensor again": (
         "x = w * 2\ntotal = x\nfor y in (w * x for _ in range(2)):\n    total += y\ntotal.sum().backward()",
         ["for y in (w * x.clone() for _ in range(2)):"],

@@ -27,8 +27,8 @@ def root(tmp_path_factory):
         if any(len(list(side.rglob("*.py"))) > 1 for side in case.iterdir()):
             (data / case.name).symlink_to(case)
     with cases.programs(Namespace(data=data, only="*"), "bug", "ok") as (folder, laid):
-        for program in laid:
-            program.folder.rename(folder / f"{program.case}.{program.side}")
+        for each in laid:
+            each.folder.rename(folder / f"{each.case}.{each.side}")
         yield folder
 
 

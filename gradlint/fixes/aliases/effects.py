@@ -23,6 +23,7 @@ from gradlint.fixes.aliases.memory import (
     Memory,
     Region,
     allocation,
+    bounding_names,
     contained,
     dtype_of,
     new_dtype,
@@ -151,7 +152,7 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
             return frozenset({replace(region, root=root, dtypes=own_dtypes(region))})
         memory = passed[region.root] - NO_TENSOR
         for step in region.steps:
-            memory = part(memory, step)
+            memory = part(memory, call if bounding_names(step) else step)  # its bounds are those of this call alone
         return with_dtype(memory if region.slot is None else contained(memory, region.slot), own_dtypes(region))
 
     return Effect(union(map(own, summary.result)), union(map(own, summary.kept)), union(map(own, summary.written)))
@@ -161,6 +162,8 @@ def _library(aliases: Aliases, name: str, call: cst.Call, values: Values) -> Eff
     receiver = receiver_of(call) if name.startswith("Tensor.") else None
     first = receiver or (call.args[0].value if call.args else None)
     row = library.operator(name)
+    if library.last(name) in library.BY_STORAGE:
+        return _unknown(call, values)
     if row and (receiver or not name.startswith("Tensor.")):
         done = _measured(name, row, call, receiver, values)
         return _unknown(call, values) if receiver and _is_namesake(aliases, call, receiver, values) else done
@@ -173,8 +176,9 @@ def _library(aliases: Aliases, name: str, call: cst.Call, values: Values) -> Eff
     if first and name.startswith("torch.nn.init."):
         return Effect(values[first], written=values[first])
     if first and library.last(name) in library.WRAPPERS and name.startswith(("torch.", "Tensor.", "einops.")):
-        return Effect(part(values[first], call) | allocation(dtype_of(values[first])))
-    if name.startswith("math.") or library.is_builtin(name, library.READERS):
+        shared = values[first] | _given(call, values)
+        return Effect(part(shared, call) | allocation(dtype_of(shared)))
+    if (name.startswith("math.") and name != "math.prod") or library.is_builtin(name, library.READERS):
         is_number = name.startswith(("math.", "builtins."))
         told_apart = _given(call, values) if library.last(name) in library.BY_IDENTITY else EMPTY
         return Effect(frozenset({PLAIN}) if is_number else outside(call), written=told_apart)
@@ -188,8 +192,11 @@ def _is_namesake(aliases: Aliases, call: cst.Call, receiver: cst.CSTNode, values
     """Whether it only has the name of a tensor's method, as `replay.add(x)` has. None is called for nothing."""
     if not callee(call).endswith("_") and _is_discarded(aliases, call):
         return True
-    may_matter = PLAIN in values[receiver] and _given(call, values) - NO_TENSOR
-    return bool(may_matter) and any(isinstance(each, Instance | Layer) for each in aliases.origins.kinds(receiver))
+    is_defined = aliases.project.has_function(callee(call)) or aliases.project.has_field(callee(call))
+    if PLAIN not in values[receiver] or not (is_defined or _given(call, values) - NO_TENSOR):
+        return False
+    kinds = aliases.origins.kinds(receiver)
+    return any(isinstance(each, Instance | Layer) for each in kinds) or (is_defined and Kind.UNKNOWN in kinds)
 
 
 def _is_discarded(aliases: Aliases, call: cst.Call) -> bool:
@@ -216,7 +223,8 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
     # `einsum` may return a view of its only operand, and computes a product of several.
     is_product = library.last(name) == "einsum" and len(bound) > 2 and isinstance(bound[0][1], cst.BaseString)
     if (library.may_alias(name, row) and not is_product) or not changed.isdisjoint(row.parameters[:1]):
-        sources = union(values[node] for key, node in bound if key in ("", *row.parameters[:1]))
+        takes_over = library.last(name) in library.WRAPPERS
+        sources = union(values[node] for key, node in bound if takes_over or key in ("", *row.parameters[:1]))
         is_whole = all(each.alias == "same" for form in row.forms for each in form.results)
         # Whatever it was taken out of, the operand is a tensor now, whose pieces can be told apart.
         shared = contained(sources, None if library.tensor_parameters(row) & set(row.parameters[:1]) else ANY_SLOT)
@@ -240,8 +248,8 @@ def _result_dtype(row: Operator, bound: list[tuple[str, cst.BaseExpression]], va
         return new_dtype()
     promoting = {row.parameters[0], *(name for form in row.forms for name in form.grad_from)}
     operands = [dtype_of(values[node]) for key, node in bound if key in promoting]
-    if "weight" in row.parameters and ("same", True) not in kinds:
-        operands = operands[:1]  # a layer's weights must suit its input
+    if "weight" in row.parameters and "target" not in row.parameters and ("same", True) not in kinds:
+        operands = operands[:1]  # a layer's weights must suit its input, whereas a loss promotes
     return promoted(operands)
 
 

@@ -15,6 +15,7 @@ from gradlint.fixes.aliases.memory import (
     PLAIN,
     Memory,
     allocation,
+    bounding_names,
     contained,
     dtype_of,
     new_dtype,
@@ -23,6 +24,7 @@ from gradlint.fixes.aliases.memory import (
     union,
     with_dtype,
 )
+from gradlint.fixes.aliases.scopes import is_constant
 from gradlint.fixes.aliases.variables import Variables, merge_into, narrowed
 from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, is_number, walk
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 _VIEW_ATTRIBUTES = ("T", "mT", "H", "mH", "data")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
+_OF_CONTAINERS = (cst.Add, cst.Multiply, cst.BitOr)
 
 
 def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
@@ -99,9 +102,13 @@ def arithmetic(operator: cst.CSTNode, operands: list[Memory]) -> Memory:
         result = allocation(effects.promoted(dtypes))
     if not all(PLAIN in each for each in operands):
         return result
-    # Lists are joined and repeated by the same operators.
-    held = frozenset(region for each in operands for region in each if region.slot is not None)
-    return result | {PLAIN} | (contained(held, ANY_SLOT) if isinstance(operator, cst.Add | cst.Multiply) else EMPTY)
+    held = union(map(items_of, operands)) if isinstance(operator, _OF_CONTAINERS) else EMPTY
+    return result | {PLAIN} | contained(held, ANY_SLOT)
+
+
+def items_of(memory: Memory) -> Memory:
+    """What a value holds if it is a container. The pieces of a split have no slot, so that they can be told apart."""
+    return frozenset(each for each in memory if each.slot is not None or _is_written_out(memory))
 
 
 def _variable(node: cst.Name, variables: Variables) -> Memory:
@@ -134,7 +141,9 @@ def _attribute(flow: Flow, node: cst.Attribute, variables: Variables) -> Memory:
 def _subscript(flow: Flow, node: cst.Subscript, variables: Variables) -> Memory:
     owner = flow.evaluate(node.value, variables)
     evaluate_within(flow, list(node.slice), variables)
-    return part(owner, node) if indexes_a_tensor(node, owner) else item(owner, part(owner, node), node)
+    tree = flow.aliases.project.tree_of(node)
+    selected = part(owner, node if all(is_constant(tree, each) for each in bounding_names(node)) else node.slice[0])
+    return selected if indexes_a_tensor(node, owner) else item(owner, selected, node)
 
 
 def indexes_a_tensor(node: cst.Subscript, owner: Memory) -> bool:
@@ -161,6 +170,8 @@ def _call(flow: Flow, call: cst.Call, variables: Variables) -> Memory:
     flow.keep(union(variables.values()) if is_exposing else done.kept, variables)
     if done.tensors:  # an operator reads its operands before it writes
         flow.note_use(call, done.result)
+    if not done.tensors:
+        flow.note_reshape(done.written)  # which is how a function may get at what it writes
     flow.note_write(done.written)
     for operand in done.tensors:
         flow.note_tensor(operand, variables)

@@ -50,14 +50,27 @@ def is_hooked(aliases: Aliases, called: Found) -> bool:
 
 
 def hook_registrations(origins: Origins) -> Iterator[tuple[Found, Found]]:
-    """The modules of each registration in the project, and its hook."""
+    """The modules of each registration in the project, and its hook. A patch counts as a hook that is not known."""
     for name in HOOK_METHODS + GLOBAL_HOOKS:
         for tree in origins.project.trees_spelling(name):
-            for call in tree.calls.get(name, ()):
-                owner = call.func.value if isinstance(call.func, cst.Attribute) and name in HOOK_METHODS else None
-                modules = origins.objects(origins.of(owner)) if owner else one(Kind.UNKNOWN)
-                is_open = Kind.CHOSEN in modules and len(modules) == 1
-                yield one(Kind.UNKNOWN) if is_open else modules, origins.of_all(call.args[:1])
+            for node in (*tree.attributes.get(name, ()), *tree.names.get(name, ())):
+                owner = node.value if isinstance(node, cst.Attribute) and name in HOOK_METHODS else None
+                call = tree.parent(node)
+                given = [keyword(call, "hook"), *call.args] if isinstance(call, cst.Call) else []
+                hook = next(filter(None, given), None)
+                if not is_bound(tree, node):
+                    yield _modules(origins, owner), origins.of(hook) if hook else one(Kind.UNKNOWN)
+    for tree in origins.project.trees_storing("forward"):
+        patched = (node.value for node in tree.attributes.get("forward", ()) if is_bound(tree, node))
+        yield from ((_modules(origins, owner), one(Kind.UNKNOWN)) for owner in patched if dotted(owner) != "self")
+    for tree in origins.project.trees_storing("_modules"):
+        if any(dotted(call.func).endswith("._modules.update") for call in tree.calls.get("update", ())):
+            yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
+
+
+def _modules(origins: Origins, owner: cst.BaseExpression | None) -> Found:
+    modules = origins.objects(origins.of(owner)) if owner else one(Kind.UNKNOWN)
+    return one(Kind.UNKNOWN) if modules == {Kind.CHOSEN} else modules
 
 
 def members(origins: Origins, container: Layer | Items) -> list[tuple[Found, bool]]:

@@ -29,9 +29,12 @@ CARRIERS = words("list tuple set dict zip enumerate reversed sorted iter next mi
 LAYER_LISTS = words("ModuleList ModuleDict ParameterList ParameterDict")
 WRAPPERS = words("Parameter Buffer Variable new from_numpy numpy cuda rearrange repeat")
 """Calls that may share their operand's memory, although no measured row says so."""
+BY_STORAGE = words("as_strided as_strided_ data_ptr set_ storage untyped_storage")
+"""Methods that reach a tensor's memory past its own elements, or give it another's."""
 MIXED_PRECISION = words(
     "autocast amp accelerate Accelerator lightning pytorch_lightning Trainer TrainingArguments deepspeed "
-    "MixedPrecision MixedPrecisionPolicy mmengine mmcv detectron2 ignite fastai composer trl"
+    "MixedPrecision MixedPrecisionPolicy mmengine mmcv detectron2 ignite fastai composer trl Fabric "
+    "set_autocast_enabled set_autocast_cpu_enabled"
 )
 """Names that switch autocast on, or whose configuration can."""
 

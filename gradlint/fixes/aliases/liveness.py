@@ -115,7 +115,7 @@ def _scan(tree: Tree, block: Iterable[cst.CSTNode], name: str) -> set[_Fate]:
 
 def _scan_statement(tree: Tree, statement: cst.CSTNode, name: str) -> set[_Fate]:
     if isinstance(statement, cst.FunctionDef):
-        return {_Fate.NEXT}
+        return {_Fate.READ if any(reads(tree, part, name) for part in header(statement)) else _Fate.NEXT}
     if isinstance(statement, cst.For):
         return {_Fate.READ} if reads(tree, statement.iter, name) else _scan_loop(tree, statement, name)
     if isinstance(statement, cst.While):

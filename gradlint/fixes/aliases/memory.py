@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
+from gradlint.fixes.tree import walk
+
 _MOST_REGIONS = 24
 ANY_SLOT = -1
 
@@ -103,6 +105,12 @@ def is_outside(memory: Memory) -> bool:
 
 def overlap(left: Memory, right: Memory) -> bool:
     return any(a.root == b.root and not _apart(a, b) for a in left - NO_TENSOR for b in right)
+
+
+def bounding_names(step: cst.CSTNode | Piece) -> list[cst.Name]:
+    """The variables in the bounds of a subscript's slices, which are compared by their text."""
+    slices = [each.slice for each in step.slice] if isinstance(step, cst.Subscript) else []
+    return [node for each in slices if isinstance(each, cst.Slice) for node in walk(each) if type(node) is cst.Name]
 
 
 def _apart(left: Region, right: Region) -> bool:

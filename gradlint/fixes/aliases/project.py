@@ -31,6 +31,9 @@ class _Outline:
     """Variables, imports, keywords, and the attributes of anything but `self`."""
     stored: frozenset[str]
     """The attributes of anything but `self` that are assigned or added to."""
+    functions: frozenset[str]
+    fields: frozenset[str]
+    """The attributes that are assigned on `self`."""
 
 
 class Project:
@@ -42,6 +45,7 @@ class Project:
         self.mentions, self.trees_naming = cache(self._mentions), cache(self._trees_naming)
         self.trees_storing, self.modules = cache(self._trees_storing), cache(self._modules)
         self.has_folder = cache(self._has_folder)
+        self.has_function, self.has_field = cache(self._has_function), cache(self._has_field)
         self._trees: dict[str, Tree] = {}
         self._owners: dict[cst.CSTNode, Tree] = {}
 
@@ -60,6 +64,12 @@ class Project:
 
     def _mentions(self, name: str) -> bool:
         return bool(self._select(name, lambda outline: name in outline.names))
+
+    def _has_function(self, name: str) -> bool:
+        return bool(self._select(name, lambda outline: name in outline.functions))
+
+    def _has_field(self, name: str) -> bool:
+        return bool(self._select(name, lambda outline: name in outline.fields))
 
     def _trees_naming(self, name: str) -> list[Tree]:
         return self._parsed(self._select(name, lambda outline: name in outline.names))
@@ -109,6 +119,7 @@ def _outline(document: Document) -> _Outline | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     names, stored, imported, searched = set(), set(), {"globals"}, set()
+    functions, fields = set(), set()
     for node in ast.walk(module):
         changed: ast.AST | None = None
         if access := _access(node):
@@ -125,14 +136,18 @@ def _outline(document: Document) -> _Outline | None:
             text = getattr(node, "name", None) or getattr(node, "module", None) or getattr(node, "arg", None)
             names.update((text or "").split("."))
             imported.update([(node.asname or node.name).partition(".")[0]] if isinstance(node, ast.alias) else [])
+        elif isinstance(node, ast.FunctionDef):
+            functions.add(node.name)
         elif isinstance(node, ast.Attribute):
+            fields.update([node.attr] if _is_self(node.value) and isinstance(node.ctx, ast.Store) else [])
             names.update([] if _is_self(node.value) else [node.attr])
             changed = node if isinstance(node.ctx, ast.Store) else node.value if node.attr in ADDING_METHODS else None
         elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             changed = node.value
         if isinstance(changed, ast.Attribute) and not _is_self(changed.value):
             stored.add(changed.attr)
-    return _Outline(frozenset(names | ({ANY_NAME} if imported & searched else set())), frozenset(stored))
+    names |= {ANY_NAME} if imported & searched else set()
+    return _Outline(*map(frozenset, (names, stored, functions, fields)))
 
 
 def _access(node: ast.AST) -> tuple[ast.expr, ast.expr, bool] | None:

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import libcst as cst
 
 from gradlint.fixes.aliases.scopes import is_bound
-from gradlint.fixes.tree import Tree
+from gradlint.fixes.tree import Tree, callee, words
 
 SETTERS = ("add_module", "register_module", "set_submodule", "register_buffer", "register_parameter")
 TABLES = ("_modules", "__dict__")
 CHILDREN = ("children", "named_children", "_modules")
+DESCENDANTS = ("modules", "named_modules")
+_IN_TURN = words("enumerate items list reversed tuple values zip")
 
 
 class Access(NamedTuple):
@@ -65,12 +67,21 @@ def _by_subscript(tree: Tree) -> Iterator[Access]:
             yield Access(item, owner, index.value, is_bound(tree, item))
 
 
-def child_loops(tree: Tree) -> Iterator[tuple[cst.BaseExpression, cst.Name]]:
-    """Each module whose children a loop goes through, with the variable that takes them."""
-    for node in (node for name in CHILDREN for node in tree.attributes.get(name, ())):
-        for loop in tree.ancestors(node):
-            if isinstance(loop, cst.For | cst.CompFor) and loop.iter in (node, *tree.ancestors(node)):
-                target: cst.BaseExpression = loop.target
-                while isinstance(target, cst.Tuple):
-                    target = target.elements[-1].value
-                yield from [(node.value, target)] if isinstance(target, cst.Name) else ()
+def listings(tree: Tree, names: tuple[str, ...]) -> Iterator[tuple[cst.BaseExpression, cst.CSTNode]]:
+    """Each module whose layers are listed, with the target of the loop that takes them, or else with the list."""
+    for node in (node for name in names for node in tree.attributes.get(name, ())):
+        listed: cst.CSTNode = node
+        parent = tree.parent(node)
+        is_method = isinstance(parent, cst.Call) and parent.func is node
+        if is_method == (node.attr.value == "_modules") or isinstance(parent, cst.Subscript):
+            continue  # the attribute of something else, such as `sys.modules`, or one of the `accesses`
+        for outer in tree.ancestors(node):
+            if isinstance(outer, cst.For | cst.CompFor) and outer.iter is listed:
+                listed = outer.target
+            elif isinstance(outer, cst.Call) and callee(outer) in (*names, *_IN_TURN):
+                listed = outer
+                continue
+            elif isinstance(outer, cst.Arg | cst.Attribute):
+                continue
+            break
+        yield node.value, listed

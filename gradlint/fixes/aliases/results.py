@@ -114,6 +114,8 @@ def _from_library(origins: Origins, name: str, call: cst.Call) -> Found:
     last = library.last(name)
     if name in ("Tensor.item", "Tensor.numel", "Tensor.dim") or (name == "Tensor.size" and call.args):
         return one(Kind.NUMBER)
+    if name == "math.prod":
+        return UNKNOWN
     if name.startswith("math.") or (library.is_builtin(name, library.NUMBER_FUNCTIONS) and not library.operator(name)):
         return one(Kind.NUMBER)
     if name.startswith("numpy.") or name == "Tensor.numpy":

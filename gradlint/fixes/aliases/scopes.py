@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 import libcst as cst
 
 from gradlint.fixes.tree import COMPREHENSIONS, Tree, callee, dotted, keyword, positional, words
@@ -65,6 +67,14 @@ def occurrences(tree: Tree, scope: cst.CSTNode, variable: str) -> list[cst.Name]
 
 def is_local(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
     return any(is_bound(tree, each) for each in occurrences(tree, scope, variable))
+
+
+def is_constant(tree: Tree, name: cst.Name) -> bool:
+    """Whether a variable gets its value at most once in a run of its scope."""
+    home = home_of(tree, name)
+    bindings = [each for each in occurrences(tree, home, name.value) if is_bound(tree, each)]
+    around = (outer for each in bindings for outer in takewhile(lambda node: node is not home, tree.ancestors(each)))
+    return len(bindings) <= 1 and not any(isinstance(outer, cst.For | cst.While | cst.CompFor) for outer in around)
 
 
 def is_captured(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:

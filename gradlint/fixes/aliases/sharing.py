@@ -32,7 +32,7 @@ from gradlint.fixes.aliases.memory import (
     union,
     with_dtype,
 )
-from gradlint.fixes.aliases.origin_kinds import Found, Kind
+from gradlint.fixes.aliases.origin_kinds import Found, Items, Kind
 from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.scopes import Function, home_of, is_captured, is_rebound_inside, owner_of, parameters
@@ -187,7 +187,7 @@ class Flow:
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
         if self.seen and isinstance(node, cst.Call):
             self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
-            self.reshaped |= memory - NO_TENSOR if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY
+            self.note_reshape(memory if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY)
         self.note_use(node, memory)
         self.values[node] = memory
         self._arrive(node, variables)
@@ -203,8 +203,12 @@ class Flow:
         if node in self._around_copy and all(region.root != _COPY for region in result):
             self._original = EMPTY
 
+    def note_reshape(self, memory: Memory) -> None:
+        self.reshaped |= memory - NO_TENSOR if self.seen else EMPTY
+
     def note_write(self, memory: Memory) -> None:
-        self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_outside(self._original))
+        is_exposed = is_outside(self._original) or overlap(self._original, self.kept)
+        self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
         self.written = union([self.written, memory - NO_TENSOR])
         self.written_if_reshaped |= memory if overlap(memory, self.reshaped) else EMPTY
         self.written_at_copy |= memory if self._is_at_copy else EMPTY
@@ -247,10 +251,14 @@ class Flow:
             owner = self.values[target.value]
             self.note_write(owner)
             is_tensor = expressions.indexes_a_tensor(target, owner)
-            if is_tensor or not memory - NO_TENSOR or self.aliases.origins.kinds(target.value) == {Kind.TENSOR}:
+            keys = union(self.values[each.slice.value] for each in target.slice if isinstance(each.slice, cst.Index))
+            if is_tensor or not (memory | keys) - NO_TENSOR:
                 return
-        elif isinstance(target, cst.Attribute) and target.attr.value == "data":
-            self.keep(self.values[target.value], variables)  # it now shares the value's memory
+            if self.aliases.origins.kinds(target.value) == {Kind.TENSOR}:
+                return
+            self.keep(keys, variables)
+        elif isinstance(target, cst.Attribute):
+            self.keep(self.values[target.value], variables)  # a new tensor would lack the attribute
         self.keep(memory, variables)
         if name := dotted(target):
             variables[name] = memory | with_dtype(outside() - NO_TENSOR, dtype_of(memory))
@@ -288,6 +296,7 @@ class Flow:
         memory = expressions.evaluate_within(self, header(statement), variables)
         if isinstance(statement, cst.Return):
             self.returned = union([self.returned, memory or frozenset({NONE})])
+            self.keep(memory if any(map(_has_finally, self._tree.ancestors(statement))) else EMPTY, variables)
         elif isinstance(statement, cst.Raise):
             self.keep(memory, variables)
         elif isinstance(statement, cst.Break | cst.Continue) and self._jumps:
@@ -312,7 +321,8 @@ class Flow:
             if PLAIN not in old:
                 return
             # `total = 0` and then `total += loss` makes a new tensor, and `items += [x]` keeps one.
-            self.keep(frozenset(each for each in memory if each.slot is not None and PLAIN in memory), variables)
+            is_list = Items in map(type, self.aliases.origins.of(statement.target))
+            self.keep(memory if is_list else expressions.items_of(memory) if PLAIN in memory else EMPTY, variables)
             memory = expressions.arithmetic(statement.operator, [old & NO_TENSOR, memory]) | old - NO_TENSOR
         for target in targets:
             self.bind(target, memory, variables)
@@ -359,6 +369,10 @@ class Flow:
         for block in blocks(statement):
             self._tries[-1].append(self._block(block, merged(self._tries[-1])))
         return merged(self._tries.pop())
+
+
+def _has_finally(node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.Try | cst.TryStar) and node.finalbody is not None
 
 
 def _stored_into(target: cst.CSTNode) -> list[cst.CSTNode]:

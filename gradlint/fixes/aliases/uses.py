@@ -23,10 +23,13 @@ from gradlint.fixes.aliases.scopes import (
     parameters,
     scope_of,
 )
-from gradlint.fixes.tree import Tree, assigned, callee, dotted, positional
+from gradlint.fixes.tree import Tree, assigned, bound_names, callee, dotted, mentions, positional
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
+
+
+_INSPECTORS = ("torch.nn.utils.", *(f"builtins.{name}" for name in ("hasattr", "isinstance", "len", "print", "type")))
 
 
 class Caller(NamedTuple):
@@ -110,11 +113,14 @@ def is_only_named(origins: Origins, node: cst.CSTNode) -> bool:
     tree = origins.project.tree_of(node)
     parent = tree.parent(node)
     if isinstance(parent, cst.Element):
-        parent = tree.parent(tree.parent(parent))
+        node = tree.parent(parent)
+        parent = tree.parent(node)
+    if isinstance(parent, cst.IfExp):
+        return node is parent.test
     if isinstance(parent, cst.Arg):
         outer = tree.parent(parent)
         return not isinstance(outer, cst.Call) or dotted(outer.func) in ("isinstance", "issubclass", "super", "print")
-    tests = (cst.Comparison, cst.ComparisonTarget, cst.If, cst.IfExp, cst.UnaryOperation, cst.Expr, cst.NameItem)
+    tests = (cst.Comparison, cst.ComparisonTarget, cst.If, cst.UnaryOperation, cst.Expr, cst.NameItem)
     return isinstance(parent, tests) or tree.enclosing(node, cst.Annotation) is not None
 
 
@@ -215,13 +221,32 @@ def _importers(origins: Origins, home: Tree, target: cst.Name) -> Iterator[cst.C
 
 
 def _called_children(origins: Origins, owner: cst.ClassDef) -> Iterator[cst.CSTNode]:
-    """Where a loop over the children of one of the class's instances calls them."""
+    """Where a list of the children of one of the class's instances may lead to a call of them."""
     project, heirs = origins.project, classes.descendants(origins, owner)
     trees = {project.tree_of(each) for heir in heirs for each in classes.lineage(origins, heir)}
     for tree in trees.union(*map(project.trees_naming, reflection.CHILDREN)):
-        for module, variable in reflection.child_loops(tree):
-            called = [each for each in readers(origins, variable) if isinstance(project.parent(each), cst.Call)]
+        for module, listed in reflection.listings(tree, reflection.CHILDREN):
+            called = may_call(origins, listed)
             yield from called if called and classes.may_be(origins, module, map(Instance, heirs)) else ()
+
+
+def may_call(origins: Origins, listed: cst.CSTNode) -> list[cst.CSTNode]:
+    """Where the layers of one of the `reflection.listings` are called or handed on, and not only looked at."""
+    loop, start = origins.project.parent(listed), [listed]
+    if isinstance(loop, cst.For | cst.CompFor) and loop.target is listed:
+        names, is_zipped = bound_names(listed), bool(mentions(loop.iter, "zip"))
+        # Before the layer comes its name or its number.
+        start = [each for name in (names if is_zipped else names[-1:]) for each in readers(origins, name)]
+    return [node for node in ends(origins, start) if not _is_looked_at(origins, node)]
+
+
+def _is_looked_at(origins: Origins, node: cst.CSTNode) -> bool:
+    parent = origins.project.parent(node)
+    if isinstance(parent, cst.Attribute):
+        return parent.attr.value not in ("forward", "__call__")
+    if isinstance(parent, cst.Arg) and isinstance(call := origins.project.parent(parent), cst.Call):
+        return all(isinstance(each, Library) and each.name.startswith(_INSPECTORS) for each in origins.of(call.func))
+    return is_only_named(origins, node)
 
 
 def _member_readers(origins: Origins, home: Tree, owner: cst.ClassDef | None, name: str) -> Iterator[cst.CSTNode]:
