@@ -72,7 +72,7 @@ def on_other_path(before, write="y += 1", after="return seen"):
     return "OTHER = False\n" + net(body), "Net()(x)", "import library\nlibrary.OTHER = True\n" + served("model(x)")
 
 
-IN_ORDER = net("return self.relu(self.act(self.fc(x)))")
+IN_ORDER = net("return self.relu(self.act(self.fc(x)))").replace("act()", "nn.Tanh()")
 REPLAY = "class Replay:\n    def add(self, item):\n        box.append(item)\n        return len(box)"
 # name: (the library, the call whose backward pass fails, the other script)
 CASES = {
@@ -291,7 +291,7 @@ CASES = {
     "a patched forward": watched("model.act.forward = lambda y: box.append(y) or y"),
     "replaced layers": watched("model._modules.update(fc=nn.Identity(), act=nn.Identity())"),
     "a loss promotes": (
-        net("loss = self.fc(x).norm()\nloss += F.binary_cross_entropy_with_logits(x, extra)\nreturn loss"),
+        net("loss = x.norm()\nloss += F.binary_cross_entropy_with_logits(x, extra)\nreturn loss"),
         "Net()(x, torch.ones(2, 3))",
         served("model(x, torch.ones(2, 3).double())"),
     ),

@@ -4,7 +4,13 @@ import pytest
 from judged import agree, lay_out, program, reported
 
 IMPORTS = """
-import collections, enum, fnmatch, itertools, re
+import collections, enum, dataclasses, fnmatch, itertools, random, re
+@dataclasses.dataclass
+class Inner:
+    on: bool = True
+@dataclasses.dataclass
+class Outer:
+    inner: Inner
 class Phase(enum.Enum):
     FIRST = 3
     SECOND = 1
@@ -15,6 +21,11 @@ TRUE = (
     "sorted({'a': 2, 'b': 1}.items(), key=lambda pair: pair[1])[0][0] == 'b'",
     "max({'a': 2, 'b': 1}) == 'b'",
     "collections.ChainMap({'a': 1}, {'a': 0, 'b': 0})['a']",
+    "dataclasses.asdict(Outer(Inner()))['inner']['on']",
+    "random.random() >= 0.0",
+    "random.random() < 1",
+    "random.choice(['a', 'b']) != 'c'",
+    "nn.Conv1d(3, 4, 1)(x[..., None]).size(1) == 4",
     "list(Phase)[0] is Phase.FIRST",
     "re.match(r'(body|neck)\\.\\d+', 'body.0.weight')",
     "re.search('^head', 'body.0.weight') is None",

@@ -34,6 +34,26 @@ def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
             loss = loss + (w * torch.as_tensor(state)).sum()
         loss.backward()
     """,
+    array_of_floats="""
+        import numpy as np
+        scale = np.ones(4, dtype=np.float32)
+        loss = (w * torch.from_numpy(scale).float()).sum()
+        scale *= 2  # GL104
+        loss.backward()
+    """,
+    array_of_doubles="""
+        import numpy as np
+        scale = np.ones(4)
+        loss = (w * torch.from_numpy(scale).float()).sum()
+        scale *= 2
+        loss.backward()
+    """,
+    cast_like_an_array="""
+        import numpy as np
+        y = w.exp().type_as(torch.from_numpy(np.ones(4).astype(np.float32)))
+        y += 1  # GL101
+        y.sum().backward()
+    """,
     buffer_by_assignment="""
         cell = nn.Linear(4, 4)
         cell.state = nn.Buffer(torch.zeros(4))
@@ -76,6 +96,13 @@ FUNCTION = """
 @each(
     kept_on_ctx=FUNCTION.format("ctx.y = x.exp()\n            return ctx.y"),
     linear_of_unknown_rank=FUNCTION.format("return F.linear(x, c, c[0])"),
+    array_of_unknown_dtype="""
+        import kit
+        scale = kit.load()
+        loss = (w * torch.from_numpy(scale).float()).sum()
+        scale *= 2
+        loss.backward()
+    """,
     generator_that_runs_layers="""
         y = w * 2
         outputs = (layer(y) for layer in (nn.Identity(), nn.Linear(4, 4)))

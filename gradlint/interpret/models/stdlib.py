@@ -6,9 +6,27 @@ import functools
 import math
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, classes, containers, expressions, iteration, operators, statements
+from gradlint.interpret import (
+    calls,
+    classes,
+    containers,
+    expressions,
+    iteration,
+    operators,
+    statements,
+)
 from gradlint.interpret.choices import merge, on_paths
-from gradlint.interpret.models import builtins, command_line, instances, iterators, lookups, matching, methods
+from gradlint.interpret.models import (
+    builtins,
+    command_line,
+    draws,
+    instances,
+    iterators,
+    lookups,
+    matching,
+    methods,
+    records,
+)
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -17,7 +35,6 @@ from gradlint.interpret.values import (
     Bound,
     Class,
     Const,
-    External,
     Foreign,
     Function,
     Generator,
@@ -26,12 +43,9 @@ from gradlint.interpret.values import (
     Mapping,
     Model,
     Native,
-    Sequence,
     Value,
     integer,
-    string,
 )
-from gradlint.source import ir
 
 FOLDED_MATH = ("ceil", "floor", "log", "log2", "sqrt", "exp")
 QUERIES = (
@@ -130,20 +144,6 @@ def _reduce(run: Run, arguments: Arguments, _: Keywords) -> Value:
     )
 
 
-def _drawn(name: str) -> Model:
-    """Any item can be drawn, as from a replay buffer, and can be drawn again."""
-
-    def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-        source = builtins.first(arguments)
-        if type(source) is not Sequence or not source.items or not run.library.holds_data([source]):
-            return run.library.unknown_call(External(name), arguments, keywords, "it is drawn at random")
-        if name != "random.choice":
-            return containers.from_entries(run, "list", containers.entries(run, source), True)
-        return containers.get_item(run, source, Const(0))
-
-    return model
-
-
 def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
     factory = builtins.first(arguments)
     return Mapping(
@@ -163,53 +163,6 @@ def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     made = containers.copy_of(run, iteration.items(run, iterable or NONE))
     made.kind, made.most = "list", integer(limit)
     return made
-
-
-def _named_tuple(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    given = builtins.first(arguments, 1)
-    parts = [string(part) or "" for part in containers.exact(run, given) or [given]]
-    fields = tuple(" ".join(parts).replace(",", " ").split())
-
-    def construct(run: Run, values: Arguments, named: Keywords) -> Value:
-        known = calls.gathered(run, values)
-        items = [named.get(name) or containers.get_item(run, known, Const(at)) for at, name in enumerate(fields)]
-        return Sequence("tuple", items, fields=fields)
-
-    return Class(string(builtins.first(arguments)) or "namedtuple", construct=construct, opaque=True)
-
-
-def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:
-    if "default_factory" in keywords:
-        return calls.call(run, keywords["default_factory"], [], {})
-    return keywords.get("default") or run.unknown("it is a field without a default")
-
-
-def _fields(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    cls = getattr(record := builtins.first(arguments), "cls", record)
-    if type(cls) is not Class or not cls.record:
-        return run.unknown("they are the fields of an unknown record", "sequence")
-    found = {name: run.unknown("it is a field") for name in classes.fields(cls)}
-    for name, field in found.items():
-        field.members["name"] = Const(name)
-    return containers.sequence(run, "tuple", [*found.values()])
-
-
-def _replaced(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    record = builtins.first(arguments)
-    if type(record) is not Instance or not record.cls.record:
-        return run.library.unknown_call(NONE, arguments, keywords, "it is a copy of an unknown record")
-    kept = {name: attributes.get(run, record, name) for name in classes.fields(record.cls)}
-    return calls.call(run, record.cls, [], kept | keywords)
-
-
-def _auto(run: Run, *_: object) -> Value:
-    """The number of the enum's member that is being assigned."""
-    body = run.frame.cls.definition.body.statements if run.frame.cls and run.frame.cls.definition else ()
-    values: list[ir.Node] = [each.value for each in body if type(each) is ir.Assign]
-    values = [each.lower() if type(each) is ir.Postponed else each for each in values]
-    is_counted = run.site.node in values and all(type(each) is ir.Call for each in values)
-    is_counted &= run.frame.cls is not None and classes.ENUM in run.frame.cls.ancestors
-    return Const(values.index(run.site.node) + 1) if is_counted else run.unknown("it is an enum's member")
 
 
 class _ExitStack(Foreign):
@@ -242,21 +195,18 @@ class _ExitStack(Foreign):
 @functools.cache
 def _models() -> dict[str, Value]:
     functions: dict[str, Model] = {
+        **draws.MODELS,
         **iterators.MODELS,
         **matching.MODELS,
+        **records.MODELS,
         "collections.ChainMap": _chain_map,
         "collections.defaultdict": _default_dict,
         "collections.deque": _deque,
-        "collections.namedtuple": _named_tuple,
         "contextlib.ExitStack": lambda *_: _ExitStack(),
         "contextlib.contextmanager": _context_manager,
         "contextlib.nullcontext": lambda *_: NONE,
         "copy.copy": lambda run, given, _: instances.copied(run, builtins.first(given), None),
         "copy.deepcopy": lambda run, given, _: instances.copied(run, builtins.first(given), {}),
-        "dataclasses.field": _field,
-        "dataclasses.fields": _fields,
-        "dataclasses.replace": _replaced,
-        "enum.auto": _auto,
         "functools.cache": _cached,
         "functools.lru_cache": _cached,
         "functools.partial": partial,
@@ -273,7 +223,6 @@ def _models() -> dict[str, Value]:
         "typing.cast": lambda _, given, __: builtins.first(given, 1),
         "weakref.proxy": identity,
         "weakref.ref": lambda _, given, __: Native("ref", lambda *_: builtins.first(given)),
-        **{name: _drawn(name) for name in ("random.choice", "random.choices", "random.sample")},
         **{f"math.{name}": builtins.pure(name, getattr(math, name)) for name in FOLDED_MATH},
         **{f"operator.{name}": _operator(symbol) for name, symbol in SYMBOLS.items()},
         **{f"operator.i{name}": _operator(symbol, operators.augmented) for name, symbol in SYMBOLS.items()},

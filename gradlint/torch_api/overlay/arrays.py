@@ -6,6 +6,7 @@ import functools
 import math
 
 from gradlint.autograd import forward, strides
+from gradlint.interpret.models import draws
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_OUTSIDE,
@@ -78,11 +79,13 @@ def _allocate(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> 
 
 def _draw(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     """The arguments are sizes, not bounds. With a zero among them the array is empty, and like NaN passes no test."""
+    if not arguments and not keywords:
+        return draws.uniform(run)
     return Const(math.nan) if 0 in map(integer, arguments) else _function("random.rand", run, arguments, keywords)
 
 
 MODELS: dict[str, Model] = {
     **{f"numpy.{name}": functools.partial(_allocate, name) for name in ALLOCATORS},
     **{f"numpy.{name}": functools.partial(_function, name) for name in (*VIEWING_FUNCTIONS, *WRITING_FUNCTIONS)},
-    "numpy.random.rand": _draw,
+    **dict.fromkeys(("numpy.random.rand", "numpy.random.random"), _draw),
 }

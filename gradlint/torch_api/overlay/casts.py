@@ -16,6 +16,7 @@ from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
 
 TENSOR_TYPE = re.compile(r"torch\.(cuda\.)?(\w+)Tensor")
+FROM_ARRAYS = ("as_tensor", "asarray", "from_numpy")
 NAMED_CASTS = ("float", "double", "half", "bfloat16", "long", "int", "short", "bool", "byte", "char")
 
 
@@ -34,7 +35,8 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
         alias = forward.detached(session(run).tape, source, name)
         alias.dtype = dtype
         return tensors.wrap(run, alias)
-    if old is None and strides.is_expanded(source.layout):  # a mask is often expanded first, and made float afterwards
+    # A mask is often expanded first and made float afterwards, and NumPy's floats are mostly doubles.
+    if old is None and (strides.is_expanded(source.layout) or (dtype and source.base.operation in FROM_ARRAYS)):
         copy = views.copied(run, name, source, strides.like(source.layout), dtype)
         for _, tensor in [(ALWAYS, source), *tensors.uses(run, copy)]:
             session(run).doubt(tensor.memory)

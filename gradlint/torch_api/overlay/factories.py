@@ -8,8 +8,22 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Sequence, Unknown, Value, integer
+from gradlint.interpret.values import (
+    NONE,
+    Arguments,
+    Const,
+    External,
+    Keywords,
+    Model,
+    Sequence,
+    Unknown,
+    Value,
+    integer,
+    string,
+)
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.source import ir
+from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, scalar_buffers, stand_ins, tensors
 from gradlint.torch_api.overlay import casts
@@ -132,6 +146,18 @@ def _is_numpy(run: Run, name: str, data: Unknown) -> bool:
     return name == "from_numpy" or (name in ("as_tensor", "asarray") and any(m.startswith("numpy.") for m in makers))
 
 
+def _array_dtype(array: Unknown) -> str | None:
+    """The one that the call which made a NumPy array names."""
+    site = array.site
+    if site is None or array.parent is not None or type(site.node) is not ir.Call:
+        return None
+    given = (site.keywords or {}).get("dtype") or next(
+        iter(site.arguments if last_name(site.node) == "astype" else ()), None
+    )
+    name = given.name.removeprefix("numpy.") if type(given) is External else string(given) or ""
+    return read.DTYPES[name] if name in ("float16", "float32", "float64") else None
+
+
 def _shared(name: str, device: Device = None) -> Model:
     """Constructors that take a tensor or an array over without copying it. The typed ones have their own device."""
 
@@ -140,8 +166,7 @@ def _shared(name: str, device: Device = None) -> Model:
         stand_ins.note_escape([data])
         default = read.DTYPES.get(name.removesuffix("Tensor").lower()) or ("float32" if name == "Tensor" else None)
         if type(data) is Unknown and data.as_tensor is None and not keywords and _is_numpy(run, name, data):
-            # NumPy's floats are doubles unless it is told otherwise, so a later `.float()` makes a copy.
-            owner = make(run, name, strides.UNKNOWN, "float64", {}, "cpu").tensor
+            owner = make(run, name, strides.UNKNOWN, _array_dtype(data), {}, "cpu").tensor
             data.as_tensor = TensorValue(forward.detached(session(run).tape, owner, "numpy", "numpy"), run.tick())
         if (array := tensors.as_array(data)) is not None:
             data = tensors.wrap(run, forward.detached(session(run).tape, array.tensor, name, "data"))
@@ -185,7 +210,7 @@ MODELS: dict[str, Model] = {
         f"torch.{name}": _factory(name)
         for name in (*SIZED, "full", "randint", "eye", "tensor", "arange", "linspace", "randperm")
     },
-    **{f"torch.{name}": _shared(name) for name in ("as_tensor", "asarray", "from_numpy")},
+    **{f"torch.{name}": _shared(name) for name in casts.FROM_ARRAYS},
     **{f"torch.{name}": _shared(name, "cpu") for name in TYPED},
     **{f"torch.cuda.{name}": _shared(name, "cuda") for name in TYPED},
 }

@@ -24,6 +24,7 @@ from gradlint.interpret.values import (
     Native,
     Value,
     constant,
+    integer,
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.operators import table
@@ -92,6 +93,15 @@ def _rank_of(name: str) -> int | None:
     return int(name[-2]) + 2 if spatial else None
 
 
+def _spatial(run: Run, rank: int, given: Value, channels: int | None) -> Layout | None:
+    """The result of a layer for images, where that says more than its input's rank does."""
+    source = tensors.peek(run, given)
+    sizes = source.layout.sizes if source else None
+    if sizes and (len(sizes) != rank or not channels):
+        return None
+    return Layout((strides.SOME, channels or strides.SOME, *(strides.SOME,) * (rank - 2)))
+
+
 def _held(run: Run, layer: Instance, key: str) -> Value:
     """A weight or a buffer, which may be a submodule's or be computed by a property. None if the layer lacks it."""
     path, _, name = key.rpartition(".")
@@ -145,9 +155,8 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
             on_paths(run, training, lambda: _update_statistics(run, name, bound))
         elif row.buffers:
             call = call._replace(reads_statistics=True)
-        rank = _rank_of(name)
-        if rank and call.layout is None and not ((source := tensors.peek(run, value)) and source.layout.sizes):
-            call = call._replace(layout=Layout((strides.SOME,) * rank))
+        if call.layout is None and (rank := _rank_of(name)):
+            call = call._replace(layout=_spatial(run, rank, value, integer(own.get("out_channels"))))
         operands = {key: item for key, item in bound.items() if key not in SETTINGS or key == "inplace"}
         result = functions.with_flag(run, row.forward, row.in_place, operands, call, "layer")
     state.layer = outer
