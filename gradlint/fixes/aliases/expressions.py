@@ -170,8 +170,6 @@ def _call(flow: Flow, call: cst.Call, variables: Variables) -> Memory:
     flow.keep(union(variables.values()) if is_exposing else done.kept, variables)
     if done.tensors:  # an operator reads its operands before it writes
         flow.note_use(call, done.result)
-    if not done.tensors:
-        flow.note_reshape(done.written)  # which is how a function may get at what it writes
     flow.note_write(done.written)
     for operand in done.tensors:
         flow.note_tensor(operand, variables)

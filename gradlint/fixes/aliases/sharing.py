@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradlint.fixes.aliases import effects, expressions, layers
+from gradlint.fixes.aliases import effects, expressions, layers, library
 from gradlint.fixes.aliases.effects import Effect
 from gradlint.fixes.aliases.liveness import may_be_cut_short
 from gradlint.fixes.aliases.memory import (
@@ -187,7 +187,8 @@ class Flow:
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
         if self.seen and isinstance(node, cst.Call):
             self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
-            self.note_reshape(memory if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY)
+            self.reshaped |= memory - NO_TENSOR if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY
+            self.written_if_reshaped |= memory - NO_TENSOR if callee(node) in library.BY_STORAGE else EMPTY
         self.note_use(node, memory)
         self.values[node] = memory
         self._arrive(node, variables)
@@ -203,14 +204,19 @@ class Flow:
         if node in self._around_copy and all(region.root != _COPY for region in result):
             self._original = EMPTY
 
-    def note_reshape(self, memory: Memory) -> None:
-        self.reshaped |= memory - NO_TENSOR if self.seen else EMPTY
+    def _is_reshape_elsewhere(self, step: cst.CSTNode | Piece) -> bool:
+        if not isinstance(step, cst.Call) or callee(step) not in _COPY_FOR_SOME_STRIDES:
+            return False
+        return owner_of(self.aliases.project.tree_of(step), step) is not self._scope
 
     def note_write(self, memory: Memory) -> None:
         is_exposed = is_outside(self._original) or overlap(self._original, self.kept)
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
         self.written = union([self.written, memory - NO_TENSOR])
         self.written_if_reshaped |= memory if overlap(memory, self.reshaped) else EMPTY
+        self.written_if_reshaped |= {
+            each for each in memory if self.seen and any(map(self._is_reshape_elsewhere, each.steps))
+        }
         self.written_at_copy |= memory if self._is_at_copy else EMPTY
 
     def note_tensor(self, operand: cst.CSTNode, variables: Variables) -> None:
