@@ -115,6 +115,12 @@ def channels_last(layout: Layout) -> Layout:
     return strided(sizes, _dense(sizes, (1, *range(len(sizes) - 1, 1, -1), 0))) if len(sizes) in (4, 5) else layout
 
 
+def in_format_of(layout: Layout, source: Layout) -> Layout:
+    """A convolution or a pool gives a channels-last result for a channels-last input."""
+    is_last = not is_contiguous(source) and like(source) == channels_last(Layout(source.sizes))
+    return channels_last(layout) if is_last and rank(source) in (4, 5) else layout
+
+
 def narrowed(layout: Layout, dim: int, size: int, step: int = 1) -> Layout:
     if layout.sizes is None:
         return layout if dim == 0 and step == 1 else Layout(history=(*layout.history[-3:], ("slice", dim, 0)))

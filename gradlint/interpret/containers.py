@@ -156,8 +156,8 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     elif type(index) is Unknown and _are_objects(items) and not items.open and len(items.items) <= MAX_GUESSED_KEYS:
         tests = [facts.equals(run, index, at) for at in range(len(items.items))]
         return narrow(run, merge(run, list(zip(tests, items.items, strict=True))))
-    elif items.open and items.items and not _are_objects(items) and run.library.is_drawn(index):
-        return get_item(run, items, Const(0))  # as from a replay buffer, whose oldest item can be drawn again
+    elif items.open and run.library.is_drawn(index) and (spent := _first_spent(run, items)):
+        return spent  # as from a replay buffer
     if items.open and _are_objects(items):
         return items.items[-1]  # objects built by a loop that was cut short are alike
     key = ("[]", key_of(index))
@@ -166,9 +166,13 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
         members[key] = free[0]
     elif key not in members:
-        is_unlisted = items.open and position is not None
+        is_unlisted = items.open and (position is not None or not free)
         members[key] = run.library.one_of([items], "it is an item whose position is not known", is_unlisted)
     return members[key]
+
+
+def _first_spent(run: Run, items: Sequence) -> Value | None:
+    return next((item for guard, item in entries(run, items) if guard == ALWAYS and run.library.is_spent(item)), None)
 
 
 def _sliced(run: Run, items: Sequence, index: Slice) -> Value:

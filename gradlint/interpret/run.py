@@ -148,7 +148,7 @@ class Library(Protocol):
         """An unknown that is among these values, or like them, and so need not be one whose graph is spent."""
 
     def is_drawn(self, index: Value) -> bool:
-        """Whether it is random, and may come out the same in another draw."""
+        """Whether it was drawn at random since the last backward pass, and so may repeat an earlier draw."""
 
     def is_spent(self, value: Value) -> bool:
         """Whether it was computed by a graph that a backward pass has run through."""

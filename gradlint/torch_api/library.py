@@ -30,7 +30,7 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api import arithmetic, first_times, members, names, replays, stand_ins, tensors, unknowns, writes
-from gradlint.torch_api.overlay import factories, indexing, modes, modules, views
+from gradlint.torch_api.overlay import data, factories, indexing, modes, modules, views
 from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -170,7 +170,8 @@ class Torch(Session):
                 run, "tuple", [value.member(("[]", at), "number") for at in range(count or 2)], True
             )
         if not tensors.is_tensor(run, value):
-            return None
+            is_looped = type(run.site.node) is not ir.Assign
+            return data.batches(run, value, count) if type(value) is Unknown and is_looped else None
         name = "unpacking" if type(run.site.node) is ir.Assign else "iteration"
         rows = tensors.each_tensor(run, value, lambda source: views.unbind(run, name, source, 0, count))
         return rows if type(rows) is Sequence else None
@@ -210,10 +211,14 @@ class Torch(Session):
         return found
 
     def is_drawn(self, index: Value) -> bool:
-        if type(index) is TensorValue:
-            return index.tensor.base.operation in DRAWS
-        makers = (self.made_by.get(each, "") for each in stand_ins.lineage(index)) if type(index) is Unknown else ()
-        return any(each.rpartition(".")[2] in DRAWS for each in makers)
+        draw: object = None
+        if type(index) is TensorValue and index.tensor.base.operation in DRAWS:
+            draw = index.tensor.base
+        elif type(index) is Unknown:
+            makers = ((each, self.made_by.get(each, "").rpartition(".")[2]) for each in stand_ins.lineage(index))
+            draw = next((each for each, name in makers if name in DRAWS), None)
+        passes = len(self.tape.backwards)
+        return draw is not None and self.draws.setdefault(draw, passes) == passes
 
     def is_spent(self, value: Value) -> bool:
         held = tensors.references(self.run, [value], deep=False) if self.tape.backwards else []

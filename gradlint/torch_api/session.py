@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
@@ -38,6 +38,12 @@ class Assumption:
     provenance: Provenance
     whole: bool
     """It is about the argument itself and not something taken out of it."""
+
+
+class Loader(NamedTuple):
+    dataset: Value | None
+    """If its items are read."""
+    has_one_batch: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -105,6 +111,10 @@ class Session:
     """The calls that can be replayed."""
     added: dict[Tensor, dict[str, Value]] = field(default_factory=dict)
     """The attributes that the program has given to tensors."""
+    loaders: dict[Unknown, Loader] = field(default_factory=dict)
+    epochs: dict[tuple[ir.Node, Unknown], int] = field(default_factory=dict)
+    draws: dict[object, int] = field(default_factory=dict)
+    """How many backward passes had run when each loop first took its data, and each random draw was first an index."""
     new_buffers: set[Value] = field(default_factory=set)
     """Results of `nn.Buffer` that are yet to be assigned."""
     retaining: dict[Node | None, Tensor] = field(default_factory=dict)

@@ -19,6 +19,8 @@ TRUE = (
     "sorted(['a', 'b'], reverse=True)[0] == 'b'",
     "sorted([2, 10, 1])[0] == 1",
     "sorted({'a': 2, 'b': 1}.items(), key=lambda pair: pair[1])[0][0] == 'b'",
+    "sorted([(1, 2), (1, 1)])[0][1] == 1",
+    "next(itertools.count(start=1)) == 1",
     "max({'a': 2, 'b': 1}) == 'b'",
     "collections.ChainMap({'a': 1}, {'a': 0, 'b': 0})['a']",
     "dataclasses.asdict(Outer(Inner()))['inner']['on']",
@@ -59,3 +61,16 @@ def test_turns_that_are_taken_in_a_cycle_keep_their_order(tmp_path, turns, mark,
             fake.sum().backward(){mark}
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "items = collections.deque([other], maxlen=1)\nitems.extend([y])",
+        "table = collections.OrderedDict(a=other, b=y)\ntable.move_to_end('a')\nitems = list(table.values())",
+        "names = {'a', 'b'}\nnames.discard('a')\nitems = [other if 'a' in names else y]",
+    ],
+)
+def test_a_container_changes_as_it_does_in_python(tmp_path, change, without_repairs):
+    write = "items[0].add_(1)  # fails\ny.sum().backward()"
+    agree(tmp_path, program(f"{IMPORTS}y, other = net(x).exp(), net(x)\n{change}\n{write}"))

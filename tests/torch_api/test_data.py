@@ -1,8 +1,10 @@
 """Graphs that reach a training loop through a data loader or a replay buffer."""
 
+import textwrap
+
 import pytest
 
-from tests.torch_api.snippets import HEAD, assert_agreement, verdict_of_last_write
+from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
 
 PRELUDE = f"""{HEAD}
 import random
@@ -58,3 +60,29 @@ for _ in range(3):
     optimizer.step()
 """
     assert verdict_of_last_write(PRELUDE + loop) == verdict
+
+
+@each(
+    each_epoch_has_batches_of_its_own="""
+        loader, loss = DataLoader(TensorDataset(c), batch_size=2), 0
+        for epoch in range(2):
+            for (x,) in loader:
+                x.mul_(2)
+                loss = loss + net(x).sum()
+        loss.backward()
+    """,
+    so_has_a_nested_loop="""
+        loader = DataLoader(TensorDataset(c), batch_size=2)
+        for (x,) in loader:
+            loss = net(x).sum()
+            for (other,) in loader:
+                other.mul_(2)
+            loss.backward()
+    """,
+    one_batch="""
+        for (x,) in DataLoader(TensorDataset(features), batch_size=len(features)):
+            x.sum().backward()
+    """,
+)
+def test_torch_agrees_on_batches(source):
+    assert_agreement(PRELUDE + textwrap.dedent(source))

@@ -63,6 +63,37 @@ def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
             for state in cell.buffers():
                 state.detach_()
     """,
+    child_that_stays_in_eval_mode="""
+        class Frozen(nn.Sequential):
+            def train(self, mode=True):
+                return super().train(False)
+        y = nn.Sequential(Frozen(nn.Dropout())).train()(w.exp())
+        y += 1  # GL101
+        y.sum().backward()
+    """,
+    switch_applied_to_every_layer="""
+        def switch_off(layer):
+            if isinstance(layer, nn.Dropout):
+                layer.eval()
+        y = nn.Sequential(nn.Dropout(), nn.Dropout()).apply(switch_off)(w.exp())
+        y += 1  # GL101
+        y.sum().backward()
+    """,
+    convolution_keeps_channels_last="""
+        y = nn.Conv2d(4, 4, 1)(torch.ones(2, 4, 4, 4).permute(0, 3, 1, 2)).sigmoid()
+        y = y.permute(0, 2, 3, 1).contiguous()
+        y += 1  # GL101
+        y.sum().backward()
+    """,
+    context_closed_early="""
+        import contextlib
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            stack.close()
+            y = w.exp()
+        y += 1  # GL101
+        y.sum().backward()
+    """,
     subtree="""
         class Tree(nn.Module):
             def forward(self, node):
@@ -102,6 +133,17 @@ FUNCTION = """
         loss = (w * torch.from_numpy(scale).float()).sum()
         scale *= 2
         loss.backward()
+    """,
+    parameter_of_a_distribution="""
+        scale = w.exp() + 1
+        spread = torch.distributions.Normal(c, scale).variance
+        scale.add_(1)
+        spread.sum().backward()
+    """,
+    order_that_the_data_decides="""
+        y = w.exp()
+        sorted([(float(c.sum()), y), (float(c.mean()), w + 1)], key=lambda pair: pair[0])[0][1].add_(1)
+        y.sum().backward()
     """,
     generator_that_runs_layers="""
         y = w * 2

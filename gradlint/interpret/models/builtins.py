@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from gradlint.interpret import attributes, calls, conditions, containers, counters, facts, folding, iteration, operators
@@ -222,18 +223,25 @@ def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 
 def _sorted(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    """Names or numbers, and pairs that start with one, are put in order. Anything else stays as it comes."""
-    found = _iter(run, arguments, {})
-    if type(found) is Sequence:
-        found.is_early = False
+    """Constants, and tuples that start with some, are put in order. Tensors in any other order are not told apart."""
+    given = iteration.items(run, first(arguments))
+    found = containers.from_entries(run, "list", containers.entries(run, given), given.open)
     key, reverse = keywords.get("key", NONE), keywords.get("reverse", FALSE)
-    if type(found) is Sequence and found.present is None and type(reverse) is Const:
-        ranks = found.items if key is NONE else [calls.call(run, key, [item], {}) for item in found.items]
-        ranks = [first(each.items) if type(each) is Sequence else each for each in ranks]
-        if any(None not in map(read, ranks) for read in (string, number)):
-            order = sorted(range(len(ranks)), key=lambda at: containers.key_of(ranks[at]), reverse=bool(reverse.value))  # type: ignore[arg-type, return-value]
-            found.items = [found.items[at] for at in order]
+    ranks = [_rank(item if key is NONE else calls.call(run, key, [item], {})) for item in found.items]
+    kinds = {tuple(type(part) is str for part in rank) for rank in ranks}
+    if len(kinds) == 1 and all(ranks) and type(reverse) is Const:
+        order = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=bool(reverse.value))
+        found.items = [found.items[at] for at in order]
+        found.present = found.present and [found.present[at] for at in order]
+    elif len(ranks) > 1 and not found.open and run.library.holds_data([found]):
+        containers.forget_items(run, found)
     return found
+
+
+def _rank(value: Value) -> list[Any]:
+    parts = value.items if type(value) is Sequence else [value]
+    known = takewhile(lambda part: string(part) is not None or number(part) is not None, parts)
+    return [containers.key_of(part) for part in known]
 
 
 def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:

@@ -130,9 +130,14 @@ def _cycle(run: Run, arguments: Arguments, _: Keywords) -> Value:
     return containers.from_entries(run, "iterator", containers.entries(run, source) * (1 if source.open else 2), True)
 
 
+def _count(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    start, step = calls.named(arguments, keywords, "start", "step")
+    return Range(start or Const(0), run.unknown("it has no end"), step or Const(1))
+
+
 MODELS: dict[str, Model] = {
     "itertools.accumulate": _accumulate,
-    "itertools.count": lambda run, given, _: Range(given[0] if given else Const(0), run.unknown("no end"), Const(1)),
+    "itertools.count": _count,
     "itertools.cycle": _cycle,
     "itertools.islice": _islice,
     "itertools.product": _product,

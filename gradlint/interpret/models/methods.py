@@ -87,6 +87,12 @@ def _reverse(run: Run, items: Sequence) -> None:
 
 def _extend(run: Run, items: Sequence, more: Value = NONE) -> None:
     containers.extend(run, items, iteration.items(run, more))
+    splices.drop_overflow(run, items, 0)
+
+
+def _move_to_end(run: Run, table: Mapping, key: Value = NONE) -> None:
+    if containers.key_of(key) in table.entries:
+        table.entries[containers.key_of(key)] = table.entries.pop(containers.key_of(key))
 
 
 def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | None = None) -> Value:
@@ -96,8 +102,10 @@ def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | Non
     return value
 
 
-def _pop_pair(run: Run, table: Mapping, last: Value = TRUE, **_: Value) -> Value:
-    pair = containers.get_item(run, _listed(run, table, with_keys=True), Const(0 if last is FALSE else -1))
+def _pop_pair(run: Run, table: Mapping, last: Value = TRUE, /, **named: Value) -> Value:
+    pair = containers.get_item(
+        run, _listed(run, table, with_keys=True), Const(0 if named.get("last", last) is FALSE else -1)
+    )
     containers.set_entry(run, table, iteration.unpack(run, pair, 2)[0], MISSING)
     return pair
 
@@ -196,6 +204,7 @@ _OF_LISTS: dict[str, Callable[..., Any]] = {
     "clear": lambda run, items: containers.remove(run, items, None),
     "copy": containers.copy_of,
     "count": lambda run, _: run.unknown("it is a count", "number"),
+    "discard": splices.remove_value,
     "extend": _extend,
     "index": _index,
     "insert": _insert,
@@ -203,6 +212,7 @@ _OF_LISTS: dict[str, Callable[..., Any]] = {
     "popleft": lambda run, items: _pop_item(run, items, Const(0)),
     "remove": splices.remove_value,
     "reverse": _reverse,
+    "rotate": lambda run, items: containers.forget_items(run, items),
     "sort": lambda run, items: containers.forget_items(run, items),
     "update": _extend,
 }
@@ -217,6 +227,7 @@ _OF_DICTS: dict[str, Callable[..., Any]] = {
     ),
     "items": lambda run, table: _listed(run, table, with_keys=True),
     "keys": lambda run, table: containers.keys(run, table),
+    "move_to_end": _move_to_end,
     "pop": _pop_entry,
     "popitem": _pop_pair,
     "setdefault": _set_default,

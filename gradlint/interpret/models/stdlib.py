@@ -170,8 +170,8 @@ class _ExitStack(Foreign):
         self._exits: list[Callable[[], object]] = []
 
     def attribute(self, run: Run, name: str) -> Value | None:
-        model = {"enter_context": self._enter, "callback": self._callback}.get(name)
-        return Native(name, model) if model else None
+        models: dict[str, Model] = {"enter_context": self._enter, "callback": self._callback, "close": self._close}
+        return Native(name, models[name]) if name in models else None
 
     def _enter(self, run: Run, arguments: Arguments, _: Keywords) -> Value:
         manager = builtins.first(arguments)
@@ -183,12 +183,16 @@ class _ExitStack(Foreign):
         self._exits.append(lambda: on_paths(run, guard, lambda: calls.call(run, function, arguments[1:], keywords)))
         return function
 
+    def _close(self, *_: object) -> Value:
+        while self._exits:
+            self._exits.pop()()
+        return NONE
+
     def within(self, run: Run, body: Callable[[Value], None]) -> None:
         entry = run.guard
         body(self)
         after, run.guard = run.guard, entry
-        while self._exits:
-            self._exits.pop()()
+        self._close()
         run.guard = after
 
 

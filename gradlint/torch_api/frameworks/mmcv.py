@@ -24,6 +24,7 @@ from gradlint.torch_api.overlay import modules, refiners, wrappers
 
 PARTS = {"conv": "conv", "norm": "norm", "act": "activate"}
 """The attribute for each step of `order`."""
+OF_CONV = ("out_channels", "padding_mode")
 SETTINGS = (
     "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias", "conv_cfg",
     "norm_cfg", "act_cfg", "inplace", "with_spectral_norm", "padding_mode", "order",
@@ -34,9 +35,17 @@ def _config(run: Run, kind: str) -> Mapping:
     return containers.mapping(run, {"type": Const(kind)})
 
 
-def _built(run: Run, config: Value, like: str) -> Value:
+def _built(run: Run, config: Value, like: str, settings: Keywords | None = None) -> Value:
     """All convolutions save alike, and so do all norms, so one stands for a config that is not known."""
-    return each(run, config, lambda own: registry.build(run, own if type(own) is Mapping else _config(run, like), None))
+    defaults = containers.mapping(run, dict((settings or {}).items()))
+
+    def build(own: Value) -> Value:
+        layer = registry.build(run, own if type(own) is Mapping else _config(run, like), defaults)
+        if type(own) is Mapping and (is_trained := own.entries.get("requires_grad", TRUE)) is not TRUE:
+            calls.call_method(run, layer, "requires_grad_", [is_trained], {})
+        return layer
+
+    return each(run, config, build)
 
 
 def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -50,7 +59,11 @@ def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywo
     flag = containers.mapping(run, {"inplace": setting("inplace", TRUE)})
     no_norm, no_act = (conditions.is_none(run, config) for config in (norm, act))
     parts = {
-        "conv": _built(run, setting("conv_cfg", NONE), "Conv2d"),
+        "conv": _built(
+            run, setting("conv_cfg", NONE), "Conv2d", {name: given[name] for name in OF_CONV if name in given}
+        ),
+        "with_norm": conditions.boolean(run, run.logic.negate(no_norm)),
+        "with_activation": conditions.boolean(run, run.logic.negate(no_act)),
         "norm": refiners.either(run, no_norm, lambda: NONE, lambda: _built(run, norm, "GN")),
         "activate": refiners.either(run, no_act, lambda: NONE, lambda: registry.build(run, act, flag)),
     }

@@ -27,7 +27,7 @@ from gradlint.torch_api.tensors import TensorValue
 
 AS_FOR_TENSORS = {"fill": "fill_", "reshape": "reshape", "ravel": "ravel", "squeeze": "squeeze"}
 REORDERINGS = ("transpose", "swapaxes", "moveaxis")
-VIEWING_FUNCTIONS = ("asarray", "reshape", "squeeze", *REORDERINGS)
+VIEWING_FUNCTIONS = ("asarray", "ravel", "reshape", "squeeze", *REORDERINGS)
 WRITING_METHODS = ("partition", "put", "sort")
 WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "random.shuffle")
 """They write their first argument."""

@@ -8,10 +8,12 @@ from gradlint.interpret import attributes, calls, containers, iteration, operato
 from gradlint.interpret.calls import named
 from gradlint.interpret.loops import PASSES
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, External, Instance, Keywords, Model, Value
+from gradlint.interpret.values import NONE, Arguments, External, Instance, Keywords, Model, Sequence, Unknown, Value
+from gradlint.source import ir
+from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
 from gradlint.torch_api.overlay import modules, views
-from gradlint.torch_api.session import Provenance
+from gradlint.torch_api.session import Loader, Provenance, session
 
 
 def _holds_graph(run: Run, values: list[Value]) -> bool:
@@ -19,9 +21,9 @@ def _holds_graph(run: Run, values: list[Value]) -> bool:
     return any(type(each) is tensors.TensorValue and each.tensor.has_graph() for _, each in held)
 
 
-def _row(run: Run, dataset: Instance, arguments: Arguments, _: Keywords) -> Value:
-    columns = iteration.items(run, attributes.get(run, dataset, "tensors"))
-    return containers.with_leaves(run, columns, lambda column: operators.subscript(run, column, arguments[0]))
+def _row(run: Run, dataset: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    columns, index = iteration.items(run, attributes.get(run, dataset, "tensors")), named(arguments, keywords, "index")
+    return containers.with_leaves(run, columns, lambda column: operators.subscript(run, column, index[0] or NONE))
 
 
 TENSOR_DATASET = modules.native_class("TensorDataset", None, {"__getitem__": _row})
@@ -34,22 +36,44 @@ def _tensor_dataset(run: Run, arguments: Arguments, keywords: Keywords) -> Value
 
 
 def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    """Batches are new tensors, which keep the graph of the tensors that they are cut from."""
-    dataset, site = named(arguments, keywords, "dataset")[0] or NONE, run.site
-    loader = run.library.unknown_from([dataset], "it comes from a data loader")
-    if "collate_fn" in keywords:
-        return loader
-    loader.provenance = loader.provenance or Provenance()
-    loader.provenance.holds_tensors = True
+    dataset, size = named(arguments, keywords, "dataset", "batch_size")
+    loader = run.library.unknown_from([dataset or NONE], "it comes from a data loader")
+    is_collated = "collate_fn" not in keywords and size is not NONE
+    if is_collated:
+        loader.provenance = loader.provenance or Provenance()
+        loader.provenance.holds_tensors = True
+    is_read = is_collated and _holds_graph(run, [dataset or NONE])
+    session(run).loaders[loader] = Loader(dataset if is_read else None, _has_one_batch(run.site.node))
+    return loader
+
+
+def _has_one_batch(call: ir.Node) -> bool:
+    """As with `batch_size=len(data)`."""
+    size = dict(call.keywords).get("batch_size") if type(call) is ir.Call else None
+    return type(size) is ir.Call and last_name(size) == "len"
+
+
+def batches(run: Run, source: Unknown, count: int | None) -> Sequence | None:
+    """A loader makes new tensors each time. So may any data that a loop goes through again after a backward pass."""
+    state, site = session(run), run.site
+    loader, passes = state.loaders.get(source), len(state.tape.backwards)
+    if loader is None and (source.provenance is None or state.epochs.setdefault((site.node, source), passes) == passes):
+        return None
 
     def stacked(row: Tensor) -> Value:
+        run.site = site
         return views.copied(run, "DataLoader", row, strides.UNKNOWN)
 
-    for batch in range(PASSES) if _holds_graph(run, [dataset]) else ():
-        item = operators.subscript(run, dataset, run.unknown("it is a sampler's index", "number"))
-        run.site = site
-        loader.members["[]", batch] = tensors.mapped(run, item, stacked)
-    return loader
+    def batch() -> Value:
+        if loader is None or loader.dataset is None:
+            return source.member(("[]", -run.tick()))
+        item = operators.subscript(run, loader.dataset, run.unknown("it is a sampler's index", "number"))
+        return tensors.mapped(run, item, stacked)
+
+    is_single = loader is not None and loader.has_one_batch
+    return containers.sequence(
+        run, "list", [batch() for _ in range(1 if is_single else count or PASSES)], not is_single
+    )
 
 
 MODELS: dict[str, Model] = {"torch.utils.data.DataLoader": _loader, "torch.utils.data.TensorDataset": _tensor_dataset}

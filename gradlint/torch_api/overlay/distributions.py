@@ -52,9 +52,10 @@ def _initialize(name: str, run: Run, distribution: Instance, arguments: Argument
     return NONE
 
 
-def _sample(name: str, run: Run, distribution: Instance, arguments: Arguments, _: Keywords) -> Value:
+def _sample(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     source = next((tensor for _, tensor in tensors.inside(run, _parameters(distribution))), None)
-    sizes = source.layout.sizes if source and not arguments and name in ("Categorical", "Normal") else None
+    is_single = not (arguments or keywords)
+    sizes = source.layout.sizes if source and is_single and name in ("Categorical", "Normal") else None
     if name == "Categorical":
         return factories.make(run, "sample", strides.Layout(sizes and sizes[:-1]), "int", {})
     return factories.make(run, "sample", strides.Layout(sizes), "float", {})
@@ -66,8 +67,9 @@ def _log_prob(name: str, run: Run, distribution: Instance, arguments: Arguments,
     if name == "Normal" and tensors.is_tensor(run, own.get("scale")):
         sources.append(operators.binary(run, "**", own["scale"], Const(2)))
     elif name == "Categorical" and tensors.is_tensor(run, value) and tensors.is_tensor(run, own.get(NORMALISED)):
-        copy = calls.call_method(run, own[NORMALISED], "clone", [], {})
-        sources.append(calls.call_method(run, copy, "gather", [Const(-1), value], {}))
+        copy, index = (calls.call_method(run, *each, [], {}) for each in ((own[NORMALISED], "clone"), (value, "long")))
+        sources.append(calls.call_method(run, copy, "gather", [Const(-1), index], {}))
+        _doubt(run, [own[NORMALISED]])
     is_spelt_out = name in ("Categorical", "Normal")
     return arithmetic.fresh(run, "log_prob", sources, True) if is_spelt_out else _unmeasured(run, "log_prob", sources)
 
@@ -79,9 +81,13 @@ def _derived(name: str, run: Run, distribution: Instance, arguments: Arguments, 
 def _unmeasured(run: Run, name: str, sources: list[Value]) -> Value:
     """It may save any of its sources, and its result."""
     result = arithmetic.fresh(run, name, sources, keeps=True)
-    for _, tensor in tensors.inside(run, [*sources, result]):
-        session(run).doubt(tensor.memory)
+    _doubt(run, [*sources, result])
     return result
+
+
+def _doubt(run: Run, values: list[Value]) -> None:
+    for _, tensor in tensors.inside(run, values):
+        session(run).doubt(tensor.memory)
 
 
 def _entropy(name: str, run: Run, distribution: Instance, *_: object) -> Value:
@@ -89,10 +95,13 @@ def _entropy(name: str, run: Run, distribution: Instance, *_: object) -> Value:
     if name in DISCRETE and "logits" in own:
         copy = calls.call_method(run, own["logits"], "clone", [], {})
         return arithmetic.fresh(run, "entropy", [operators.binary(run, "*", copy, own["probs"])], keeps=True)
-    return _unmeasured(run, "entropy", _parameters(distribution))
+    return _unmeasured(
+        run, "entropy", [own["scale"]] if name == "Normal" and "scale" in own else _parameters(distribution)
+    )
 
 
-def _rsample(run: Run, distribution: Instance, *_: object) -> Value:
+def _rsample(name: str, run: Run, distribution: Instance, *_: object) -> Value:
+    _doubt(run, [] if name == "Normal" else _parameters(distribution))
     result = arithmetic.fresh(run, "rsample", _parameters(distribution), keeps=True)
     for _guard, sample in tensors.uses(run, result):
         keeps = _keeps_sample(run, distribution)
@@ -118,6 +127,11 @@ def _keeps_sample(run: Run, distribution: Value) -> bool | None:
     return not names.isdisjoint(KEEP_SAMPLE)
 
 
+def _statistic(run: Run, distribution: Instance, *_: object) -> Value:
+    _doubt(run, _parameters(distribution))
+    return run.library.unknown_from(_parameters(distribution), "it is not modelled")
+
+
 @functools.cache
 def find(name: str) -> Class | None:
     if name not in NAMES:
@@ -127,15 +141,12 @@ def find(name: str) -> Class | None:
         "sample": functools.partial(_sample, name),
         "log_prob": functools.partial(_log_prob, name),
         "entropy": functools.partial(_entropy, name),
-        "rsample": _rsample,
+        "rsample": functools.partial(_rsample, name),
         **{method: functools.partial(_derived, method) for method in ("cdf", "icdf")},
     }
     cls = modules.native_class(name, None, methods)
     for field in ("mean", "mode", "stddev", "variance", "logits", "probs"):
-        blurred = modules.method(
-            field, lambda run, own, *_: run.library.unknown_from(_parameters(own), "it is not modelled")
-        )
-        cls.attributes[field] = Descriptor("property", blurred)
+        cls.attributes[field] = Descriptor("property", modules.method(field, _statistic))
     return cls
 
 

@@ -73,7 +73,9 @@ def _adjacent(group: list[str], order: list[str], gaps: bool, before: list[list[
 def rearrange(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     value, pattern = calls.named(arguments, keywords, "tensor", "pattern")
     left, arrow, right = (string(pattern) or "").partition("->")
-    if not arrow or type(value) is Sequence:
+    if not arrow:
+        return run.library.unknown_call(NONE, arguments, keywords, f"the pattern of `{name}` is not known")
+    if type(value) is Sequence:
         return arithmetic.fresh(run, name, [value or NONE], keeps=False)
     before, after = _groups(left), _groups(right)
     ones = {"1", *(axis for axis, length in keywords.items() if integer(length) == 1)}

@@ -93,13 +93,14 @@ def _rank_of(name: str) -> int | None:
     return int(name[-2]) + 2 if spatial else None
 
 
-def _spatial(run: Run, rank: int, given: Value, channels: int | None) -> Layout | None:
-    """The result of a layer for images, where that says more than its input's rank does."""
-    source = tensors.peek(run, given)
-    sizes = source.layout.sizes if source else None
-    if sizes and (len(sizes) != rank or not channels):
+def _spatial(run: Run, rank: int, given: Value, settings: Keywords) -> Layout | None:
+    """The result of a layer for images. None for an unbatched one, which keeps its input's rank."""
+    source = tensor.layout if (tensor := tensors.peek(run, given)) else strides.UNKNOWN
+    if strides.rank(source) not in (None, rank):
         return None
-    return Layout((strides.SOME, channels or strides.SOME, *(strides.SOME,) * (rank - 2)))
+    sides = read.integers(run, settings.get("output_size")) or [strides.SOME]
+    sizes = (strides.SOME, integer(settings.get("out_channels")) or strides.SOME, *(sides * rank)[: rank - 2])
+    return strides.in_format_of(Layout(sizes), source)
 
 
 def _held(run: Run, layer: Instance, key: str) -> Value:
@@ -155,8 +156,9 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
             on_paths(run, training, lambda: _update_statistics(run, name, bound))
         elif row.buffers:
             call = call._replace(reads_statistics=True)
-        if call.layout is None and (rank := _rank_of(name)):
-            call = call._replace(layout=_spatial(run, rank, value, integer(own.get("out_channels"))))
+        rank, source = _rank_of(name), tensors.peek(run, value)
+        if rank and ("Conv" in name or "Pool" in name or not (call.layout or (source and source.layout.sizes))):
+            call = call._replace(layout=_spatial(run, rank, value, own))
         operands = {key: item for key, item in bound.items() if key not in SETTINGS or key == "inplace"}
         result = functions.with_flag(run, row.forward, row.in_place, operands, call, "layer")
     state.layer = outer

@@ -47,6 +47,8 @@ from gradlint.torch_api.tensors import TensorValue
 Method = Callable[[Run, Instance, Arguments, Keywords], Value]
 MODULE = Class("Module")
 MAX_WALKED = 400
+SWITCHES = ("eval", "register_", "requires_grad_", "train")
+"""How the methods begin that change what a layer does."""
 
 
 @dataclass(slots=True, eq=False)
@@ -161,10 +163,16 @@ def _mode(module: Instance, run: Run) -> Value:
 
 def _train(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     mode = named(arguments, keywords, "mode")[0] or TRUE
-    for guard, _, member in walk(run, module):
-        paths = run.under(guard)
-        run.stores += [member.time] * (member.attributes.get("training") is not mode)
-        member.attributes["training"] = overwrite(run, _mode(member, run), mode, member.born, paths)
+    overriding: tuple[str, ...] = ()
+    for guard, prefix, member in walk(run, module):
+        if prefix.startswith(overriding):
+            continue
+        if prefix and type(member.attributes.get("train") or classes.lookup(run, member.cls, "train")) is Function:
+            overriding += (prefix,)  # it decides for all inside it, as a frozen backbone does
+            on_paths(run, guard, functools.partial(calls.call_method, run, member, "train", [mode], {}))
+        else:
+            run.stores += [member.time] * (member.attributes.get("training") is not mode)
+            member.attributes["training"] = overwrite(run, _mode(member, run), mode, member.born, run.under(guard))
     return module
 
 
@@ -264,14 +272,17 @@ def note_attribute(run: Run, module: Instance, name: str, value: Value) -> None:
 def _assigns(run: Run, callee: Value) -> bool:
     function = callee.function if type(callee) is Bound else callee
     place = shortcuts.place_of(run, function) if type(function) is Function else None
-    return place is None or bool(set(run.graph.scope(place).stored) - {"data"})
+    if place is None:
+        return True
+    scope = run.graph.scope(place)
+    return bool(set(scope.stored) - {"data"}) or any(name.startswith(SWITCHES) for name in scope.attributes)
 
 
 def _apply(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
     seen: set[Class] = set()
     for guard, _name, member in reversed(walk(run, module)):
-        # Initialisers treat layers of one kind alike, so one of each is enough unless they assign attributes.
-        if member.cls not in seen or _assigns(run, builtins.first(arguments)):
+        # Initialisers treat layers of one kind alike, so one of each is enough while no weight has been saved.
+        if member.cls not in seen or session(run).tape.weights_saved or _assigns(run, builtins.first(arguments)):
             seen.add(member.cls)
             on_paths(run, guard, lambda: calls.call(run, builtins.first(arguments), [member], {}))  # noqa: B023
     return module

@@ -149,10 +149,13 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
 
 def convolution(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
-    copied = ["input"] if string(bound.get("padding_mode")) == "circular" else []
+    padding, source = string(bound.get("padding_mode")), tensors.peek(run, bound.get("input"))
+    is_mirrored = padding in ("reflect", "replicate")  # the padding saves the input, but only for the input's gradient
+    copied = ["input"] if padding == "circular" or (is_mirrored and source and not source.base.needs) else []
     sizes, spatial = _sizes(run, bound.get("input")), call.name[-2]
     is_unbatched = sizes is not None and str(len(sizes) - 1) == spatial  # it gets a batch dimension, and loses it again
-    return call._replace(unsaved=frozenset(copied), saves_views=True, gives_view=is_unbatched)
+    shape = strides.in_format_of(Layout((strides.SOME,) * len(sizes)), source.layout) if source and sizes else None
+    return call._replace(unsaved=frozenset(copied), saves_views=True, gives_view=is_unbatched, layout=shape)
 
 
 def _by_mode(saving: tuple[str, ...], default: str) -> Refiner:

@@ -190,7 +190,9 @@ _LIST_METHODS: dict[str, Method] = {
     "__iter__": _items,
     "__len__": lambda run, holder, *_: containers.length(run, _items(run, holder)),
     "__setitem__": _set_item,
-    "append": lambda run, holder, given, _: _extend(run, holder, [calls.gathered(run, given[:1])], {}),
+    "append": lambda run, holder, given, named: _extend(
+        run, holder, [calls.gathered(run, [*given, *named.values()])], {}
+    ),
     "extend": _extend,
     "insert": _insert,
     "pop": _pop,
