@@ -115,6 +115,14 @@ def channels_last(layout: Layout) -> Layout:
     return strided(sizes, _dense(sizes, (1, *range(len(sizes) - 1, 1, -1), 0))) if len(sizes) in (4, 5) else layout
 
 
+def differ(left: Layout, right: Layout) -> bool:
+    """Whether the shapes are known not to be the same."""
+    if left.sizes is None or right.sizes is None:
+        return False
+    pairs = zip(left.sizes, right.sizes, strict=False)
+    return len(left.sizes) != len(right.sizes) or any(a != b and SOME not in (a, b) for a, b in pairs)
+
+
 def in_format_of(layout: Layout, source: Layout) -> Layout:
     """A convolution or a pool gives a channels-last result for a channels-last input."""
     is_last = not is_contiguous(source) and like(source) == channels_last(Layout(source.sizes))

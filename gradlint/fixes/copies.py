@@ -10,9 +10,9 @@ from gradlint.fixes import proofs
 from gradlint.fixes.aliases.liveness import is_seen_later, reads
 from gradlint.fixes.aliases.memory import EMPTY, NO_TENSOR, PLAIN, Memory
 from gradlint.fixes.aliases.origin_kinds import Kind
-from gradlint.fixes.aliases.scopes import is_bound
+from gradlint.fixes.aliases.scopes import is_bound, is_surely_bound
 from gradlint.fixes.aliases.sharing import Aliases
-from gradlint.fixes.edits import append_call, insert, insert_before, plain_statement, remove_argument
+from gradlint.fixes.edits import append_call, insert, insert_before, plain_statement, remove_argument, replace
 from gradlint.fixes.imports import torch_name
 from gradlint.fixes.tree import (
     Refusal,
@@ -25,6 +25,7 @@ from gradlint.fixes.tree import (
     dotted,
     keyword,
     walk,
+    words,
 )
 from gradlint.fixes.write_syntax import (
     WriteSyntax,
@@ -35,6 +36,9 @@ from gradlint.fixes.write_syntax import (
     subscripted,
 )
 from gradlint.source.document import TextEdit
+
+_ACCUMULATING = words("cumprod cumsum mean nanmean nansum prod sum")
+"""They compute in the dtype of their `out=`."""
 
 
 def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> list[TextEdit]:
@@ -108,6 +112,8 @@ def _hoisted(aliases: Aliases, tree: Tree, site: WriteSyntax) -> cst.CSTNode:
         if not isinstance(outer, cst.For) or not _only_assigns_elements(tree, outer, site.variable):
             break
         with suppress(Unproven):
+            if not is_surely_bound(tree, outer, site.variable):
+                raise Unproven("it may be unbound when the loop makes no pass")
             for moment in aliases.moments(outer):
                 others = dict(moment.variables)
                 memory = others.pop(site.variable, NO_TENSOR)
@@ -136,6 +142,10 @@ def copy_result(aliases: Aliases, tree: Tree, call: cst.CSTNode) -> list[TextEdi
         raise Refusal("the destination may be None, or may not have the result's shape")
     start, end = tree.bounds(call)
     opening = insert(start, f"{tree.code(destination)}.copy_(")
+    if callee(call) in _ACCUMULATING and not keyword(call, "dtype"):
+        assert out.keyword
+        typed = [replace(tree, out.keyword, "dtype"), insert(tree.outer_bounds(destination)[1], ".dtype")]
+        return [opening, *typed, insert(end, ")")]
     return [opening, *remove_argument(tree, call, out), insert(end, ")")]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradlint.fixes.aliases.scopes import is_bound, occurrences
+from gradlint.fixes.aliases.scopes import is_bound, is_local, is_surely_bound, occurrences
 from gradlint.fixes.tree import Refusal, Scope, Tree, blocks, dotted, mentions, statements
 from gradlint.source.document import TextEdit
 
@@ -20,7 +20,9 @@ def torch_name(tree: Tree, at: cst.CSTNode, member: str) -> tuple[str, list[Text
     meanings = dict(binding for statement in reversed(imports) for binding in _bindings(statement))
 
     def is_free(name: str) -> bool:
-        return not any(_is_variable(tree, scope, name) for scope in scopes)
+        # An import makes the name local to the whole function, wherever it stands.
+        is_unbound = scopes[1:] and is_local(tree, scopes[0], name) and not is_surely_bound(tree, at, name)
+        return not is_unbound and not any(_is_variable(tree, scope, name) for scope in scopes)
 
     for name, meaning in meanings.items():
         if meaning in ("torch", f"torch.{member}") and is_free(name):

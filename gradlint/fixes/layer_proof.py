@@ -8,9 +8,10 @@ from gradlint.fixes import proofs
 from gradlint.fixes.aliases import classes, effects, layers, library, reflection, uses
 from gradlint.fixes.aliases.liveness import is_seen_later
 from gradlint.fixes.aliases.memory import is_outside, outside, overlap
-from gradlint.fixes.aliases.origin_kinds import Instance, Items, Kind, Layer, Library, one
+from gradlint.fixes.aliases.origin_kinds import Defined, Instance, Items, Kind, Layer, Library, one
 from gradlint.fixes.aliases.origins import Origins
-from gradlint.fixes.aliases.project import ADDING_METHODS
+from gradlint.fixes.aliases.project import ADDING_METHODS, Project
+from gradlint.fixes.aliases.scopes import Function, by_position, is_self
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Tree, Unproven, callee, keyword, positional
 from gradlint.fixes.write_syntax import is_repeated, require_same_graph, site_of
@@ -28,8 +29,8 @@ def layer_out_of_place(aliases: Aliases, tree: Tree, constructor: cst.CSTNode) -
     is_spelled_out = keyword(constructor, "inplace") or (positional(constructor) and Kind.CHOSEN not in built)
     if not all(row and row.in_place for row in rows) or (Kind.CHOSEN in built and not is_spelled_out):
         raise Unproven("it may build something other than one of torch's in-place layers")
-    if layers.is_hooked(aliases, origins.of(constructor)) or aliases.project.trees_storing("inplace"):
-        raise Unproven("a hook may see the layer's input, or other code may set `inplace`")
+    if layers.is_hooked(aliases, origins.of(constructor)) or _is_flag_used(aliases.project):
+        raise Unproven("a hook may see the layer's input, or other code may read or set `inplace`")
     _require_private_inputs(aliases, [constructor], set())
 
 
@@ -65,6 +66,20 @@ def _require_no_walk(origins: Origins) -> None:
         found += [each.value for each in reflection.accesses(tree) if each.is_deep and not each.is_store]
         if any(uses.may_call(origins, each) for each in found):
             raise Unproven("the layer may be reached by a walk over the model, and called there")
+    for tree in project.trees_spelling(".apply("):
+        given = origins.of_all(call.args[0] for call in tree.calls.get("apply", ()) if len(call.args) == 1)
+        if any(_may_call_its_argument(origins, each) for each in given if isinstance(each, Defined)):
+            raise Unproven("the layer may be called by a function that is applied to the model")
+
+
+def _may_call_its_argument(origins: Origins, function: Defined) -> bool:
+    taken = by_position(function.node)[function.implicit :][:1] if isinstance(function.node, Function) else []
+    return any(uses.may_call(origins, reader) for each in taken for reader in uses.readers(origins, each.name))
+
+
+def _is_flag_used(project: Project) -> bool:
+    trees = project.trees_spelling(".inplace")
+    return not all(is_self(tree, node.value) for tree in trees for node in tree.attributes.get("inplace", ()))
 
 
 def _require_private_input(aliases: Aliases, tree: Tree, call: cst.Call) -> None:

@@ -94,7 +94,11 @@ def _drop_the_write(tree: Tree, site: WriteSyntax) -> list[TextEdit]:
         return remove_argument(tree, call, out)
     if site.chain:
         return _rewrite_chain(tree, site)
-    return [_twin(tree, call)] if callee(call).endswith("_") else switch_off_flag(tree, call)
+    if not callee(call).endswith("_"):
+        return switch_off_flag(tree, call)
+    if call.args[1:] and table.operator(f"F.{callee(call).removesuffix('_')}"):
+        raise Refusal("its twin in `torch.nn.functional` takes other arguments")
+    return [_twin(tree, call)]
 
 
 def _rewrite_chain(tree: Tree, site: WriteSyntax) -> list[TextEdit]:

@@ -45,6 +45,8 @@ _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max r
 _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
 _OVERLAPPING = words("broadcast_to expand expand_as unfold")
 _RESHAPING = words("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
+_DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
+_WIDENED_BY_OUT = words("logsumexp std var")
 _MADE_CONTIGUOUS = ("index_", "masked_", "scatter", "tril", "triu")
 
 
@@ -86,6 +88,10 @@ def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     require_private_target(aliases, tree, site, apart_from=first if isinstance(first, cst.Call) else site.statement)
     if other_kinds(aliases, site.target):
         raise Unproven("the target may be no tensor")
+    if isinstance(first, cst.Call) and aliases.copy_of(site.target).is_outdated:
+        raise Unproven("its arguments may write the original after the copy is made")
+    if _DRAWS.intersection(map(callee, site.chain)) and _views(aliases.flow_through(site.whole), site.target):
+        raise Unproven("the numbers that it draws depend on the strides")
 
 
 def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
@@ -110,8 +116,8 @@ def _may_run_code(aliases: Aliases, node: cst.CSTNode) -> bool:
 def needed_guard(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> Memory:
     """As `other_kinds`, less what the expression's consumer would raise an error for."""
     parent = tree.parent(node)
-    is_array = isinstance(parent, cst.Attribute | cst.BinaryOperation) and Kind.ARRAY in aliases.origins.kinds(node)
-    if aliases.copy_of(node).must_be_tensor and not is_array:
+    kinds = aliases.origins.kinds(node) if isinstance(parent, cst.Attribute | cst.BinaryOperation) else ()
+    if aliases.copy_of(node).must_be_tensor and Kind.ARRAY not in kinds and Instance not in map(type, kinds):
         return EMPTY
     others = other_kinds(aliases, node)
     return others & {PLAIN} if isinstance(parent, cst.Attribute | cst.Subscript | cst.BinaryOperation) else others
@@ -124,6 +130,18 @@ def copy_result(aliases: Aliases, tree: Tree, call: cst.CSTNode) -> None:
         raise Unproven("a caller may pass an empty destination, or none")
     if _has_fixed_size(tree, target) and _has_several_callers(aliases, call):
         raise Unproven("another caller's result may have another size")
+    assert isinstance(call, cst.Call)
+    if f"{callee(call)}_" in _DRAWS or callee(call) in _WIDENED_BY_OUT:
+        raise Unproven("its values depend on the destination's strides or dtype")
+    if callee(call) not in _NEVER_AUTOCAST and _has_autocast(aliases):
+        raise Unproven("autocast may cast its operands once it has no `out=`")
+    names = (callee(each) for each in walk(target) if isinstance(each, cst.Call))
+    if any(name.endswith("_") or not library.operator(f"Tensor.{name}") for name in names):
+        raise Unproven("the destination would be computed before the operands")
+
+
+def _has_autocast(aliases: Aliases) -> bool:
+    return any(map(aliases.project.mentions, library.MIXED_PRECISION))
 
 
 def _has_several_callers(aliases: Aliases, node: cst.CSTNode) -> bool:
@@ -219,7 +237,7 @@ def other_kinds(aliases: Aliases, node: cst.CSTNode) -> Memory:
 def _require_same_dtype(aliases: Aliases, site: WriteSyntax) -> None:
     """A write keeps its target's dtype and shape. One that succeeds has no operand that would broadcast the target."""
     write = site.write
-    has_autocast = any(map(aliases.project.mentions, library.MIXED_PRECISION))
+    has_autocast = _has_autocast(aliases)
     if isinstance(write, cst.AugAssign):
         operands, may_be_cast = [write.value], isinstance(write.operator, cst.MatrixMultiplyAssign | cst.PowerAssign)
     else:

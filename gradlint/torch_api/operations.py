@@ -150,7 +150,8 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
         return writes.each_target(run, bound.get(written), update, call.proves)
     first = bound.get(row.parameters[0]) if row.parameters else None
     if read.given(bound.get("out")):
-        return _into(run, bound["out"], form, operands, call)
+        made = [call.layout or result_types.layout_of(run, result, row, operands, bound) for result in form.results]
+        return _into(run, bound["out"], form, operands, call, made)
     if form.results and form.results[0].alias not in ("none", "sometimes"):
         return tensors.each_tensor(run, first, lambda source: _aliased(run, form, source, call), call.proves)
     return _fresh(run, row, form, operands, bound, call)
@@ -368,13 +369,14 @@ def _clamps_nothing(run: Run, write: Write) -> bool:
     return known is not None and not memory.rebound_at and low <= known[0] and known[1] <= high
 
 
-def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call) -> Value:
+def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call, made: list[Layout]) -> Value:
     tape, logic = session(run).tape, run.logic
 
     def fill(target: Tensor) -> Value:
         wanted = logic.either(_any_needs(run, form.grad_from, operands), target.base.needs if form.grad_from else NEVER)
         write = forward.write(tape, target, "out", call.name, None)
         writes.describe(run, write, [use for found in operands.values() for use in found])
+        write.resizes = 0 in (target.layout.sizes or ()) or any(strides.differ(target.layout, each) for each in made)
         if guard := logic.both(logic.both(run.guard, tape.grad), wanted):
             tape.hazards.append(Forbidden(guard, write, "out", None, call.name))
         return tensors.wrap(run, target)

@@ -33,7 +33,6 @@ def describe(run: Run, write: Write, values: Uses) -> None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     write.same_dtype_and_strides = out_of_place.is_alike(write, values, bool(state.autocast))
     write.follows = _predecessor(run, write)
-    write.resizes = write.form == "out" and 0 in (target.layout.sizes or ())
     for shared in filter(None, (target, target.memory.in_eval)):
         write.aliases += tuple([name for name, value in run.frame.variables.items() if _holds((value,), shared, 2)])
 

@@ -72,6 +72,23 @@ def on_other_path(before, write="y += 1", after="return seen"):
     return "OTHER = False\n" + net(body), "Net()(x)", "import library\nlibrary.OTHER = True\n" + served("model(x)")
 
 
+def swapped(statements, act="nn.Tanh()", used="self.act", rest=""):
+    """The other script makes `act` return its input, which the write then reaches."""
+    library = net(f"y = {used}(x)\ny += 1\nreturn y * x", rest).replace("act()", act)
+    return library, "Net()(x)", served("model(x)", f"model = Net()\n{statements}")
+
+
+def in_sequence(statements):
+    return swapped(statements, "nn.Sequential(nn.Identity(), nn.Tanh())")
+
+
+def told_apart(expression, setup=""):
+    """A helper saves its argument twice, and would notice a copy in its place."""
+    helper = f"def weigh(y, scale, table):\n    return y * scale + y.sin() * scale + {expression}\n"
+    body = f"scales = [self.level]\n{setup}\nz = weigh(x, scales[0], extra)\nscales[0].add_(1)\nreturn z"
+    return helper + net(body), "Net()(x, {})", served("model(x, {})")
+
+
 IN_ORDER = net("return self.relu(self.act(self.fc(x)))").replace("act()", "nn.Tanh()")
 REPLAY = "class Replay:\n    def add(self, item):\n        box.append(item)\n        return len(box)"
 # name: (the library, the call whose backward pass fails, the other script)
@@ -329,6 +346,74 @@ CASES = {
         net("y = torch.empty(2, 3)\nrows = [y]\ntorch.mul(x, 2, out=y)\nreturn rows[0]"),
         "Net()(x)",
         served("model(x[0])"),
+    ),
+    "a layer is deleted": in_sequence("del model.act[-1]"),
+    "a layer is popped": in_sequence("model.act.pop(-1)"),
+    "a helper replaces a layer": in_sequence("def strip(layers):\n    layers[-1] = nn.Identity()\nstrip(model.act)"),
+    "a layer is replaced by its name": in_sequence("setattr(model.act, '1', nn.Identity())"),
+    "a walk replaces a layer": in_sequence(
+        "for each in model.modules():\n    if isinstance(each, nn.Sequential):\n        each[-1] = nn.Identity()"
+    ),
+    "an entry is replaced as an attribute": swapped(
+        "model.act.a = nn.Identity()", "nn.ModuleDict({'a': nn.Tanh()})", "self.act['a']"
+    ),
+    "a function calls its parameter self": swapped("def strip(self):\n    self.act = nn.Identity()\nstrip(model)"),
+    "a method is borrowed": swapped(
+        "class Other(nn.Module):\n    act = nn.Identity()\n    def forward(self, x):\n"
+        "        return Net.forward(self, x)\nmodel = Other()"
+    ),
+    "attributes are set from keywords": swapped(
+        "model.configure(act=nn.Identity())",
+        rest="    def configure(self, **given):\n        for key, value in given.items():\n"
+        "            setattr(self, key, value)",
+    ),
+    "the instance's dictionary is updated": swapped("model.__dict__.update(act=nn.Identity())"),
+    "vars": swapped("vars(model)['act'] = nn.Identity()"),
+    "__setattr__": swapped("object.__setattr__(model, 'act', nn.Identity())"),
+    "a class of torch is replaced": swapped(
+        "kept, nn.Tanh = nn.Tanh, nn.Identity\nmodel = Net()\nnn.Tanh = kept"
+    ),
+    "a wrapper forwards attributes": (
+        net(RELU),
+        "Net()(x)",
+        "class Wrapper:\n    def __init__(self, inner):\n        self.inner = inner\n"
+        "    def __getattr__(self, name):\n        return getattr(self.inner, name)\n"
+        "    def __call__(self, x):\n        return self.relu(x) + x\n" + served("model(x)", "model = Wrapper(Net())"),
+    ),
+    "apply": taken_apart("model.apply(lambda layer: layer(x) if isinstance(layer, nn.ReLU) else None)"),
+    "a helper joins tuples": on_other_path("join = lambda a, b: a + b\nseen = join((), (y,))", after="return seen[0]"),
+    "an array has the same methods": (
+        "def cut(x):\n    y = x.clip(0, 1) * 2\n    z = y * y\n    y[0] = 0\n    return z + y\n",
+        "cut(x)",
+        served("torch.tensor(cut(x.detach().numpy()))", ""),
+    ),
+    "an attribute of an argument": told_apart("scale.tag", "scales[0].tag = 3"),
+    "an argument is a key": told_apart("table[scale]", "extra[scales[0]] = 3"),
+    "a property writes the operand": (
+        net("return self.level * (x * self.step)",
+            "    @property\n    def step(self):\n        self.level += 1\n        return 2.0"),
+        "(model := Net())(x) + model(x)",
+        served("model(x)"),
+    ),
+    "the write's own arguments write": (
+        net("y = x.tanh()\ny.add_(F.relu(y, self.training) * extra)\nreturn y"),
+        "Net().eval()(x, torch.ones(3))",
+        served("model(x, torch.ones(3).double())"),
+    ),
+    "the twin takes no scale": (net("y = x.tanh()\nF.elu_(y, scale=2.0)\nreturn y"), "Net()(x)", served("model(x)")),
+    "the variable is unbound where the loop makes no pass": (
+        net("if extra:\n    y = x.exp()\nfor row in range(extra):\n    y[row] = 0\nreturn y if extra else x"),
+        "Net()(x, 2)",
+        served("model(x, 0)"),
+    ),
+    "torch is imported later in the function": on_other_path("", "y.zero_()", "import torch.cuda"),
+    "a sparse operand": (
+        net("y = x.exp()\ny *= x.detach().to_sparse()\nreturn y + 1"), "Net()(x)", served("model(x)")
+    ),
+    "autocast spares a call with a destination": (
+        net("y = torch.empty_like(x)\ntorch.mm(x, self.fc.weight, out=y)\nreturn y"),
+        "Net()(x)",
+        "with torch.autocast('cpu'), torch.no_grad():\n    result = Net()(x)",
     ),
 }  # fmt: skip
 

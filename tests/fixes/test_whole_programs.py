@@ -144,6 +144,14 @@ SAFE = {
         "y = torch.empty(4, 4, dtype=torch.float64)\ntorch.mul(w, 2, out=y)\ny.sum().backward()",
         ["y.copy_(torch.mul(w, 2))"],
     ),
+    "a sum accumulates in its destination": (
+        "y = torch.empty(4)\ntorch.sum(w.bfloat16(), 1, out=y)\ny.sum().backward()",
+        ["y.copy_(torch.sum(w.bfloat16(), 1, dtype=y.dtype))"],
+    ),
+    "the destination is resized": (
+        "y = torch.empty(4, 4, dtype=torch.float64)\ntorch.sum(w, 0, out=y)\ny.sum().backward()",
+        [],
+    ),
     "the caller's destination is empty": (
         "def total(x, into):\n    torch.sum(x, 0, out=into)\n    return into\n"
         "total(w, torch.empty(0)).sum().backward()",

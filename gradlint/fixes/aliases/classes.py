@@ -22,11 +22,14 @@ from gradlint.fixes.aliases.origin_kinds import (
 )
 from gradlint.fixes.aliases.project import ANY_NAME
 from gradlint.fixes.aliases.reflection import Access, accesses
-from gradlint.fixes.aliases.scopes import class_of, has_decorator, is_bound, occurrences
+from gradlint.fixes.aliases.scopes import class_of, has_decorator, is_bound, is_self, occurrences
 from gradlint.fixes.tree import Tree, callee, dotted, walk
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
+
+_ANY_LAYER = frozenset({Kind.CHOSEN, Kind.UNKNOWN})
+_INTERCEPTORS = ("__getattr__", "__getattribute__", "__setattr__")
 
 
 def bases(origins: Origins, definition: cst.ClassDef) -> Found:
@@ -60,6 +63,14 @@ def descendants(origins: Origins, definition: cst.ClassDef) -> frozenset[cst.Cla
     return origins.solve(("descendants", definition), answer)
 
 
+def explicit_receivers(origins: Origins, definition: cst.ClassDef, method: cst.FunctionDef) -> list[cst.CSTNode]:
+    """The `other` in each `Class.method(other, x)`."""
+    parent = origins.project.parent
+    found = (parent(node) for node in origins.reach(definition.name))
+    named = (node for node in found if isinstance(node, cst.Attribute) and node.attr.deep_equals(method.name))
+    return [call.args[0] for call in map(parent, named) if isinstance(call, cst.Call) and call.args]
+
+
 def _classes(found: Found) -> list[cst.ClassDef]:
     return [each.node for each in found if isinstance(each, Defined) and isinstance(each.node, cst.ClassDef)]
 
@@ -75,6 +86,8 @@ def member(origins: Origins, owner: Instance | Defined, name: str) -> Found:
         found = declared(origins, ancestry, name, on_instance=isinstance(owner, Instance))
         if isinstance(owner, Instance):
             found |= _assigned(origins, owner, ancestry, name)
+            if any(_is_declared(origins, ancestry, each) for each in _INTERCEPTORS) and not _is_project_code(found):
+                found |= UNKNOWN
         if _is_declared(origins, ancestry, name) or _mentions_on_self(origins, ancestry, name, stored=True):
             return found
         return found | _from_outside(origins, definition, name)
@@ -107,7 +120,8 @@ def declared(origins: Origins, ancestry: list[cst.ClassDef], name: str, *, on_in
     for holder in (each for each in holders if each not in hidden):
         tree = origins.project.tree_of(holder)
         if any(isinstance(tree.parent(each), cst.AnnAssign) for each in occurrences(tree, holder, name)):
-            found |= UNKNOWN if holder.decorators else NOTHING  # a dataclass takes its fields from its callers
+            is_record = holder.decorators or outside_bases(origins, holder) - {Library("torch.nn.Module")}
+            found |= UNKNOWN if is_record else NOTHING  # a dataclass or a named tuple takes its fields from its callers
         for each in origins.variable(tree, holder, name):
             if not isinstance(each, Defined) or class_of(tree, each.node) is None:
                 found.add(each)
@@ -164,8 +178,7 @@ def _mentions_on_self(origins: Origins, ancestry: list[cst.ClassDef], name: str,
 
 
 def _is_on_self(tree: Tree, access: Access, ancestry: list[cst.ClassDef]) -> bool:
-    is_self = access.owner is not None and dotted(access.owner) == "self"
-    return is_self and not set(ancestry).isdisjoint(tree.ancestors(access.value))
+    return is_self(tree, access.owner) and not set(ancestry).isdisjoint(tree.ancestors(access.value))
 
 
 def _assigned(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], name: str) -> Found:
@@ -173,7 +186,7 @@ def _assigned(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], n
     own = _mentions_on_self(origins, ancestry, name, stored=False)
     mentions = [node for node in own if isinstance(node, cst.Attribute)]
     for tree in origins.project.trees_storing(name):
-        others = [node for node in tree.attributes.get(name, ()) if dotted(node.value) != "self"]
+        others = [node for node in tree.attributes.get(name, ()) if not is_self(tree, node.value)]
         mentions += [node for node in others if may_be(origins, node.value, {owner})]
         if any(
             is_bound(tree, node) and not origins.of(node.value).isdisjoint(map(Defined, ancestry)) for node in others
@@ -192,11 +205,13 @@ def _replacements(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef
             if not (each.is_store and each.owner and each.may_name(name) and (each.is_literal or is_layer)):
                 continue
             values = origins.objects(origins.of(each.value))
-            values = frozenset(it for it in values if each.is_literal or isinstance(it, Layer | Instance))
-            if dotted(each.owner) == "self" and not each.is_deep:
-                found |= values if _is_on_self(tree, each, ancestry) else NOTHING
-            elif values and (each.is_deep or may_be(origins, each.owner, {owner})):
-                found |= values
+            layers = frozenset(it for it in values if each.is_literal or isinstance(it, Layer | Instance))
+            if is_self(tree, each.owner) and not each.is_deep:
+                found |= layers | values & _ANY_LAYER if _is_on_self(tree, each, ancestry) else NOTHING
+            elif layers and (each.is_deep or may_be(origins, each.owner, {owner})):
+                found |= layers
+            elif values & _ANY_LAYER and owner in origins.objects(origins.of(each.owner)):
+                found |= values & _ANY_LAYER
     return frozenset(found)
 
 

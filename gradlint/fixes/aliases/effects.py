@@ -20,12 +20,14 @@ from gradlint.fixes.aliases.memory import (
     WIDENED,
     DType,
     DTypes,
+    Joined,
     Memory,
     Region,
     allocation,
     bounding_names,
     contained,
     dtype_of,
+    joined,
     new_dtype,
     outside,
     overlap,
@@ -81,7 +83,7 @@ def _given(call: cst.Call, values: Values) -> Memory:
 def _unknown(call: cst.Call, values: Values) -> Effect:
     receiver = receiver_of(call)
     given = _given(call, values) | (values[receiver] if receiver else EMPTY)
-    return Effect(outside(call) | contained(given, ANY_SLOT), kept=given, written=given)
+    return Effect(outside(call) | contained(given, ANY_SLOT), kept=given, written=given | outside() - NO_TENSOR)
 
 
 def effect(aliases: Aliases, call: cst.Call, values: Values, called: Found | None = None) -> Effect:
@@ -137,6 +139,7 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
             memory = contained(memory, ANY_SLOT) | outside()
         passed[parameter] = memory if given or memory else outside(parameter.default)
     roots: dict[object, object] = {OUTSIDE: OUTSIDE}
+    joins: dict[Joined, Memory] = {}
     dtypes: dict[DType, DTypes] = {each: frozenset({each}) for each in DEFAULT_FLOAT | WIDENED}
 
     def own_dtypes(region: Region) -> DTypes:
@@ -147,6 +150,11 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
     def own(region: Region) -> Memory:
         if region in NO_TENSOR:
             return frozenset({region})
+        if isinstance(region.root, Joined):
+            if region.root not in joins:
+                joins[region.root] = joined((passed.get(each, EMPTY) for each in region.root.parameters), frozenset())
+            made = with_dtype(joins[region.root], own_dtypes(region))
+            return made if region.slot is None else contained(made, region.slot)
         if region.root not in passed:
             root = roots.setdefault(region.root, object())
             return frozenset({replace(region, root=root, dtypes=own_dtypes(region))})
@@ -181,7 +189,8 @@ def _library(aliases: Aliases, name: str, call: cst.Call, values: Values) -> Eff
     if (name.startswith("math.") and name != "math.prod") or library.is_builtin(name, library.READERS):
         is_number = name.startswith(("math.", "builtins."))
         told_apart = _given(call, values) if library.last(name) in library.BY_IDENTITY else EMPTY
-        return Effect(frozenset({PLAIN}) if is_number else outside(call), written=told_apart)
+        asked = _given(call, values) if name == "builtins.hasattr" else EMPTY
+        return Effect(frozenset({PLAIN}) if is_number else outside(call), kept=asked, written=told_apart)
     if library.is_builtin(name, library.CARRIERS):
         given = contained(_given(call, values), ANY_SLOT)
         return Effect(given | (allocation(dtype_of(given)) | NO_TENSOR if name == "builtins.sum" else outside(call)))
@@ -216,14 +225,15 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
     if all(form.returns == "python" for form in row.forms) and not library.may_alias(name, row):
         return Effect(frozenset({PLAIN}), tensors=tensors)
     dtypes = _result_dtype(row, bound, values)
-    dtypes = new_dtype() if is_spread else dtypes | WIDENED if library.last(name) in library.WIDENING else dtypes
+    dtypes |= WIDENED if library.last(name) in library.WIDENING else frozenset()
+    dtypes = new_dtype() if is_spread or "sparse" in name else dtypes  # a layout promotes as a dtype does
     result = allocation(dtypes)
     if "out" in named:
         result |= values[named["out"]] - {NONE}
     # `einsum` may return a view of its only operand, and computes a product of several.
     is_product = library.last(name) == "einsum" and len(bound) > 2 and isinstance(bound[0][1], cst.BaseString)
     if (library.may_alias(name, row) and not is_product) or not changed.isdisjoint(row.parameters[:1]):
-        takes_over = library.last(name) in library.WRAPPERS
+        takes_over = library.last(name) in library.WRAPPERS or named.keys().isdisjoint(row.parameters[:1])
         sources = union(values[node] for key, node in bound if takes_over or key in ("", *row.parameters[:1]))
         is_whole = all(each.alias == "same" for form in row.forms for each in form.results)
         # Whatever it was taken out of, the operand is a tensor now, whose pieces can be told apart.

@@ -13,17 +13,21 @@ from gradlint.fixes.aliases.memory import (
     NO_TENSOR,
     NONE,
     PLAIN,
+    DTypes,
     Memory,
     allocation,
     bounding_names,
     contained,
     dtype_of,
+    is_written_out,
+    joined,
     new_dtype,
     outside,
     part,
     union,
     with_dtype,
 )
+from gradlint.fixes.aliases.origin_kinds import Items
 from gradlint.fixes.aliases.scopes import is_constant
 from gradlint.fixes.aliases.variables import Variables, merge_into, narrowed
 from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, is_number, walk
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 
 _VIEW_ATTRIBUTES = ("T", "mT", "H", "mH", "data")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
+_BY_IDENTITY = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 _OF_CONTAINERS = (cst.Add, cst.Multiply, cst.BitOr)
 
 
@@ -70,7 +75,7 @@ def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
     parts: list[cst.CSTNode] = [node.params] if isinstance(node, cst.Lambda) else children(node)
     inner = evaluate_within(flow, parts, variables)
     if isinstance(node, cst.Comparison):
-        sides = (each.comparator for each in node.comparisons if isinstance(each.operator, cst.Is | cst.IsNot))
+        sides = (each.comparator for each in node.comparisons if isinstance(each.operator, _BY_IDENTITY))
         flow.keep(inner if any(dotted(each) not in ("None", "True", "False") for each in sides) else EMPTY, variables)
         return allocation(frozenset()) | {PLAIN}
     if isinstance(node, cst.BaseString):
@@ -96,31 +101,18 @@ def arithmetic(operator: cst.CSTNode, operands: list[Memory]) -> Memory:
     dtypes = [dtype_of(each) for each in operands]
     if all(each <= NO_TENSOR for each in operands):
         return frozenset({PLAIN})
-    if isinstance(operator, _BITWISE) and not any(dtypes):
-        result = allocation(frozenset())
-    else:
-        result = allocation(effects.promoted(dtypes))
+    own: DTypes = frozenset() if isinstance(operator, _BITWISE) and not any(dtypes) else effects.promoted(dtypes)
     if not all(PLAIN in each for each in operands):
-        return result
-    held = union(map(items_of, operands)) if isinstance(operator, _OF_CONTAINERS) else EMPTY
-    return result | {PLAIN} | contained(held, ANY_SLOT)
-
-
-def items_of(memory: Memory) -> Memory:
-    """What a value holds if it is a container. The pieces of a split have no slot, so that they can be told apart."""
-    return frozenset(each for each in memory if each.slot is not None or _is_written_out(memory))
+        return allocation(own)
+    return (joined(operands, own) if isinstance(operator, _OF_CONTAINERS) else allocation(own)) | {PLAIN}
 
 
 def _variable(node: cst.Name, variables: Variables) -> Memory:
     """Whichever of several dtypes it has here, it has the same one the next time that it is read."""
     memory = variables.get(node.value)
-    if memory and len({each.dtypes for each in memory - NO_TENSOR}) > 1 and not _is_written_out(memory):
+    if memory and len({each.dtypes for each in memory - NO_TENSOR}) > 1 and not is_written_out(memory):
         memory = variables[node.value] = with_dtype(memory, new_dtype(node))
     return outside(node) if memory is None else memory
-
-
-def _is_written_out(container: Memory) -> bool:
-    return PLAIN in container and NONE not in container
 
 
 def _attribute(flow: Flow, node: cst.Attribute, variables: Variables) -> Memory:
@@ -130,6 +122,9 @@ def _attribute(flow: Flow, node: cst.Attribute, variables: Variables) -> Memory:
         return frozenset({PLAIN})
     if node.attr.value in _VIEW_ATTRIBUTES:
         return part(owner, node) | (owner & NO_TENSOR)
+    # A property may write, and a copy lacks the attributes that the program gave to the original.
+    flow.note_write(outside() if flow.aliases.project.has_function(node.attr.value) else EMPTY)
+    flow.keep(EMPTY if node.attr.value == "requires_grad" else _passed(owner), variables)
     if dotted(node) in variables:
         return variables[dotted(node)]
     # A local value has attributes only as a named tuple has; a gradient is held by its tensor.
@@ -138,9 +133,15 @@ def _attribute(flow: Flow, node: cst.Attribute, variables: Variables) -> Memory:
     return own | NO_TENSOR if is_field else with_dtype(own | outside(), new_dtype(node))
 
 
+def _passed(memory: Memory) -> Memory:
+    return frozenset(each for each in memory if isinstance(each.root, cst.Param))
+
+
 def _subscript(flow: Flow, node: cst.Subscript, variables: Variables) -> Memory:
     owner = flow.evaluate(node.value, variables)
-    evaluate_within(flow, list(node.slice), variables)
+    keys = _passed(evaluate_within(flow, list(node.slice), variables))
+    if keys and not indexes_a_tensor(node, owner) and Items in map(type, flow.aliases.origins.kinds(node.value)):
+        flow.keep(keys, variables)  # a dictionary tells a tensor from its copy
     tree = flow.aliases.project.tree_of(node)
     selected = part(owner, node if all(is_constant(tree, each) for each in bounding_names(node)) else node.slice[0])
     return selected if indexes_a_tensor(node, owner) else item(owner, selected, node)

@@ -10,7 +10,7 @@ import libcst as cst
 from gradlint.fixes.aliases import library
 from gradlint.fixes.aliases.origin_kinds import Found, Instance, Items, Kind, Layer, one
 from gradlint.fixes.aliases.origins import Origins
-from gradlint.fixes.aliases.scopes import home_of, is_bound, occurrences, owner_of
+from gradlint.fixes.aliases.scopes import home_of, is_bound, is_self, occurrences, owner_of
 from gradlint.fixes.tree import Tree, callee, dotted, keyword, positional
 
 if TYPE_CHECKING:
@@ -62,10 +62,12 @@ def hook_registrations(origins: Origins) -> Iterator[tuple[Found, Found]]:
                     yield _modules(origins, owner), origins.of(hook) if hook else one(Kind.UNKNOWN)
     for tree in origins.project.trees_storing("forward"):
         patched = (node.value for node in tree.attributes.get("forward", ()) if is_bound(tree, node))
-        yield from ((_modules(origins, owner), one(Kind.UNKNOWN)) for owner in patched if dotted(owner) != "self")
+        yield from ((_modules(origins, owner), one(Kind.UNKNOWN)) for owner in patched if not is_self(tree, owner))
     for tree in origins.project.trees_storing("_modules"):
         if any(dotted(call.func).endswith("._modules.update") for call in tree.calls.get("update", ())):
             yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
+    if origins.project.edits_listed_layers():
+        yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
 
 
 def _modules(origins: Origins, owner: cst.BaseExpression | None) -> Found:

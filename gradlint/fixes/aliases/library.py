@@ -26,11 +26,17 @@ BY_IDENTITY = words("grad backward id type is_leaf grad_fn")
 """Functions and attributes that tell a tensor from its copy. For a clone, that is as bad as a write."""
 CARRIERS = words("list tuple set dict zip enumerate reversed sorted iter next min max sum OrderedDict")
 """Functions whose result holds, or may be, what their arguments hold."""
+NAMESPACES = words("torch torch.nn torch.nn.functional")
 LAYER_LISTS = words("ModuleList ModuleDict ParameterList ParameterDict")
+CONTAINERS = words("ModuleDict ModuleList Sequential")
 WRAPPERS = words("Parameter Buffer Variable new from_numpy numpy cuda rearrange repeat")
 """Calls that may share their operand's memory, although no measured row says so."""
-BY_STORAGE = words("as_strided as_strided_ data_ptr set_ storage untyped_storage")
-"""Methods that reach a tensor's memory past its own elements, or give it another's."""
+BY_STORAGE = words("as_strided as_strided_ data_ptr is_contiguous set_ storage storage_offset stride untyped_storage")
+"""Methods that show how a tensor lies in memory, reach past its own elements, or give it another's."""
+SHARED_WITH_NUMPY = words(
+    "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot flatten max mean min nonzero prod ravel "
+    "repeat reshape round squeeze std sum swapaxes take trace transpose var view"
+)
 MIXED_PRECISION = words(
     "autocast amp accelerate Accelerator lightning pytorch_lightning Trainer TrainingArguments deepspeed "
     "MixedPrecision MixedPrecisionPolicy mmengine mmcv detectron2 ignite fastai composer trl Fabric "

@@ -24,7 +24,8 @@ from gradlint.fixes.tree import (
     words,
 )
 
-_METADATA_FUNCTIONS = words("len zeros_like ones_like empty_like full_like rand_like randn_like")
+_METADATA_FUNCTIONS = {"len", *(f"torch.{fill}_like" for fill in words("zeros ones empty full rand randn"))}
+_NEVER_SWALLOWING = words("autocast enable_grad inference_mode no_grad open record_function set_grad_enabled")
 
 
 class _Fate(Enum):
@@ -45,7 +46,7 @@ def reads(tree: Tree, node: cst.CSTNode, name: str) -> list[cst.Name]:
 def _is_metadata(tree: Tree, name: cst.Name) -> bool:
     parent = tree.parent(name)
     if isinstance(parent, cst.Arg) and isinstance(call := tree.parent(parent), cst.Call):
-        return callee(call) in _METADATA_FUNCTIONS and positional(call)[:1] == [parent]
+        return dotted(call.func) in _METADATA_FUNCTIONS and positional(call)[:1] == [parent]
     if isinstance(parent, cst.Attribute):
         return parent.attr.value in METADATA
     return isinstance(parent, cst.Del)
@@ -141,7 +142,8 @@ def _runs_one_block(statement: cst.CSTNode | None) -> bool:
 
 
 def may_be_cut_short(statement: cst.With) -> bool:
-    return any(isinstance(each.item, cst.Call) and callee(each.item) == "suppress" for each in statement.items)
+    """A context manager may swallow an exception."""
+    return not all(isinstance(it.item, cst.Call) and callee(it.item) in _NEVER_SWALLOWING for it in statement.items)
 
 
 def _scan_loop(tree: Tree, loop: cst.For | cst.While, name: str) -> set[_Fate]:

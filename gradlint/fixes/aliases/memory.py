@@ -36,6 +36,13 @@ WIDENED: DTypes = frozenset({DType()})
 """Long, if the dtype that it goes with is an integer's."""
 
 
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """What `a + b` allocates. If a caller passes containers for these parameters, it holds their items."""
+
+    parameters: frozenset[cst.Param]
+
+
 @dataclass(frozen=True)
 class Region:
     root: object
@@ -61,6 +68,28 @@ def new_dtype(source: cst.CSTNode | None = None) -> DTypes:
 
 def allocation(dtypes: DTypes) -> Memory:
     return frozenset({Region(object(), dtypes=dtypes)})
+
+
+def is_allocation(root: object) -> bool:
+    return type(root) in (object, Joined)
+
+
+def joined(operands: Iterable[Memory], dtypes: DTypes) -> Memory:
+    """The result of an operator that may join containers, and the items that it then holds."""
+    containers = [each for each in operands if PLAIN in each]
+    roots = [region.root for each in containers for region in each]
+    passed = [each for root in roots for each in (root.parameters if isinstance(root, Joined) else [root])]
+    own = Region(Joined(frozenset(each for each in passed if isinstance(each, cst.Param))), dtypes=dtypes)
+    return contained(union(map(items_of, containers)), ANY_SLOT) | {own}
+
+
+def items_of(memory: Memory) -> Memory:
+    """What a value holds if it is a container. The pieces of a split have no slot, so that they can be told apart."""
+    return frozenset(each for each in memory if each.slot is not None or is_written_out(memory))
+
+
+def is_written_out(container: Memory) -> bool:
+    return PLAIN in container and NONE not in container
 
 
 def outside(source: cst.CSTNode | None = None, root: object = OUTSIDE) -> Memory:

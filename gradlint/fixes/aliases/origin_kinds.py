@@ -79,7 +79,14 @@ class Computed:
     operands: tuple[cst.CSTNode, ...]
 
 
-Origin = Kind | Library | Package | Defined | Instance | Layer | Items | Passed | Computed
+@dataclass(frozen=True)
+class ArrayIf:
+    """An array if this receiver of a method is one, which waits likewise."""
+
+    receiver: cst.CSTNode
+
+
+Origin = Kind | Library | Package | Defined | Instance | Layer | Items | Passed | Computed | ArrayIf
 Found = frozenset[Origin]
 
 NOTHING: Found = frozenset()

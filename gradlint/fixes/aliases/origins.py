@@ -17,6 +17,7 @@ from gradlint.fixes.aliases import classes, library, results, uses
 from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
+    ArrayIf,
     Computed,
     Defined,
     Found,
@@ -46,6 +47,7 @@ from gradlint.fixes.tree import Tree, callee, dotted, is_number
 
 T = TypeVar("T")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "abstractmethod", "override", "dataclass")
+_VIEWS = ("T", "mT", "H", "mH", "data", "real", "imag")
 _ANNOTATIONS = {"int": Kind.NUMBER, "float": Kind.NUMBER, "bool": Kind.NUMBER, "Tensor": Kind.TENSOR}
 
 
@@ -101,6 +103,8 @@ class Origins:
         for each in self._expanded(found, UNKNOWN):
             if isinstance(each, Computed):
                 yield from _arithmetic([self.kinds(operand) for operand in each.operands])
+            elif isinstance(each, ArrayIf):
+                yield from self.kinds(each.receiver) & {Kind.ARRAY}
             else:
                 yield Kind.TENSOR if each is Kind.CHOSEN else Kind.UNKNOWN if isinstance(each, Library) else each
 
@@ -182,7 +186,7 @@ class Origins:
                 parts |= self.of_all(each.nodes)
             elif isinstance(each, Layer):
                 parts |= self.of_all(each.constructor.args)
-            elif isinstance(each, Computed):
+            elif isinstance(each, Computed | ArrayIf):
                 parts.add(each)
             elif each in (Kind.TENSORS, Kind.NESTED):
                 parts |= {Kind.TENSOR, each} - {Kind.TENSORS}
@@ -198,7 +202,7 @@ class Origins:
         # Only a tensor has a tensor's methods, which spares the search for callers.
         for each in found if is_method else self._expanded(found, UNKNOWN):
             if isinstance(each, Library):
-                members.add(Library(f"{each.name}.{name}"))
+                members |= {Library(f"{each.name}.{name}"), *_patches(self, each, name)}
             elif isinstance(each, Package):
                 members |= _exported(self, each.stem, name)
             elif isinstance(each, Instance | Defined):
@@ -207,11 +211,18 @@ class Origins:
                 members |= {each} if name == "forward" else {Kind.TENSOR} if name == "weight" else UNKNOWN
             elif is_method and not isinstance(each, Items):
                 members.add(Library(f"Tensor.{name}"))
-            elif each is Kind.TENSOR and name in ("T", "mT", "H", "mH", "data", "real", "imag"):
+            elif (each is Kind.TENSOR or isinstance(each, ArrayIf)) and name in _VIEWS:
                 members.add(each)
             elif each is not Kind.NONE:
                 members.add(Kind.UNKNOWN)
         return frozenset(members)
+
+
+def _patches(origins: Origins, module: Library, name: str) -> Found:
+    """What the project puts in the place of one of torch's functions or classes."""
+    trees = origins.project.trees_storing(name) if module.name in library.NAMESPACES else []
+    stores = (node for tree in trees for node in tree.attributes.get(name, ()) if is_bound(tree, node))
+    return origins.held([node for node in stores if module in origins.of(node.value)])
 
 
 def additions(project: Project, mention: cst.CSTNode) -> list[cst.CSTNode]:
@@ -357,10 +368,12 @@ def _parameter(origins: Origins, tree: Tree, parameter: cst.Param) -> Found:
     function = scope_of(tree, parameter.name)
     assert isinstance(function, Function)
     owner = class_of(tree, function)
-    if owner is None or by_position(function)[:1] != [parameter]:
+    if owner is None or isinstance(function, cst.Lambda) or by_position(function)[:1] != [parameter]:
         return one(Passed(parameter))
     kin = classes.descendants(origins, owner)
-    return frozenset(Defined(each) if has_decorator(function, "classmethod") else Instance(each) for each in kin)
+    if has_decorator(function, "classmethod"):
+        return frozenset(map(Defined, kin))
+    return frozenset(map(Instance, kin)) | origins.of_all(classes.explicit_receivers(origins, owner, function))
 
 
 def _passed(origins: Origins, parameter: cst.Param, uncalled: Found) -> Found:

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 
 import libcst as cst
 
-from gradlint.fixes.aliases.reflection import SETTERS, TABLES
+from gradlint.fixes.aliases.reflection import CHILDREN, DESCENDANTS, SETTERS, TABLES
 from gradlint.fixes.tree import Tree, Unproven
 from gradlint.source.document import Document, SourceError
 
@@ -22,6 +22,7 @@ ADDING_METHODS = frozenset({"append", "appendleft", "extend", "insert", "add_mod
 MOST_CHARACTERS = 1_000_000
 """Of the other files that the proofs for one file may parse. What needs more is not proven."""
 
+_LISTINGS = (*CHILDREN, *DESCENDANTS)
 _tree = lru_cache(maxsize=64)(Tree)
 
 
@@ -34,6 +35,8 @@ class _Outline:
     functions: frozenset[str]
     fields: frozenset[str]
     """The attributes that are assigned on `self`."""
+    edits_listed_layers: bool
+    """A loop over a model's layers assigns or deletes an item of one."""
 
 
 class Project:
@@ -46,6 +49,7 @@ class Project:
         self.trees_storing, self.modules = cache(self._trees_storing), cache(self._modules)
         self.has_folder = cache(self._has_folder)
         self.has_function, self.has_field = cache(self._has_function), cache(self._has_field)
+        self.edits_listed_layers = cache(self._edits_listed_layers)
         self._trees: dict[str, Tree] = {}
         self._owners: dict[cst.CSTNode, Tree] = {}
 
@@ -70,6 +74,9 @@ class Project:
 
     def _has_field(self, name: str) -> bool:
         return bool(self._select(name, lambda outline: name in outline.fields))
+
+    def _edits_listed_layers(self) -> bool:
+        return any(self._select(word, lambda outline: outline.edits_listed_layers) for word in _LISTINGS)
 
     def _trees_naming(self, name: str) -> list[Tree]:
         return self._parsed(self._select(name, lambda outline: name in outline.names))
@@ -120,6 +127,7 @@ def _outline(document: Document) -> _Outline | None:
         return None
     names, stored, imported, searched = set(), set(), {"globals"}, set()
     functions, fields = set(), set()
+    _rename_free_selves(module)
     for node in ast.walk(module):
         changed: ast.AST | None = None
         if access := _access(node):
@@ -147,26 +155,50 @@ def _outline(document: Document) -> _Outline | None:
         if isinstance(changed, ast.Attribute) and not _is_self(changed.value):
             stored.add(changed.attr)
     names |= {ANY_NAME} if imported & searched else set()
-    return _Outline(*map(frozenset, (names, stored, functions, fields)))
+    is_editing = any(_edits_its_layer(node) for node in ast.walk(module) if isinstance(node, ast.For))
+    return _Outline(frozenset(names), frozenset(stored), frozenset(functions), frozenset(fields), is_editing)
+
+
+def _rename_free_selves(module: ast.Module) -> None:
+    """Outside a class, `self` is a variable like any other."""
+    pending: list[ast.AST] = [module]
+    for node in pending:
+        pending += [] if isinstance(node, ast.ClassDef) else ast.iter_child_nodes(node)
+        if isinstance(node, ast.Name) and _is_self(node):
+            node.id = ""
+
+
+def _edits_its_layer(loop: ast.For) -> bool:
+    if {getattr(node, "attr", "") for node in ast.walk(loop.iter)}.isdisjoint(_LISTINGS):
+        return False
+    own = {node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
+    items = (node for node in ast.walk(loop) if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load))
+    return any(getattr(node.value, "id", "") in own for node in items)
 
 
 def _access(node: ast.AST) -> tuple[ast.expr, ast.expr, bool] | None:
     """The owner and the key of what `reflection.accesses` finds, and whether it is a store."""
     if isinstance(node, ast.Subscript):
         table, is_store = node.value, isinstance(node.ctx, ast.Store)
-        if isinstance(table, ast.Call) and getattr(table.func, "id", "") == "globals":
-            return table, node.slice, is_store
-        return (
-            (table.value, node.slice, is_store) if isinstance(table, ast.Attribute) and table.attr in TABLES else None
-        )
+        return (owner, node.slice, is_store) if (owner := _owner_of_table(table)) else None
+    if isinstance(node, ast.Attribute) and node.attr == "update":
+        return (owner, node, True) if (owner := _owner_of_table(node.value)) else None
     if not isinstance(node, ast.Call) or not node.args:
         return None
+    if isinstance(node.func, ast.Attribute) and node.func.attr in ("__setattr__", "object"):
+        return node.args[0] if node.args[2:] else node.func.value, node, True
     if isinstance(node.func, ast.Attribute) and node.func.attr in (*SETTERS, "get_submodule"):
         return node.func.value, node.args[0], node.func.attr in SETTERS
     name = getattr(node.func, "id", "")
     if name == "eval":
         return ast.Name("globals"), node.args[0], False
     return (node.args[0], node.args[1], name == "setattr") if name in ("getattr", "setattr") and node.args[1:] else None
+
+
+def _owner_of_table(table: ast.expr) -> ast.expr | None:
+    if isinstance(table, ast.Call) and getattr(table.func, "id", "") in ("globals", "vars"):
+        return table.args[0] if table.args else table
+    return table.value if isinstance(table, ast.Attribute) and table.attr in TABLES else None
 
 
 def _is_self(node: ast.AST) -> bool:

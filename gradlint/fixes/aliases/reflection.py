@@ -48,23 +48,29 @@ def accesses(tree: Tree) -> list[Access]:
 
 
 def _by_call(tree: Tree) -> Iterator[Access]:
-    for name in ("getattr", "get_submodule", "eval", "setattr", *SETTERS):
+    for name in ("getattr", "get_submodule", "eval", "setattr", "__setattr__", "object", *SETTERS):
         for call in tree.calls.get(name, ()):
             owner = call.func.value if isinstance(call.func, cst.Attribute) else None
             given = list(call.args)
-            if name.endswith("attr") and given:
-                owner = given.pop(0).value
-            is_store = name in ("setattr", *SETTERS)
+            if (name.endswith("attr") and given) or (name in ("__setattr__", "object") and len(given) == 3):
+                owner = given.pop(0).value  # `object` is that of `mock.patch`
+            is_store = name not in ("getattr", "get_submodule", "eval")
             if len(given) > is_store and (owner is None) == (name == "eval"):
                 yield Access(given[1] if is_store else call, owner, given[0].value, is_store, "submodule" in name)
 
 
 def _by_subscript(tree: Tree) -> Iterator[Access]:
+    tables: list[tuple[cst.BaseExpression, cst.BaseExpression]]
     tables = [(node, node.value) for name in TABLES for node in tree.attributes.get(name, ())]
+    tables += [(call, call.args[0].value) for call in tree.calls.get("vars", ()) if call.args]
     for table, owner in (*tables, *((call, None) for call in tree.calls.get("globals", ()))):
         item = tree.parent(table)
         if isinstance(item, cst.Subscript) and isinstance(index := item.slice[0].slice, cst.Index):
             yield Access(item, owner, index.value, is_bound(tree, item))
+        elif isinstance(call := tree.parent(item), cst.Call) and callee(call) == "update" and call.func is item:
+            for each in call.args:
+                key = cst.SimpleString(repr(each.keyword.value)) if each.keyword else each.value
+                yield Access(each.value if each.keyword else each, owner, key, True)
 
 
 def listings(tree: Tree, names: tuple[str, ...]) -> Iterator[tuple[cst.BaseExpression, cst.CSTNode]]:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from gradlint.fixes.aliases import library
+from gradlint.fixes.aliases import containers, library
 from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
+    ArrayIf,
     Defined,
     Found,
     Instance,
@@ -53,7 +54,10 @@ def result(origins: Origins, call: cst.Call) -> Found:
         if all(isinstance(each, Items) for each in owners):
             fallback = origins.of_all(call.args[1:]) if call.args[1:] else one(Kind.NONE)
             return owners if name in ("values", "copy") else origins.elements(owners) | fallback
-    return _results(origins, origins.of(call.func), call)
+    found = _results(origins, origins.of(call.func), call)
+    if isinstance(call.func, cst.Attribute) and name in library.SHARED_WITH_NUMPY and Kind.TENSOR in found:
+        return found | {ArrayIf(call.func.value)}
+    return found | containers.edited(origins, call, found) if name in library.CONTAINERS else found
 
 
 def _results(origins: Origins, found: Found, call: cst.Call) -> Found:

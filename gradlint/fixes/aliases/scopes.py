@@ -12,6 +12,7 @@ Function = cst.FunctionDef | cst.Lambda
 _DEFINITIONS = (cst.ClassDef, cst.FunctionDef, cst.Lambda)
 _UNPACKINGS = (cst.Element, cst.StarredElement, cst.Tuple, cst.List)
 _BINDING_BY_NAME = (cst.Param, cst.FunctionDef, cst.ClassDef, cst.AsName, cst.MatchAs, cst.MatchStar)
+_HOLDERS = (cst.BaseSuite, cst.Module, cst.FunctionDef, cst.For)
 _CONSUMERS = words("all any dict extend frozenset list max min set sorted sum tuple")
 
 
@@ -67,6 +68,21 @@ def occurrences(tree: Tree, scope: cst.CSTNode, variable: str) -> list[cst.Name]
 
 def is_local(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
     return any(is_bound(tree, each) for each in occurrences(tree, scope, variable))
+
+
+def is_surely_bound(tree: Tree, at: cst.CSTNode, variable: str) -> bool:
+    """Whether every path through its function or module to a node gives the variable a value."""
+    around = set(tree.ancestors(at))
+    for each in occurrences(tree, tree.scope(at), variable):
+        holder = next(outer for outer in tree.ancestors(each) if isinstance(outer, _HOLDERS))
+        if is_bound(tree, each) and holder in around and tree.bounds(each) < tree.bounds(at):
+            return True
+    return False
+
+
+def is_self(tree: Tree, node: cst.CSTNode | None) -> bool:
+    """A function outside a class may call its parameter `self` too, and be given anything."""
+    return isinstance(node, cst.Name) and node.value == "self" and tree.enclosing(node, cst.ClassDef) is not None
 
 
 def is_constant(tree: Tree, name: cst.Name) -> bool:

@@ -26,6 +26,9 @@ from gradlint.fixes.aliases.memory import (
     contained,
     dtype_of,
     is_outside,
+    items_of,
+    joined,
+    new_dtype,
     outside,
     overlap,
     part,
@@ -265,6 +268,8 @@ class Flow:
             self.keep(keys, variables)
         elif isinstance(target, cst.Attribute):
             self.keep(self.values[target.value], variables)  # a new tensor would lack the attribute
+            for name, held in variables.items() if target.attr.value == "data" else ():
+                variables[name] = with_dtype(held, new_dtype()) if overlap(held, self.values[target.value]) else held
         self.keep(memory, variables)
         if name := dotted(target):
             variables[name] = memory | with_dtype(outside() - NO_TENSOR, dtype_of(memory))
@@ -328,7 +333,8 @@ class Flow:
                 return
             # `total = 0` and then `total += loss` makes a new tensor, and `items += [x]` keeps one.
             is_list = Items in map(type, self.aliases.origins.of(statement.target))
-            self.keep(memory if is_list else expressions.items_of(memory) if PLAIN in memory else EMPTY, variables)
+            added = joined([memory], frozenset()) if isinstance(statement.operator, cst.AddAssign) else items_of(memory)
+            self.keep(memory if is_list else added if PLAIN in memory else EMPTY, variables)
             memory = expressions.arithmetic(statement.operator, [old & NO_TENSOR, memory]) | old - NO_TENSOR
         for target in targets:
             self.bind(target, memory, variables)

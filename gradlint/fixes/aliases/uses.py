@@ -18,6 +18,7 @@ from gradlint.fixes.aliases.scopes import (
     class_of,
     home_of,
     is_bound,
+    is_self,
     occurrences,
     owner_of,
     parameters,
@@ -55,6 +56,7 @@ def _callers(origins: Origins, function: Function) -> Iterator[Caller | None]:
         guessed = {int(class_of(tree, function) is not None) + (caller.implicit if caller else 0)}
         yield from (Caller(caller.call, implicit) for implicit in known or guessed) if caller else [None]
     if not isinstance(owner, cst.ClassDef) or name not in ("__init__", "forward", "__call__"):
+        yield from [None] if name.startswith("__") and name.endswith("__") else []  # Python itself calls it
         return
     for heir in classes.descendants(origins, owner):
         runs = origins.attribute(frozenset({Instance(heir)}), name)
@@ -185,7 +187,7 @@ def readers(origins: Origins, target: cst.CSTNode) -> list[cst.CSTNode]:
 def _readers(origins: Origins, target: cst.CSTNode) -> Iterator[cst.CSTNode]:
     tree = origins.project.tree_of(target)
     if isinstance(target, cst.Attribute):
-        owner = tree.enclosing(target, cst.ClassDef) if dotted(target.value) == "self" else None
+        owner = tree.enclosing(target, cst.ClassDef) if is_self(tree, target.value) else None
         yield from _member_readers(origins, tree, owner, target.attr.value)
         yield from _called_children(origins, owner) if owner else ()
         return
@@ -261,7 +263,7 @@ def _member_readers(origins: Origins, home: Tree, owner: cst.ClassDef | None, na
             if isinstance(node.value, cst.Call) and dotted(node.value.func) == "super":
                 found = [each.node for each in origins.of(node) if isinstance(each, Defined)]
                 is_ours = any(scope_of(origins.project.tree_of(each), each) is owner for each in found)
-            elif dotted(node.value) == "self":
+            elif is_self(tree, node.value):
                 is_ours = owner is None or tree.enclosing(node, cst.ClassDef) in kin
             else:
                 is_ours = owner is None or classes.may_be(origins, node.value, wanted)

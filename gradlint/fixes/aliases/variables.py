@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 import libcst as cst
 
-from gradlint.fixes.aliases.memory import EMPTY, NO_TENSOR, NONE, Memory, outside, union
+from gradlint.fixes.aliases.memory import EMPTY, NO_TENSOR, NONE, DTypes, Memory, is_allocation, outside, union
 from gradlint.fixes.tree import callee, dotted
 
 Variables = dict[str, Memory]
@@ -31,12 +31,15 @@ def merge_into(variables: Variables, states: list[Variables]) -> None:
 
 
 def pattern(variables: Variables) -> Hashable:
-    """Which variables share memory, whatever the allocations are. A loop has settled once this stays the same."""
+    """Which variables share memory or a dtype, whatever those are. A loop has settled once this stays the same."""
     holders: dict[object, set[str]] = {}
+    alike: dict[DTypes, set[str]] = {}
     for name, memory in variables.items():
         for region in memory:
             holders.setdefault(region.root, set()).add(name)
-    return frozenset((None if type(root) is object else root, frozenset(names)) for root, names in holders.items())
+            alike.setdefault(region.dtypes, set()).add(name)
+    shared = frozenset((None if is_allocation(root) else root, frozenset(names)) for root, names in holders.items())
+    return shared, frozenset(map(frozenset, alike.values()))
 
 
 def without(variables: Variables, node: cst.CSTNode, excluded: Memory) -> None:
