@@ -186,6 +186,9 @@ class Callers:
         if "two steps" in hazard.rests_on:
             is_refuted = report.has_backward and hazard.holder and report.reached(entry.place) and not report.exhausted
             return Answer("dormant", waking=RETAINED) if is_refuted else Answer("silent")
+        is_passed_by = bool(entry.method) and entry.method not in MAIN_METHODS and report.reached(entry.place)
+        if report.exhausted and report.has_backward and is_passed_by and hazard.holder not in report.entered:
+            return Answer("silent")  # it trained without the method, and leaves the answer to those who call that
         if report.exhausted or (report.differentiates and report.lacks_settings(entry.place)):
             return Answer("undecided")
         if hazard.holder in report.entered:
@@ -209,7 +212,6 @@ class Callers:
             return Answer("undecided")
         if self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place)):
             return Answer("dormant", waking=SETTINGS)
-        is_passed_by = bool(entry.method) and entry.method not in MAIN_METHODS and report.reached(entry.place)
         is_unused = not caller.key and report.knows_its_models and report.reached(entry.place)
         if is_unused or (is_passed_by and caller.place == entry.place):
             return Answer("dormant", waking=SETTINGS)

@@ -269,3 +269,39 @@ def test_a_graph_that_is_stored_in_an_unknown_object(tmp_path, store, verdict):
     lay_out(tmp_path, program(main))
     outcome = Checker().check(Task(str(tmp_path / "main.py"), (), audit=True), {})
     assert [each.verdict for each in outcome.verdicts if each.span.line == 9] == [verdict]
+
+
+def test_a_script_that_trains_past_its_budget_does_not_outvote_the_decoding_that_it_never_reaches(tmp_path):
+    files = {
+        "tagger.py": """
+        from torch import nn
+
+        class Tagger(nn.Linear):
+            def best(self, x):
+                scores, tags = self(x).topk(2)
+                tags.masked_fill_(tags > 1, 0)
+                return scores, tags
+        """,
+        "main.py": f"""
+        import torch
+        from tagger import Tagger
+
+        def evaluate(model, is_ranked=False):
+            model.eval()
+            print(model.best(torch.ones(2, 3)) if is_ranked else model(torch.ones(2, 3)))
+
+        def decode():
+            evaluate(Tagger(3, 3), True)
+
+        def train():
+            model = Tagger(3, 3)
+            model(torch.ones(2, 3)).sum().backward()
+            evaluate(model)
+            for _ in range(2):
+                {"; ".join(["scores = 0"] * (LIMITS.work // 2))}
+
+        train()
+        decode()
+        """,
+    }
+    agree(tmp_path, files)
