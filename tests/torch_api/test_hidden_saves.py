@@ -94,6 +94,34 @@ def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
         y += 1  # GL101
         y.sum().backward()
     """,
+    hook_that_goes_first="""
+        layer = nn.Linear(4, 4)
+        layer.register_forward_hook(lambda layer, given, y: y.exp())
+        layer.register_forward_hook(lambda layer, given, y: y + 1, prepend=True)
+        y = layer(c)
+        y += 1  # GL101
+        y.sum().backward()
+    """,
+    partial_state="""
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        loss = model[1](w).sum()
+        model.load_state_dict({"0.weight": c}, strict=False)
+        loss.backward()
+    """,
+    state_that_keeps_its_leaves='nn.Linear(4, 4).state_dict(keep_vars=True)["weight"].mul_(2)  # GL201',
+    pretrained_table_that_is_renormalised="""
+        table = nn.Embedding.from_pretrained(c.clone(), freeze=False, max_norm=0.1)
+        loss = (table.weight @ w).sum()
+        (loss + table(torch.tensor([0])).sum()).backward()  # GL101
+    """,
+    any_item_can_be_drawn="""
+        import random
+        random.seed(0)
+        y = w.exp()
+        for _ in range(50):
+            random.choice([w + 1, y]).add_(1)  # GL101
+        y.sum().backward()
+    """,
     subtree="""
         class Tree(nn.Module):
             def forward(self, node):

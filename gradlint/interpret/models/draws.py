@@ -30,8 +30,8 @@ def _drawn(name: str) -> Model:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         source = builtins.first(arguments)
         known = containers.exact(run, source) if name == "random.choice" else None
-        if known and len(known) <= LIMITS.options and all(map(string, known)):
-            return _one_name(run, known)
+        if known and len(known) <= LIMITS.options and (all(map(string, known)) or run.library.holds_data([source])):
+            return _one_of(run, known)
         if type(source) is not Sequence or not source.items or not run.library.holds_data([source]):
             return run.library.unknown_call(External(name), arguments, keywords, "it is drawn at random")
         if name != "random.choice":
@@ -41,10 +41,10 @@ def _drawn(name: str) -> Model:
     return model
 
 
-def _one_name(run: Run, names: list[Value]) -> Value:
+def _one_of(run: Run, items: list[Value]) -> Value:
     drawn, left, found = run.unknown("it is drawn at random"), ALWAYS, Options()
-    for at, name in enumerate(names, 1):
-        found.append((left if at == len(names) else facts.equals(run, drawn, at), name))
+    for at, item in enumerate(items, 1):
+        found.append((left if at == len(items) else facts.equals(run, drawn, at), item))
         left = run.logic.without(left, found[-1][0])
     return merge(run, found)
 

@@ -129,8 +129,7 @@ def _prune_globally(run: Run, arguments: Arguments, keywords: Keywords) -> Value
 
 def _make_plain(run: Run, module: Instance, name: str, old: Value) -> None:
     """The weight becomes a parameter again."""
-    hooks = modules.state_of(module).hooks
-    hooks[:] = [(k, run.logic.without(g, run.guard) if k == f"computes {name}" else g, h) for k, g, h in hooks]
+    modules.switch_off_hooks(run, module, f"computes {name}")
     original = module.attributes.get(f"{name}_orig")
     for part in ("g", "v", "orig", "mask"):
         if f"{name}_{part}" in module.attributes:

@@ -187,7 +187,8 @@ def _pretrained(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     assert type(cls) is Class
     frozen = read.flag(run, arguments[2] if len(arguments) > 2 else keywords.get("freeze"), ALWAYS)
     weight = factories.weight(run, wanted=run.logic.negate(frozen))
-    return Instance(cls, run.guard, run.clock, run.site, {"weight": weight})
+    settings = {name: value for name, value in keywords.items() if name in SETTINGS}
+    return Instance(cls, run.guard, run.clock, run.site, {"weight": weight, **settings})
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 from gradlint.autograd import backward, forward, strides
@@ -203,21 +203,24 @@ def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords
     backward.clear_grad(session(run).tape, tensor, to_none)
 
 
-def _load(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
+def _load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    state, strict = named(arguments, keywords, "state_dict", "strict")
+    names = state.entries if strict is FALSE and type(state) is Mapping and not state.open else None
     if not read.flag(run, keywords.get("assign")):
-        rewrite_all(run, module, "pb", "load_state_dict")
+        rewrite_all(run, module, "pb", "load_state_dict", names)
     return module
 
 
-def rewrite_all(run: Run, module: Instance, kinds: str, operation: str) -> None:
+def rewrite_all(run: Run, module: Instance, kinds: str, operation: str, names: Container[object] | None = None) -> None:
     """Write a module's tensors with grad mode off, as torch's own methods do."""
 
     def rewrite(tensor: Tensor) -> None:
         forward.replace_all(forward.write(session(run).tape, tensor, "function", operation, None, True), None)
 
     with modes.scoped(run, grad=NEVER):
-        for guard, _, value in held_tensors(run, module, kinds):
-            on_paths(run, guard, functools.partial(rewrite, value.tensor))
+        for guard, name, value in held_tensors(run, module, kinds):
+            if names is None or name in names:
+                on_paths(run, guard, functools.partial(rewrite, value.tensor))
 
 
 def _convert(name: str) -> Method:
@@ -288,24 +291,29 @@ def _apply(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Val
     return module
 
 
-def _state_dict(run: Run, module: Instance, _: Arguments, __: Keywords) -> Value:
+def _state_dict(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
     tape = session(run).tape
     found = held_tensors(run, module, "pb")
-    entries = {name: tensors.wrap(run, forward.detached(tape, v.tensor, "state_dict")) for _, name, v in found}
+    entries: dict[str, Value] = {name: value for _, name, value in found}
+    if keywords.get("keep_vars") is not TRUE:
+        entries = {name: tensors.wrap(run, forward.detached(tape, v.tensor, "state_dict")) for _, name, v in found}
     return containers.mapping(run, dict(entries.items()), is_open=True)
 
 
 def _hook(kind: str) -> Method:
     def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-        hooks, position = state_of(module).hooks, len(state_of(module).hooks)
+        hooks = state_of(module).hooks
         session(run).recordings.clear()
         run.stores.append(module.time)
-        hooks.append((kind, run.guard, named(arguments, keywords, "hook")[0] or NONE))
+        own = kind, run.guard, named(arguments, keywords, "hook")[0] or NONE
+        hooks.insert(0 if keywords.get("prepend") is TRUE else len(hooks), own)
         if kind.endswith("backward"):
             state_of(module).hooked_at = run.site
 
         def remove() -> None:
-            hooks[position] = (kind, run.logic.without(hooks[position][1], run.guard), hooks[position][2])
+            nonlocal own
+            for at in [at for at, hook in enumerate(hooks) if hook is own]:
+                own = hooks[at] = kind, run.logic.without(own[1], run.guard), own[2]
 
         return handle(run, remove)
 
@@ -404,13 +412,17 @@ def _set_submodule(run: Run, module: Instance, arguments: Arguments, keywords: K
     return NONE
 
 
+def switch_off_hooks(run: Run, module: Instance, kind: str) -> None:
+    hooks = state_of(module).hooks
+    hooks[:] = [(kind, run.logic.without(it[1], run.guard), it[2]) if it[0] == kind else it for it in hooks]
+
+
 def _hook_table(kind: str) -> Descriptor:
     """Taking any hook out of it is taken to remove them all."""
 
     def model(run: Run, module: Instance, *_: object) -> Value:
         def clear(run: Run, *_: object) -> Value:
-            hooks = state_of(module).hooks
-            hooks[:] = [(own, run.logic.without(on, run.guard) if own == kind else on, hook) for own, on, hook in hooks]
+            switch_off_hooks(run, module, kind)
             session(run).recordings.clear()
             return NONE
 
