@@ -74,3 +74,10 @@ def test_turns_that_are_taken_in_a_cycle_keep_their_order(tmp_path, turns, mark,
 def test_a_container_changes_as_it_does_in_python(tmp_path, change, without_repairs):
     write = "items[0].add_(1)  # fails\ny.sum().backward()"
     agree(tmp_path, program(f"{IMPORTS}y, other = net(x).exp(), net(x)\n{change}\n{write}"))
+
+
+@pytest.mark.parametrize(("decorator", "mark"), [("taichi.kernel", ""), ("taichi.data_oriented", "  # fails")])
+def test_the_body_of_a_kernel_does_not_run_on_tensors(tmp_path, decorator, mark, without_repairs):
+    source = f"import taichi\n@{decorator}\ndef fill(values):\n    values[0] = 0.5{mark}\nfill(net.weight)"
+    marked = lay_out(tmp_path, program(source))
+    assert reported(tmp_path) == marked
