@@ -64,6 +64,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     is_used = heard.is_used or (runs.entries.is_helper(entry) and any(runs.callers(entry)))
     if "plain code" in rests_on and (is_used or runs.whole.is_application or _is_private(runs, entry)):
         return INPUT
+    if "input" in rests_on and entry.method and is_named and _only_updates(runs, entry, hazard):
+        return INPUT
     return INPUT if "input" in rests_on and runs.report(entry).has_layers and _is_top_level(runs, entry) else ""
 
 
@@ -122,6 +124,12 @@ def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bo
     is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
     may_be_trained = heard.is_near_training and heard.needs_training  # and not put into eval mode by the wrapper
     return is_wrapper and not may_be_trained and not runs.entries.graph.scope(entry.place).decorators
+
+
+def _only_updates(runs: Runs, entry: Entry, hazard: Observation) -> bool:
+    """A method that returns nothing and starts no backward pass, such as one that keeps statistics, is given data."""
+    is_recorded = hazard.needs_backward and not runs.report(entry).has_backward
+    return is_recorded and not runs.entries.graph.scope(entry.function).returned
 
 
 def _is_private(runs: Runs, entry: Entry) -> bool:

@@ -357,6 +357,7 @@ def set_requires_grad(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
 def detach_in_place(tape: Tape, tensor: Tensor) -> None:
     logic, at, base = tape.at.logic, tape.at, tensor.base
     at.stores.append(tensor.memory.born)
+    tape.detached[tensor] = at.clock
     if base.node is not None and base.node.accumulates is None:
         base.node = Node(at.tick(), NEVER, at.site, "detach_", [Edge(logic.negate(at.guard), base.node, base)])
     base.needs = logic.without(base.needs, at.guard)

@@ -459,6 +459,8 @@ class Tape:
     has_custom_nodes: bool = False
     is_importing: bool = False
     """A global is made when it is first used, but is older than any block or call that is running."""
+    detached: dict[Tensor, int] = field(default_factory=dict)
+    """When each tensor was last detached in place."""
     weights_saved: int = 0
     """When a known weight was last saved."""
     allocated: int = 0

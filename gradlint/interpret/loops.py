@@ -256,7 +256,8 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
         is_costly = run.work() - work > LIMITS.costly_pass * made or (_is_late(run) and not is_reset)
         is_output_layer = at == len(guarded) - 1 and _classes(entry[1])
         is_wanted = is_output_layer or (loop.is_unsettled and has_room(run, made, repeats))
-        if at >= PASSES and is_costly and not is_wanted and _is_repeat(run, guarded, at, made):
+        is_skipped = at >= PASSES and is_costly and not is_wanted and _is_repeat(run, guarded, at, made)
+        if is_skipped and not run.library.was_detached(guarded[0][1], start):
             continue
         # Whatever the body fills is short of items if a pass further on is skipped.
         if (

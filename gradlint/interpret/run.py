@@ -153,6 +153,9 @@ class Library(Protocol):
     def is_spent(self, value: Value) -> bool:
         """Whether it was computed by a graph that a backward pass has run through."""
 
+    def was_detached(self, value: Value, since: int) -> bool:
+        """Whether a tensor in it has been detached in place."""
+
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         """When `isinstance(value, kind)` holds. The guard is the answer unless the library knows better."""
 

@@ -225,6 +225,10 @@ class Torch(Session):
         nodes = (each.tensor.base.node for _, each in held if type(each) is TensorValue)
         return any(node is not None and node.edges and node.was_run for node in nodes)
 
+    def was_detached(self, value: Value, since: int) -> bool:
+        held = tensors.references(self.run, [value], deep=False) if self.tape.detached else []
+        return any(type(each) is TensorValue and self.tape.detached.get(each.tensor, -1) >= since for _, each in held)
+
     def tested(self, value: Unknown, kind: Value, guard: Guard) -> Guard:
         logic, facts = self.run.logic, value.facts
         kind = tensors.TENSOR if kind is tensors.VARIABLE else kind

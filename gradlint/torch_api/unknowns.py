@@ -25,6 +25,7 @@ from gradlint.interpret.values import (
     Value,
 )
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.operators import table
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
@@ -35,6 +36,7 @@ from gradlint.torch_api.session import Provenance, session, trained_models
 from gradlint.torch_api.tensors import TensorValue
 
 SELF_RETURNING = frozenset({"to", "cuda", "cpu", "train", "eval", "float", "half", "double"})
+HANDING_ON = frozenset({*dir(dict), *dir(list), "entropy", "forward", "kl", "log_prob", "mode", "rsample", "to_tuple"})
 OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "wandb.", "torch.save", "pickle.")
 """Calls that only look at their arguments."""
 
@@ -100,6 +102,10 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     # A call that a sketch has given up may use weights that it is not handed.
     unseen = run.condition("weights were not seen") if _is_given_up(run, callee) else NEVER
     state.strangers_need_grad = state.strangers_need_grad or unseen
+    if is_method and _may_give_other_data(run, callee, given):
+        found = [
+            (path, tensor) for guard, tensor in found if (path := run.logic.both(guard, state.strangers_need_grad))
+        ]
     operands = [found, [(ALWAYS, weight)] if weight else []]
     node = forward.record(state.tape, "the unknown call", operands, False, unseen and state.strangers_need_grad)
     if node is not None and weight is None:
@@ -127,6 +133,14 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         result.provenance.device = _gpu_of(found)
         result.provenance.holds_tensors = weight is not None and (not found or any(t.memory.proven for _, t in found))
     return result
+
+
+def _may_give_other_data(run: Run, method: Value, given: list[Value]) -> bool:
+    """As a replay buffer's does. Only a tensor, a container or a distribution surely gives what it was made from."""
+    if type(method) is not Unknown or not (method.parent and tensors.has_graph(run, method.parent)):
+        return False
+    is_familiar = method.key in HANDING_ON or table.operator(f"Tensor.{method.key}") is not None
+    return not is_familiar and not any(tensors.has_graph(run, each) or tensors.is_tensor(run, each) for each in given)
 
 
 def _weights_among(run: Run, given: list[Value], found: Uses) -> Uses:

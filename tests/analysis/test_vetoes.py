@@ -305,3 +305,51 @@ def test_a_script_that_trains_past_its_budget_does_not_outvote_the_decoding_that
         """,
     }
     agree(tmp_path, files)
+
+
+MOMENTS = """
+import torch
+from torch import nn
+
+class Moments(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(3))
+        self.register_buffer("count", torch.ones(()))
+
+    def update(self, x):
+        delta = x.mean(0) - self.mean
+        self.mean[:] = x.mean(0) - delta * self.count
+        self.count += len(x){}
+
+class Policy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.moments, self.head = Moments(), nn.Linear(3, 1)
+
+    def forward(self, x):
+        return self.head(x - self.moments.mean)
+
+    def observe(self, x):
+        self.moments.update(x)
+"""
+
+
+def test_a_method_that_only_keeps_statistics_is_given_data(tmp_path):
+    learner = "def learn(policy, x):\n    policy.observe(x)\n    policy(x).sum().backward()"
+    lay_out(tmp_path, {"moments.py": MOMENTS.format(""), "learner.py": learner})
+    assert reported(tmp_path) == set()
+
+
+def test_unless_a_caller_trains_through_it(tmp_path):
+    training = "from moments import Moments\nmoments = Moments()\nmoments.update(net(x))\nmoments.mean.sum().backward()"
+    agree(tmp_path, {"moments.py": MOMENTS.format("  # fails"), **program(training)})
+
+
+@pytest.mark.parametrize(("method", "mark"), [("draw", ""), ("rsample", "  # fails"), ("exp", "  # fails")])
+def test_an_unknown_object_need_not_hand_out_what_it_was_made_from(tmp_path, method, mark, without_repairs):
+    loop = (
+        f"import kit\nmade = kit.make(net(x).exp(), x)\nfor _ in range(3):\n    made.{method}().sum().backward(){mark}"
+    )
+    marked = lay_out(tmp_path, program(loop))
+    assert reported(tmp_path) == marked

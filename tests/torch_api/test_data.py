@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from gradlint.model.limits import LIMITS
 from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
 
 PRELUDE = f"""{HEAD}
@@ -86,3 +87,27 @@ for _ in range(3):
 )
 def test_torch_agrees_on_batches(source):
     assert_agreement(PRELUDE + textwrap.dedent(source))
+
+
+def test_no_pass_is_skipped_of_a_costly_loop_that_cuts_spent_graphs():
+    assert_agreement(f"""{PRELUDE}
+states = [w * 1 for _ in range(8)]
+for _ in range(3):
+    sum(states).sum().backward()
+    for state in states:
+        {"; ".join(["c = c + 0"] * LIMITS.costly_pass)}
+        state.detach_()
+    states = [state * w for state in states]
+""")
+
+
+def test_nor_of_one_that_cuts_graphs_that_have_not_run_yet():
+    assert_agreement(f"""{PRELUDE}
+states = [w.exp() + 1 for _ in range(8)]
+w.sum().backward()
+for state in states:
+    {"; ".join(["c = c + 0"] * LIMITS.costly_pass)}
+    state.detach_()
+for _ in range(2):
+    (sum(states) + w).sum().backward()
+""")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import libcst as cst
 
-from gradlint.fixes.aliases import classes, library, results, uses
+from gradlint.fixes.aliases import classes, containers, library, results, uses
 from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
@@ -262,7 +262,8 @@ def _traced(origins: Origins, node: cst.CSTNode) -> Found:
     if isinstance(node, cst.Subscript):
         return _subscripted(origins, tree, node)
     if isinstance(node, cst.Call):
-        return results.result(origins, node)
+        found = results.result(origins, node)
+        return found | containers.edited(origins, node, found) if callee(node) in library.CONTAINERS else found
     if isinstance(node, cst.Arg | cst.BaseElement | cst.BaseDictElement):
         found, call = origins.of(node.value), tree.parent(node)
         is_starred = isinstance(node, cst.StarredElement | cst.StarredDictElement)

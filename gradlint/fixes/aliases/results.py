@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from gradlint.fixes.aliases import containers, library
+from gradlint.fixes.aliases import library
 from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
@@ -57,7 +57,7 @@ def result(origins: Origins, call: cst.Call) -> Found:
     found = _results(origins, origins.of(call.func), call)
     if isinstance(call.func, cst.Attribute) and name in library.SHARED_WITH_NUMPY and Kind.TENSOR in found:
         return found | {ArrayIf(call.func.value)}
-    return found | containers.edited(origins, call, found) if name in library.CONTAINERS else found
+    return found
 
 
 def _results(origins: Origins, found: Found, call: cst.Call) -> Found:
