@@ -331,7 +331,8 @@ def _may_reset(name: str, scope: Scope) -> bool:
 
 
 def _detaches_buffers(scope: Scope) -> bool:
-    return "detach_" in scope.attributes and any(name.endswith("buffers") for name in scope.own + scope.attributes)
+    listings = {"_buffers", "buffers", "named_buffers"}
+    return "detach_" in scope.attributes and not listings.isdisjoint(scope.own + scope.attributes)
 
 
 def _has_buffers(entries: EntryPoints, cls: Place) -> bool:

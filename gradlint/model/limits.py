@@ -73,6 +73,10 @@ class Limits:
     """A package that imports more names is a whole library, of which a computed name says nothing."""
     path: int = 4_096
     """The characters of a folder that is added to `sys.path`. Linux opens no longer path."""
+    pattern: int = 120
+    """The characters of a regular expression or a glob, and of its text, up to which the match is worked out."""
+    forks: int = 3
+    """Its repeats and groups of alternatives, each of which multiplies the time that this takes."""
     counted_repairs: int = 3_000
     """The work behind a run's findings, past which the short formats do not try repairs just to count them."""
 

@@ -11,9 +11,8 @@ from gradlint.interpret import operators
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Keywords, Model, Native, Value, constant, string
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.model.limits import LIMITS
 
-MAX_LENGTH = 120
-MAX_FORKS = 3
 _FORK = re.compile(r"[*+?{]|\|[^()]*\)")
 _REPEATED_GROUP = re.compile(r"\)[*+{]")
 SEARCHES = ("fullmatch", "match", "search")
@@ -21,8 +20,8 @@ SEARCHES = ("fullmatch", "match", "search")
 
 def _is_quick(pattern: str, text: str) -> bool:
     """Each repeat or group of alternatives multiplies the time of a search, and a repeated group has no bound."""
-    is_short = max(len(pattern), len(text)) <= MAX_LENGTH
-    return is_short and len(_FORK.findall(pattern)) <= MAX_FORKS and not _REPEATED_GROUP.search(pattern)
+    is_short = max(len(pattern), len(text)) <= LIMITS.pattern
+    return is_short and len(_FORK.findall(pattern)) <= LIMITS.forks and not _REPEATED_GROUP.search(pattern)
 
 
 def _search(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
