@@ -54,9 +54,14 @@ def _starts(tape: Tape, roots: Uses) -> list[tuple[Node, Guard]]:
 def _toward(reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[Node, Guard]:
     """Only the nodes that lie on a path to one of the inputs."""
     goals = {tensor.base.node for _, tensor in inputs}
-    leading: set[Node] = set()
+    leading: set[Node | None] = set()
+    # The gradient of a view comes from the uses of that view, and not from those of its base.
+    whole = {tensor.base.node for _, tensor in inputs if not tensor.is_view}
     for node in reversed(reached):
-        if any(edge.node in leading or edge.node in goals for edge in node.edges) or (run_inputs and node in goals):
+        arrives = (
+            edge.node in leading or edge.node in (goals if edge.tensor.is_view else whole) for edge in node.edges
+        )
+        if any(arrives) or (run_inputs and node in whole):
             leading.add(node)
     return {node: guard for node, guard in reached.items() if node in leading}
 

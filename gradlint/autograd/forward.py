@@ -287,11 +287,7 @@ def note_values(tape: Tape, done: Write, values: Uses) -> None:
 
 
 def is_zeros(uses: Uses) -> bool:
-    """Whether an operand was made as zeros, and has not been written."""
-    return bool(uses) and all(
-        t.base.operation in ("zeros", "zeros_like", "new_zeros") and not (t.memory.writes or t.memory.rebound_at)
-        for _, t in uses
-    )
+    return bool(uses) and all(signs.of(tensor.memory) == "zero" for _, tensor in uses)
 
 
 def may_name_all(index: Uses, target: Tensor) -> bool:

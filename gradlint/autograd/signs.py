@@ -11,6 +11,7 @@ _MADE: dict[str, Signs] = {
     **dict.fromkeys(("randn", "randnlike", "linear", "bilinear", "conv1d", "conv2d", "conv3d", "embedding"), "both"),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "groupnorm", "layernorm"), "both"),
     **dict.fromkeys(("rnn", "gru", "lstm", "rnncell", "grucell", "lstmcell", "multiheadattention"), "both"),
+    **dict.fromkeys(("ones", "oneslike", "newones"), "positive"),
     **dict.fromkeys(("rand", "randlike", "sigmoid", "softmax", "softplus", "exp", "relu", "relu6"), "positive"),
     **dict.fromkeys(("zeros", "zeroslike", "newzeros"), "zero"),
     **dict.fromkeys(("abs", "square", "sqrt", "rsqrt", "norm", "var", "std"), "positive"),
@@ -23,6 +24,8 @@ _KEPT = frozenset({
 """Each value has the sign of one in their first operand."""
 KEEP_POSITIVES = frozenset({"abs", "celu", "elu", "leakyrelu", "prelu", "relu", "rrelu"})
 PRODUCTS = frozenset({"*", "*=", "mul", "@", "matmul", "mm", "bmm", "einsum", "outer"})
+WITH_PRODUCTS = PRODUCTS | {"addcmul", "addmm", "bilinear", "linear"}
+"""The gradient of one operand is a multiple of another."""
 SCALINGS = frozenset({"*", "/", "mul", "div"})
 _MIXTURES = frozenset({"+", "add", "cat", "stack", "addcmul", "addmm", "-", "sub"})
 

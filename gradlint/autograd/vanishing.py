@@ -7,8 +7,11 @@ from collections.abc import Callable
 from gradlint.autograd import regions, signs
 from gradlint.autograd.state import Backward, Edge, Node, Save, Write
 
-LINEAR = frozenset({"+", "-", "+=", "-=", "add", "sub", "neg", "clone", "contiguous", "stack", "cat", "sum", "mean"})
+COPYING = frozenset({"clone", "contiguous", "double", "flip", "float", "roll", "sort"})
+LINEAR = COPYING | {"+", "-", "+=", "-=", "add", "sub", "neg", "stack", "cat", "sum", "mean"}
 """They hand on a gradient that is the same for all elements as just such a one."""
+MOVING = COPYING | {"indexadd", "indexing", "indexselect", "maskedfill", "subscript assignment"}
+"""They hand each element of the gradient on as it is."""
 NORMALISING = frozenset({"softmax", "softmin", "layernorm", "groupnorm", "batchnorm", "instancenorm"})
 """The sum of their result is constant, for a norm as long as its weights are all alike."""
 IGNORE_OFFSET = frozenset({"softmax", "softmin", "logsoftmax", "crossentropy", "crossentropyloss", "layernorm"})
@@ -31,7 +34,11 @@ def must_show(write: Write, save: Save, run: Backward) -> bool:
         return False
     if _normalises(node) and (save.role == "result" or save.memory is node.edges[0].tensor.memory):
         return node in _fed(run)  # the constant sum is just what a changed input or result breaks
-    return _is_among(save, run, _leading_on(run, _fed(run), _stopper(run)))
+    stops = _stopper(run)
+    served = [edge for edge in node.edges if edge.node in (save.serves or ())]
+    if served and all(stops(node, edge) for edge in served):
+        return False
+    return _is_among(save, run, _leading_on(run, _fed(run), stops))
 
 
 def compares_twins(node: Node) -> bool:
@@ -48,18 +55,28 @@ def compares_twins(node: Node) -> bool:
 
 
 def _original(edge: Edge) -> Edge:
-    """Where a gradient arrives unchanged, through copies and sums with constants."""
+    """Where a gradient arrives unscaled, through copies, selections and sums with constants."""
     while not edge.tensor.is_view:
-        node = edge.node
+        node, name = edge.node, signs.plain(edge.node.operation)
         live = [each for each in node.edges if each.guard and not each.is_zero]
-        if len(live) != 1 or not (live[0].hands_on == "same" or node.replaces or node.operation in ("float", "double")):
+        if len(live) != 1 or not (live[0].hands_on == "same" or node.replaces or name in MOVING):
             break
         edge = live[0]
     return edge
 
 
-def is_fed(node: Node, run: Backward) -> bool:
-    return node not in run.reached or node in _fed(run)
+def would_differ(write: Write, node: Node, run: Backward) -> bool:
+    """Whether a pass gives another gradient for the lack of a write that belongs in the graph at this node."""
+    if node not in run.reached:
+        return True
+    users = {signs.plain(each.operation) for each in _users(node, run)}
+    if write.constant == 0 and users and users <= POWERS | {"abs"}:
+        return False  # their own gradient is zero there
+    return node in _leading_on(run, _fed(run), _stopper(run)) and not regions.misses(write.tensor, node, None, run)
+
+
+def _users(node: Node, run: Backward) -> list[Node]:
+    return [each for each in run.reached if any(edge.node is node for edge in each.edges)]
 
 
 def _is_among(save: Save, run: Backward, nodes: set[Node]) -> bool:
@@ -125,7 +142,7 @@ def _even(run: Backward) -> set[Node]:
         name = signs.plain(node.operation)
         is_scaled = name in signs.SCALINGS and not node.saves
         hands_on = is_even.get(node, False) and (name in LINEAR or is_scaled or _is_slope(node))
-        for edge in node.edges:
+        for edge in () if node.cancels else node.edges:
             is_even[edge.node] = is_even.get(edge.node, True) and hands_on and _spans_rows(edge)
     return {node for node, holds in is_even.items() if holds}
 
@@ -152,8 +169,11 @@ def _is_slope(node: Node) -> bool:
 
 def _is_centred(node: Node, run: Backward) -> bool:
     """Whether its gradient sums to zero, since all that uses its result ignores a common offset."""
-    users = [signs.plain(each.operation) for each in run.reached if any(edge.node is node for edge in each.edges)]
-    return bool(users) and IGNORE_OFFSET.issuperset(users)
+    users = _users(node, run)
+    return bool(users) and all(
+        signs.plain(each.operation) in IGNORE_OFFSET or (each.edges[0].hands_on == "same" and _is_centred(each, run))
+        for each in users
+    )
 
 
 def _spans_rows(edge: Edge) -> bool:
@@ -171,9 +191,9 @@ def _may_vanish(node: Node, edge: Edge, is_even: bool) -> bool:
     if is_even and _normalises(node):
         return edge is node.edges[0]
     # Zeros stop the gradient if they are zeros both when they are saved and when they are read.
-    own = node.own_saves()
+    own = [each for each in node.own_saves() if each.serves is None or edge.node in each.serves]
     zeros = [each.memory for each in own if signs.of(each.memory, each.time) == signs.of(each.memory) == "zero"]
-    if name in signs.PRODUCTS:
+    if name in signs.WITH_PRODUCTS:
         return len(zeros) > 1 or any(each is not edge.tensor.memory for each in zeros)
     if name == "where":
         return bool(zeros) and edge is node.edges[0] and len(node.edges) > 1

@@ -27,8 +27,8 @@ MAY_OVERLAP = frozenset({
 })  # fmt: skip
 
 STRIDES_ONLY = forward.RESHAPES - {"resize_", "set_"}
-KEEP_OWN_WEIGHT = ("BatchNorm", "Conv", "GroupNorm", "LayerNorm")
-"""Layers that save their weight itself, and not a view of it."""
+NORMS = ("batchnorm", "groupnorm", "layernorm")
+"""They save their operands themselves, and not views of them."""
 PRODUCTS = frozenset({"*", "*=", "mul", "mul_", "@", "matmul", "mm"})
 SCALINGS = frozenset({"mul_", "div_", "*=", "/=", "&="})
 SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
@@ -225,7 +225,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
             tape, node, found, guard, "parameter" if own else "operand", operand[5:] if own else ""
         ):
             is_simple = not own and not call.saves_views and (len(form.saves) <= 2 or call.name.endswith("Cell"))
-            save.is_direct = is_simple or (own and call.name.startswith(KEEP_OWN_WEIGHT))
+            is_kernel = signs.plain(call.name).startswith(NORMS) or (own and call.name.startswith("Conv"))
+            save.is_direct = is_simple or is_kernel
             readers = when - dict(form.unread).get(operand, frozenset()) if form.unread else when
             readers = when if call.reads_statistics and operand.startswith("self.running") else readers
             readers = frozenset() if call.ignores_statistics and operand in RUNNING else readers

@@ -153,6 +153,34 @@ PAIRS = {
         "y = weight * 0.1; loss = y.clamp(max=2).sum(); y.data.add_(0.75)",
         "y = weight * 0.1; loss = y.abs().sum(); y.data.add_(0.75)",
     ),
+    "a difference from its own rows, shifted": (
+        "y = weight.roll(1, 0); loss = F.mse_loss(y, weight); y.data.add_(1)",
+        "y = weight.roll(1, 0) * 2; loss = F.mse_loss(y, weight); y.data.add_(1)",
+    ),
+    "a layer whose weight is zeros": (
+        "loss = F.linear(weight * other, torch.zeros(4, 4).tanh()).exp().sum(); other.data.mul_(2)",
+        "loss = F.linear(torch.zeros(4, 4), weight, (weight * other)[0]).exp().sum(); other.data.mul_(2)",
+    ),
+    "the weight of a norm under a plain sum, beside another path": (
+        f"layer = nn.GroupNorm(1, 4); loss = layer(weight).sort()[0].sum() + weight.sum()\n{SHIFT_WEIGHTS}",
+        f"layer = nn.GroupNorm(1, 4); loss = layer(weight).exp().sum() + weight.sum()\n{SHIFT_WEIGHTS}",
+    ),
+    "weights shifted alike before a sum and a softmax": (
+        f"loss = (layer(weight) + other).softmax(-1).pow(2).sum()\n{SHIFT_WEIGHTS}",
+        f"loss = (layer(weight) * other).softmax(-1).pow(2).sum()\n{SHIFT_WEIGHTS}",
+    ),
+    "a plain sum beside a distance of zero": (
+        "y = (weight * other).softmax(-1); loss = F.mse_loss(y, y) + y.sum(); other.data.mul_(2)",
+        "y = (weight * other).softmax(-1); loss = F.mse_loss(y, y * 2) + y.sum(); other.data.mul_(2)",
+    ),
+    "zeros from a reentrant block, squared": (
+        "y = weight * 2; checkpoint(lambda x: x.zero_() + 1, y, use_reentrant=True); loss = y.pow(2).sum()",
+        "y = weight * 2; checkpoint(lambda x: x.zero_() + 1, y, use_reentrant=True); loss = y.exp().sum()",
+    ),
+    "new data for what a norm has not saved": (
+        "loss = F.layer_norm(weight, (4,), other[0] * 1).exp().sum(); other.data = other * 2",
+        "other = other[0]; loss = F.layer_norm(weight, (4,), other).exp().sum(); other.data = other * 2",
+    ),
     "a row assigned to itself": (
         "loss = (weight * other).sum(); view = other.data; view[0] = view[0]",
         "loss = (weight * other).sum(); view = other.data; view[0] = view[1]",
@@ -176,6 +204,12 @@ def test_a_change_that_no_gradient_shows_is_not_reported(name):
 def test_its_twin_with_a_wrong_gradient_is(name):
     found = compare(f"{START}{PAIRS[name][1]}\nloss.backward()\n")
     assert (found.kind, found.codes) == ("silent", {"GL104"})
+
+
+@pytest.mark.parametrize(("given", "kind"), [("weight", "runs"), ("view", "saved")])
+def test_the_gradient_of_a_view_needs_only_the_uses_of_that_view(given, kind):
+    found = compare(f"{START}view = weight[:]; y = {given}.exp(); y += 1; torch.autograd.grad((y + view).sum(), view)")
+    assert (found.kind, found.disagreement) == (kind, "")
 
 
 def test_a_gradient_that_is_handed_to_backward_is_not_taken_for_even():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import backward, forward, regions, vanishing
+from gradlint.autograd import backward, forward, vanishing
 from gradlint.autograd.state import (
     Backward,
     Block,
@@ -113,10 +113,10 @@ def _watch_unrecorded(run: Run, write: Write, tensor: Tensor) -> None:
         def report(guard: Guard, *_: object) -> None:
             tape = session(run).tape
             outer = tape.running or Backward(None, run.tick(), [])
-            if not vanishing.is_fed(node, outer) or regions.misses(write.tensor, node, None, outer):
-                tape.risks.append((guard, write))
-            else:
+            if vanishing.would_differ(write, node, outer):
                 tape.hazards.append(Stale(guard, write, save, outer, "reentrant"))
+            else:
+                tape.risks.append((guard, write))
 
         base.node = node
         forward.on_backward(session(run).tape, node, report)

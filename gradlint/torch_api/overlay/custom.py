@@ -82,7 +82,8 @@ def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     saved = tensors.uses(run, context.attributes.get("saved_tensors"))
     node.keeps = bool(saved) and _reads_saved(run, cls)
     for guard, tensor in saved if node.keeps else ():
-        forward.save(tape, node, [(guard, tensor)], ALWAYS, "result" if tensor in outputs else "operand")
+        for save in forward.save(tape, node, [(guard, tensor)], ALWAYS, "result" if tensor in outputs else "operand"):
+            save.is_direct = tensor not in outputs or any(tensor is each for found in inputs for _, each in found)
     kept = [value for name, value in context.attributes.items() if name not in SLOTS.values()]
     for _, tensor in tensors.inside(run, kept):  # `backward` may need their old values, or share them on purpose
         session(run).doubt(tensor.memory)
