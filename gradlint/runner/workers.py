@@ -129,14 +129,14 @@ def attempt(job: Job[T], checker: Checker) -> T | Crash:
 
 
 def run_jobs(
-    jobs: Sequence[Job[T]], most_workers: int, tick: Callable[[int], None]
+    jobs: Sequence[Job[T]], most_workers: int | None, tick: Callable[[int], None]
 ) -> Generator[tuple[int, T | Crash], None, None]:
     """Yield each job's index and result as it ends. `tick` hears often how many have. Closing stops the workers.
 
     Neighbouring files share imports, so each worker takes a run of neighbouring jobs. One that has finished its run
     takes over the far half of the longest that is left.
     """
-    count = min(most_workers, math.ceil(len(jobs) / _JOBS_WORTH_A_WORKER))
+    count = worker_count(len(jobs), most_workers)
     runs = {Worker(): deque(range(len(jobs) * n // count, len(jobs) * (n + 1) // count)) for n in range(count)}
     busy: dict[Any, tuple[Worker, int]] = {}
     left = set(range(len(jobs)))
@@ -168,6 +168,10 @@ def run_jobs(
     checker = Checker()
     for index in sorted(left):  # no worker was wanted, or none could be started
         yield index, attempt(jobs[index], checker)
+
+
+def worker_count(jobs: int, most_workers: int | None) -> int:
+    return min(usable_cores() if most_workers is None else most_workers, math.ceil(jobs / _JOBS_WORTH_A_WORKER))
 
 
 def usable_cores() -> int:

@@ -41,20 +41,32 @@ class Workspace:
     def outcomes(self, paths: Iterable[str] | None = None) -> dict[str, Outcome]:
         """What each file leads to, in the order of the paths; by default for all that were asked for."""
         paths = sorted(self.scope.checked if paths is None else paths)
-        kept, visit = Cache(self.cache_folder, self.shelf), Visit(self.cache_folder)
+        kept = Cache(self.cache_folder, self.shelf)
         outcomes, pending = {}, []
         for task in self.tasks(paths, kept.disk):
             if known := kept.load(task, self.overrides):
                 outcomes[task.path] = known
             else:
                 pending.append(task)
-        jobs = [partial(Checker.check, task=task, overrides=self.overrides, visit=visit) for task in pending]
-        with self.running(jobs, "Checking") as results:
-            for index, result in results:
+        with contextlib.ExitStack() as stack:
+            visit = Visit(self.cache_folder or self._exchange(stack, len(pending)))
+            jobs = [partial(Checker.check, task=task, overrides=self.overrides, visit=visit) for task in pending]
+            for index, result in stack.enter_context(self.running(jobs, "Checking")):
                 task = pending[index]
                 outcomes[task.path] = crashed(task.path, result) if isinstance(result, Crash) else result
                 kept.store(task, outcomes[task.path])
         return {path: outcomes[path] for path in paths}
+
+    def _exchange(self, stack: contextlib.ExitStack, jobs: int) -> str | None:
+        """Without a cache, a private folder for this run, lest each worker run the same training scripts."""
+        import tempfile
+
+        from gradlint.runner.workers import worker_count
+
+        with contextlib.suppress(OSError):
+            if self.checker is None and worker_count(jobs, self.workers) > 1:
+                return stack.enter_context(tempfile.TemporaryDirectory(prefix="gradlint-"))
+        return None
 
     def tasks(self, paths: Iterable[str], disk: Disk | None = None) -> list[Task]:
         scope, files = self.scope, (disk or Cache(None, self.shelf).disk).files
@@ -80,13 +92,13 @@ class Workspace:
             yield iter(())
             return
         from gradlint.report.progress import Progress
-        from gradlint.runner.workers import attempt, run_jobs, usable_cores
+        from gradlint.runner.workers import attempt, run_jobs
 
         if checker := self.checker:
             yield enumerate(attempt(job, checker) for job in jobs)
             return
         with contextlib.closing(Progress(activity, len(jobs), self.progress)) as progress:
-            results = run_jobs(jobs, usable_cores() if self.workers is None else self.workers, progress.update)
+            results = run_jobs(jobs, self.workers, progress.update)
             with contextlib.closing(results):
                 yield results
 

@@ -91,3 +91,14 @@ def test_a_slow_run_shows_progress_and_stops_at_once_on_ctrl_c(tmp_path, request
     for mark in project.glob("*.py.*"):
         with pytest.raises(ProcessLookupError):
             os.kill(int(mark.suffix[1:]), 0)
+
+
+def test_workers_without_a_cache_share_their_runs_in_a_folder_that_they_remove(tmp_path):
+    write(tmp_path / "project", {f"f{n}.py": CALLER for n in range(8)} | {"helper.py": HELPER})
+    (scratch := tmp_path / "scratch").mkdir()
+    watch = "import sys\nsys.addaudithook(lambda e, a: e == 'os.rename' and print('kept', a[1], file=sys.stderr))"
+    done = gradlint(
+        tmp_path / "project", "--no-cache", "--jobs", 2, env=startup(tmp_path, watch) | {"TMPDIR": str(scratch)}
+    )
+    assert f"kept {scratch}" in done.stderr and "GL101" in done.stdout
+    assert not [*scratch.iterdir(), *tmp_path.glob("project/.*")]
