@@ -72,6 +72,8 @@ def _analysis(project: Project, runs: Runs, is_whole: bool, is_pooled: bool, opt
         walk.lead_inward(path)
     hazards = _judged(path, runs, walk.trainers)
     observations = [each for _, site in sites for each in decided[site.span] or [auditing.unreached(site)]]
+    unnamed = (each for report in runs.reports.values() for each in report.by_source.get(None, ()))
+    observations += [each for each in unnamed if each.is_unnoticed and each.span.path == path]
     events = list(_events(runs, hazards, dormant))
     if opt_in:
         events += _remarks(runs, [entry for place, site in sites for entry in entries.own(place, site)], entries, path)

@@ -12,6 +12,7 @@ from gradlint.model.guards import NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
+from gradlint.torch_api.arguments import DTYPES
 from gradlint.torch_api.session import Provenance, session, trained_models
 
 KINDS = {
@@ -20,7 +21,7 @@ KINDS = {
     "Dict": "mapping", "Mapping": "mapping", "ndarray": "object", "NDArray": "object", "dtype": "object",
     "device": "object", "Size": "sequence",
 }  # fmt: skip
-TENSORS = {"Tensor": None, "FloatTensor": None, "LongTensor": "int", "IntTensor": "int", "BoolTensor": "bool"}
+TENSORS = {"Tensor": None, "FloatTensor": None, "LongTensor": "int", "IntTensor": DTYPES["int"], "BoolTensor": "bool"}
 
 
 def _alternatives(annotation: ir.Expression | None) -> Iterator[ir.Expression]:

@@ -35,7 +35,7 @@ def depends_on_data(write: Write, save: Save) -> bool:
     operation, regions = saver(save), (write.tensor.region, save.tensor.region)
     if None not in regions and not lies_within(*map(path, regions)):
         return True
-    if _is_idle_until_trained(write):
+    if write.effect == "maybe" or _is_idle_until_trained(write):
         return True
     is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
     if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):

@@ -21,9 +21,10 @@ Part = tuple[object, ...]
 """The keys by which a tensor was taken out of an unknown call's result; none for the whole."""
 Signs = Literal["", "both", "positive", "zero"]
 """Values that are known to be spread around zero, never to be below it, or all to be it."""
-Effect = Literal["", "scales", "negates", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing"]
+Effect = Literal["", "scales", "negates", "masks", "shifts", "rectifies", "replaces", "rebinds", "nothing", "maybe"]
 """What is known of a write's new values. In order, it keeps every sign; turns every sign; multiplies by a fixed
-tensor; adds a number; changes only negative values; keeps no old value; assigns `.data`; changes no value."""
+tensor; adds a number; changes only negative values; keeps no old value; assigns `.data`; changes no value; may not
+happen at all."""
 
 
 class Position(Protocol):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradlint.interpret import attributes, calls, conditions, containers, expressions, scopes
-from gradlint.interpret.choices import options, or_else
+from gradlint.interpret.choices import each, options, or_else
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
     MISSING,
@@ -16,6 +16,7 @@ from gradlint.interpret.values import (
     Instance,
     Keywords,
     Mapping,
+    Member,
     Native,
     Sequence,
     Value,
@@ -26,7 +27,7 @@ from gradlint.source.bindings import last_name
 
 NAMED_TUPLE = Class("NamedTuple")
 ENUM = Class("Enum", opaque=True)
-"""A member is taken to be its value."""
+"""A member that is also a number or a string is taken to be its value."""
 TRANSPARENT_BASES = ("abc.", "typing.", "typing_extensions.", "collections.abc.")
 RECORD_DECORATORS = ("dataclass", "define", "frozen")
 
@@ -63,7 +64,15 @@ def _linearized(bases: list[Class]) -> tuple[Class, ...]:
 
 def own_attribute(run: Run, cls: Class, name: str) -> Value | None:
     found = cls.attributes.get(name)
-    return scopes.member(run, cls.scope, name) if found is None and cls.scope else found
+    if found is None and cls.scope:
+        found = scopes.member(run, cls.scope, name)
+        if found and ENUM in cls.ancestors and _is_plain_enum(cls) and name in _member_names(cls):
+            found = cls.attributes[name] = Const(Member(cls, containers.key_of(found), name, found))
+    return found
+
+
+def _is_plain_enum(cls: Class) -> bool:
+    return all(it is ENUM or (it.scope and not _binds(it.scope, "__eq__")) for it in (cls, *cls.ancestors))
 
 
 def lookup(run: Run, cls: Class, name: str) -> Value | None:
@@ -79,10 +88,20 @@ def _binds(scope: Frame, name: str) -> bool:
     return scope.pending is not None and name in scope.pending.binders
 
 
-def enum_members(run: Run, cls: Class) -> list[Value]:
+def _member_names(cls: Class) -> list[str]:
     body = cls.definition.body.statements if cls.definition and ENUM in cls.ancestors else ()
     names = (ir.dotted(each.targets[0]) for each in body if type(each) is ir.Assign)
-    return [found for name in names if not name.startswith("_") and (found := own_attribute(run, cls, name))]
+    return [name for name in names if not name.startswith("_")]
+
+
+def enum_members(run: Run, cls: Class) -> list[Value]:
+    return [found for name in _member_names(cls) if (found := own_attribute(run, cls, name))]
+
+
+def _member_with(run: Run, cls: Class, value: Value) -> Value:
+    """`Kind(value)`. An unknown stands for the member that it names."""
+    members = (it for it in enum_members(run, cls) if type(it) is Const and type(it.value) is Member)
+    return next((it for it in members if it.value.key == containers.key_of(value)), value)
 
 
 def default_of(run: Run, cls: Class, name: str) -> Value | None:
@@ -119,7 +138,7 @@ def instantiate(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) 
         values = _field_values(run, cls, arguments, keywords)
         return Sequence("tuple", list(values.values()), fields=tuple(values), cls=cls)
     if ENUM in cls.ancestors and len(arguments) == 1:
-        return arguments[0]
+        return each(run, arguments[0], lambda value: _member_with(run, cls, value))
     if run.stays_local and cls.definition and cls.definition.key:
         return run.library.unknown_call(cls, arguments, keywords, f"it comes from `{cls.name}`")
     if type(factory := lookup(run, cls, "__new__")) is Function and not _makes_itself(factory):

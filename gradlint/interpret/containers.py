@@ -16,6 +16,7 @@ from gradlint.interpret.values import (
     Foreign,
     Instance,
     Mapping,
+    Member,
     Options,
     Sequence,
     Slice,
@@ -166,7 +167,7 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
         members[key] = free[0]
     elif key not in members:
-        is_unlisted = items.open and (position is not None or not free)
+        is_unlisted = (items.open and (position is not None or not free)) or run.library.is_next(index, items)
         members[key] = run.library.one_of([items], "it is an item whose position is not known", is_unlisted)
     return members[key]
 
@@ -379,7 +380,7 @@ def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
         return unknown()
     if type(key.hint) is Const and key.hint.value in table.entries:
         return get_entry(run, table, key.hint)
-    known = {name: value for _, name, value in pairs(run, table) if isinstance(name, (str, int))}
+    known = {name: value for _, name, value in pairs(run, table) if isinstance(name, (str, int, Member))}
     spent = [name for name, value in known.items() if run.library.is_spent(value)]
     for name in spent if len(spent) < len(known) else ():  # such as the last step's total, which is kept for a log
         known[name] = run.library.one_of([known[name]], "it is an entry whose key is not known", is_unlisted=True)

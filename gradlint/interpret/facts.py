@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeGuard
 
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Const, Sum, Unknown, Value, integer
+from gradlint.interpret.values import Const, Member, Sum, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -71,6 +71,7 @@ def truth(run: Run, value: Unknown) -> Guard:
 
 
 def equals(run: Run, value: Unknown, constant: Hashable) -> Guard:
+    constant = constant.key if type(constant) is Member else constant  # `Kind(unknown)` is that unknown
     key = ("==", constant)
     if key in value.facts:
         return value.facts[key]

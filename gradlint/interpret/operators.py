@@ -197,6 +197,8 @@ def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
         own = run.library.update(symbol, target, operand)
         if own:
             return _as_number(run, own, symbol, target, operand)
+    if type(target) is Unknown and not target.kind and type(target.key) is tuple and target.key[0] == "[]":
+        run.unresolved[run.site.node] = target  # an item may be a row of a tensor
     return advanced(run, symbol, target, operand)
 
 

@@ -147,6 +147,9 @@ class Library(Protocol):
     def one_of(self, values: list[Value], reason: str, is_unlisted: bool = False) -> Unknown:
         """An unknown that is among these values, or like them, and so need not be one whose graph is spent."""
 
+    def is_next(self, index: Value, items: Sequence) -> bool:
+        """Whether an earlier index from the same source has been used up, and this one picks an unrelated item."""
+
     def is_drawn(self, index: Value) -> bool:
         """Whether it was drawn at random since the last backward pass, and so may repeat an earlier draw."""
 

@@ -46,6 +46,19 @@ FROM_CALLER = "caller"
 FROM_OUTSIDE = "outside"
 
 
+@dataclass(frozen=True)
+class Member:
+    """The constant for a member of an enum that has no other type, and so is not equal to its value."""
+
+    cls: Class
+    key: Hashable
+    name: str = field(compare=False)
+    value: Value = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.cls.name}.{self.name}"
+
+
 class Sum(NamedTuple):
     """`base + offset`, or its remainder."""
 

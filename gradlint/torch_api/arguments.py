@@ -10,12 +10,30 @@ from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Se
 from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api.tensors import DType
 
+
+class Integer(str):
+    """The dtype "int" in another width than int64's, or in one that is not known. Only a cast tells them apart."""
+
+    __slots__ = ("width",)
+    width: str | None
+
+    def __new__(cls, width: str | None) -> Integer:
+        made = super().__new__(cls, "int")
+        made.width = width
+        return made
+
+
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 DTYPES = {
     "float": "float32", "float32": "float32", "double": "float64", "float64": "float64", "half": "float16",
-    "float16": "float16", "bfloat16": "bfloat16", "bool": "bool", "long": "int", "int64": "int", "int": "int",
-    "int32": "int", "int16": "int", "short": "int", "int8": "int", "uint8": "int", "byte": "int", "char": "int",
+    "float16": "float16", "bfloat16": "bfloat16", "bool": "bool", "long": "int", "int64": "int",
+    "int": Integer("int32"), "short": Integer("int16"), "char": Integer("int8"), "byte": Integer("uint8"),
+    **{name: Integer(name) for name in ("int32", "int16", "int8", "uint8")},
 }  # fmt: skip
+
+
+def exactly(dtype: str | None) -> str | None:
+    return dtype.width if isinstance(dtype, Integer) else dtype
 
 
 def given(value: Value | None) -> bool:

@@ -37,7 +37,7 @@ def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:
     if symbol in COMPARISONS:
         if outcome := versions.compare(run, symbol, operands):
             return outcome
-        named = [operand.name for operand in operands if type(operand) is tensors.DType and operand.is_literal]
+        named = [each.identity() for each in operands if type(each) is tensors.DType and each.is_literal]
         if symbol in ("==", "!=") and len(set(named)) == 2:
             return constant(symbol == "!=")
         if not any(tensors.is_tensor(run, operand) for operand in operands):

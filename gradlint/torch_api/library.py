@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gradlint.autograd import strides
+from gradlint.autograd import backward, strides
 from gradlint.autograd.state import Forbidden, Tape
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
@@ -219,6 +219,15 @@ class Torch(Session):
             draw = next((each for each, name in makers if name in DRAWS), None)
         passes = len(self.tape.backwards)
         return draw is not None and self.draws.setdefault(draw, passes) == passes
+
+    def is_next(self, index: Value, items: Sequence) -> bool:
+        source = index.tensor.base if type(index) is TensorValue else getattr(index, "parent", None)
+        passes = len(self.tape.backwards)
+        if source is None or self.draws.setdefault((source, items), passes) == passes:
+            return False
+        ends = (tensors.inside(self.run, end) for end in (items.items[:1], items.items[-1:]))
+        first, last = (backward.reach(self.tape, [(t.base.node, g) for g, t in end if t.base.node]) for end in ends)
+        return not any(node.freed for node in first if node in last)
 
     def is_spent(self, value: Value) -> bool:
         held = tensors.references(self.run, [value], deep=False) if self.tape.backwards else []

@@ -17,10 +17,11 @@ def dtype_of(
 ) -> str | None:
     if "dtype" in bound and read.given(bound["dtype"]):
         return read.dtype_of(bound["dtype"], None)
+    dtypes = [t.dtype for found in operands.values() for _, t in found]
+    whole = read.Integer(None) if read.Integer in map(type, dtypes) else "int"
     if given or result.dtype in ("bool", "int"):
-        return given or result.dtype
-    dtypes = {t.dtype for found in operands.values() for _, t in found}
-    if dtypes <= {None}:
+        return given or (whole if result.dtype == "int" else "bool")
+    if not any(dtypes):
         return "float" if result.dtype == "float" or (form.keeps and result.saved == "always") else None
     chosen = [found for key, found in operands.items() if key in form.grad_from] or list(operands.values())[:1]
     if any(t.dtype in ("float16", "bfloat16") for _, t in operands.get("input", ())) and "self.weight" in operands:
@@ -40,7 +41,7 @@ def dtype_of(
         type(value) is Unknown and not (value.as_tensor and value.as_tensor.tensor.dtype) for value in bound.values()
     ):
         return None
-    return "int" if result.differentiable else dtype
+    return whole if result.differentiable or dtype == "int" else dtype
 
 
 def layout_of(run: Run, result: Result, row: Operator, operands: dict[str, Uses], bound: Keywords) -> Layout:

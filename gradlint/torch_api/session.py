@@ -93,6 +93,8 @@ class Session:
     """The parameters from which unknown code made each object, as it would an optimizer."""
     made_by: dict[Unknown, str] = field(default_factory=dict)
     """The dotted name of the unmodelled function or class that returned an unknown, when given no tensor."""
+    may_view: dict[Value | None, Tensor] = field(default_factory=dict)
+    """What NumPy has made, in a way that is not modelled, from an array over a tensor's memory."""
     altered: set[Unknown] = field(default_factory=set)
     """Unknowns that went into unknown code, which may have frozen them."""
     may_have_cleared: bool = False

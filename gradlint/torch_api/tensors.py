@@ -65,7 +65,7 @@ class DType(Foreign):
     """The program names it. That of a tensor is only the likeliest, since code that is not seen may cast a model."""
 
     def identity(self) -> object:
-        return self.name or self
+        return getattr(self.name, "width", self.name) or self
 
 
 def wrap(run: Run, tensor: Tensor) -> Value:

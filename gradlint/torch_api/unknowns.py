@@ -64,8 +64,6 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     if type(callee) is External and callee.name.startswith(OBSERVERS):
         tensors.inside(run, given)
         return run.unknown(reason)
-    if type(callee) is External and callee.name.startswith("numpy."):
-        arrays.note_written(run, "out=", keywords.get("out"))
     if callee in state.callables:
         return state.callables[callee](run, arguments, keywords)
     if (
@@ -120,6 +118,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     state.has_lent_training = state.has_lent_training or any(_may_train(run, each) for each in given)
     state.altered.update(value for value in (*given, receiver if is_method else None) if type(value) is Unknown)
     result = run.unknown(reason)
+    arrays.note_call(run, callee, arguments, keywords, result)
     if type(callee) is External and not found:
         state.made_by[result] = callee.name
     if type(callee) is External or (type(callee) is Unknown and callee.origin == FROM_OUTSIDE):

@@ -14,6 +14,10 @@ class Outer:
 class Phase(enum.Enum):
     FIRST = 3
     SECOND = 1
+class Level(enum.IntEnum):
+    LOW = 1
+class Kind(str, enum.Enum):
+    SUM = "sum"
 """
 TRUE = (
     "sorted(['a', 'b'], reverse=True)[0] == 'b'",
@@ -29,6 +33,14 @@ TRUE = (
     "random.choice(['a', 'b']) != 'c'",
     "nn.Conv1d(3, 4, 1)(x[..., None]).size(1) == 4",
     "list(Phase)[0] is Phase.FIRST",
+    "Phase.FIRST != 3",
+    "Phase(3) is Phase.FIRST",
+    "Phase.FIRST.value == 3 and Phase.FIRST.name == 'FIRST'",
+    "{Phase.FIRST: True, 3: False}[Phase.FIRST]",
+    "Level.LOW == 1 and Kind.SUM == 'sum'",
+    "torch.int32 != torch.int64",
+    "re.compile('CONV', re.I | re.M).match('conv1')",
+    "re.search('CONV', 'conv1', flags=re.IGNORECASE)",
     "re.match(r'(body|neck)\\.\\d+', 'body.0.weight')",
     "re.search('^head', 'body.0.weight') is None",
     "re.compile('.*weight').fullmatch('body.0.weight')",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.torch_api.snippets import HEAD, assert_agreement
+from tests.torch_api.snippets import HEAD, assert_agreement, verdict_of_last_write
 
 DENSE = "torch.rand(4, 4, 4, requires_grad=True) * 1"
 TURNED = f"({DENSE}).transpose(0, 1)"
@@ -84,3 +84,39 @@ def test_the_saved_copy_is_freed_by_a_backward_pass(given, call):
     assert_agreement(
         f"{HEAD}x = ({given}).detach().requires_grad_()\ny = {call}.sum()\ny.backward()\ny.backward()  # GL103\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cast", "fails"),
+    [
+        ("int32", "int()", True),
+        ("int32", "to(torch.int)", True),
+        ("int32", "long()", False),
+        ("int32", "type_as(torch.arange(4))", False),
+        ("int64", "long()", True),
+        ("int64", "to(torch.int32)", False),
+    ],
+)
+def test_a_cast_between_integers_copies_if_their_widths_differ(dtype, cast, fails):
+    steps = f"i = torch.zeros(4, dtype=torch.{dtype})\nloss = w[i].sum()\ni.{cast}.add_(1){'  # GL101' * fails}"
+    assert_agreement(f"{HEAD}{steps}\nloss.backward()")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "i = torch.zeros(4).int() + 1\nloss = w[i].sum()\ni.int().add_(1)",
+        "import kit\nloss = w.exp()\nloss[[slice(None)] * kit.rank].add_(1)",
+    ],
+)
+def test_what_may_be_no_copy_is_not_safe(steps):
+    assert verdict_of_last_write(f"{HEAD}{steps}\nloss.backward()") == "undecided"
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.parametrize(
+    ("index", "fails"),
+    [("[slice(None), slice(0, 1)]", True), ("[0, None]", True), ("[0, 1]", False), ("[slice(None), [0]]", False)],
+)
+def test_a_list_with_a_slice_indexes_as_a_tuple_does(index, fails):
+    assert_agreement(f"{HEAD}y = w.exp()\ny[{index}].add_(1){'  # GL101' * fails}\ny.sum().backward()")

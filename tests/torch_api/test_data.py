@@ -111,3 +111,13 @@ for state in states:
 for _ in range(2):
     (sum(states) + w).sum().backward()
 """)
+
+
+@pytest.mark.parametrize("order", ["torch.randperm(3)", "np.random.permutation(3)"])
+@pytest.mark.parametrize(
+    ("given", "epochs", "mark"), [("c", 1, ""), ("c", 2, "  # GL103"), ("features", 1, "  # GL103")]
+)
+def test_a_permutation_takes_each_graph_once(order, given, epochs, mark):
+    losses = f"losses = [net({given}).sum(), net({given}).mean(), net({given}).max()]"
+    loop = f"for _ in range({epochs}):\n    for at in {order}:\n        losses[at].backward(){mark}"
+    assert_agreement(f"{PRELUDE}{losses}\n{loop}")

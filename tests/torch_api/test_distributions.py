@@ -47,3 +47,8 @@ def test_what_needs_the_probabilities(source):
 )
 def test_what_is_not_spelt_out_proves_no_write_safe(use):
     assert verdict_of_last_write(f"{PRELUDE}y = p * 2\nz = {use}\ny += 1\nz.sum().backward()") == "undecided"
+
+
+@pytest.mark.parametrize(("shape", "mark"), [("4", "  # GL203"), ("4, 4", "")])
+def test_the_parameters_of_a_normal_are_broadcast(shape, mark):
+    assert_agreement(f"{PRELUDE}D.Normal(torch.zeros({shape}), p).loc.add_(1){mark}")

@@ -86,6 +86,16 @@ programs = each(
     conv_module_not_in_place=conv_module("act_cfg=dict(type='LeakyReLU'), inplace=False"),
     conv_module_without_activation=conv_module("norm_cfg=dict(type='GN', num_groups=2), act_cfg=None"),
     conv_module_with_activation_first=conv_module("order=('act', 'conv', 'norm')"),
+    norm_that_is_trained_by_its_name="""
+        from mmcv.cnn import ConvModule, build_norm_layer
+        layer = ConvModule(4, 4, 1, norm_cfg=dict(type="BN2d"), act_cfg=None)
+        for name, weight in layer.named_parameters():
+            weight.requires_grad_(name.startswith("bn.") and layer.norm is layer.bn)
+        y = layer(torch.randn(2, 4, 2, 2)).exp()
+        if build_norm_layer(dict(type="LN"), 4, postfix=1)[0] == "ln1":
+            y += 1  # GL101
+        y.sum().backward()
+    """,
     layers_from_configs="""
         from mmcv.cnn import build_activation_layer, build_norm_layer
         from mmengine.model import Sequential

@@ -6,6 +6,7 @@ from judged import PRELUDE, agree, program
 pytest.importorskip("torch")
 
 from tests.differential.compare import compare
+from tests.torch_api.snippets import verdict_of_last_write
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,35 @@ loss.backward()
 )
 def test_through_a_function(tmp_path, write):
     agree(tmp_path, program(f"import operator, weakref\nh = net(x).exp()\n{write}\nh.sum().backward()"))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "np.clip(a, 0, 0.1, a)",
+        "np.add.at(a, [0], 1)",
+        "np.nan_to_num(a, copy=False).fill(0)",
+        "np.asarray(a, dtype=np.float32).fill(0)",
+        "np.copyto(np.atleast_2d(a)[0], 0)",
+        "a.view().fill(0)",
+    ],
+)
+def test_a_numpy_call_that_may_write_is_undecided(write):
+    source = f"{PRELUDE}import numpy as np\nloss = net(x).sum()\na = x.numpy()\n{write}\nloss.backward()"
+    assert (compare(source).kind, verdict_of_last_write(source)) == ("silent", "undecided")
+
+
+def test_an_item_that_a_dataset_scales_is_listed():
+    source = f"""{PRELUDE}
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, rows): self.rows = rows
+    def __len__(self): return 2
+    def __getitem__(self, at):
+        row = self.rows[at]
+        row *= 2
+        return row
+loss = net(x).sum()
+list(torch.utils.data.DataLoader(Rows(x)))
+loss.backward()
+"""
+    assert (compare(source).kind, verdict_of_last_write(source)) == ("saved", "undecided")

@@ -7,9 +7,9 @@ import functools
 import re
 import warnings
 
-from gradlint.interpret import operators
+from gradlint.interpret import calls, operators
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Keywords, Model, Native, Value, constant, string
+from gradlint.interpret.values import NONE, Arguments, Const, Keywords, Model, Native, Value, constant, integer, string
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.model.limits import LIMITS
 
@@ -26,14 +26,15 @@ def _is_quick(pattern: str, text: str) -> bool:
 
 def _search(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     found = operators.memoized(run, f"re.{name}", [*arguments, *keywords.values()], "")
-    pattern, text = map(string, arguments) if len(arguments) == 2 and not keywords else (None, None)
-    if pattern is None or text is None or not _is_quick(pattern, text):
+    given = calls.named(arguments, keywords, "pattern", "string", "flags")
+    pattern, text, flags = string(given[0]), string(given[1]), integer(given[2] or Const(0))
+    if pattern is None or text is None or flags is None or flags & re.DEBUG or not _is_quick(pattern, text):
         return found
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            is_match = getattr(re, name)(pattern, text)
-    except (re.error, OverflowError):
+            is_match = getattr(re, name)(pattern, text, flags)
+    except (re.error, OverflowError, ValueError):
         return found
     match = run.unknown("it is the match of a pattern")
     match.facts |= {"true": ALWAYS, ("==", None): NEVER}
@@ -42,7 +43,10 @@ def _search(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Va
 
 def _compile(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     def search(name: str, run: Run, given: Arguments, more: Keywords) -> Value:
-        return _search(name, run, [*arguments, *given], keywords | more)
+        pattern, flags = calls.named(arguments, keywords, "pattern", "flags")
+        if len(given) != 1 or more:
+            return operators.memoized(run, name, [compiled, *given, *more.values()], "")
+        return _search(name, run, [pattern or NONE, *given, flags or Const(0)], {})
 
     compiled = run.unknown("it is a compiled pattern")
     compiled.members |= {name: Native(name, functools.partial(search, name)) for name in SEARCHES}
@@ -56,6 +60,7 @@ def _glob(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return constant(fnmatch.fnmatchcase(text, pattern))
 
 
+FLAGS = {f"re.{name}": Const(flag.value) for name, flag in re.RegexFlag.__members__.items()}
 MODELS: dict[str, Model] = {
     **{f"re.{name}": functools.partial(_search, name) for name in SEARCHES},
     **dict.fromkeys(("fnmatch.fnmatch", "fnmatch.fnmatchcase"), _glob),

@@ -20,6 +20,7 @@ from gradlint.interpret.values import (
     Instance,
     Keywords,
     Mapping,
+    Member,
     Native,
     Sequence,
     Unknown,
@@ -253,6 +254,8 @@ DICT = Class(
 
 
 def of_builtin(owner: Value, name: str) -> Value | None:
+    if type(owner) is Const and type(owner.value) is Member:
+        return {"name": Const(owner.value.name), "value": owner.value.value}.get(name)
     if type(owner) is Const and owner is not NONE and name == "value":  # of an enum's member
         return owner
     if type(owner) is Const and isinstance(owner.value, str) and name in STRING_METHODS:

@@ -236,7 +236,9 @@ def _models() -> dict[str, Value]:
         "argparse.Namespace": command_line.NAMESPACE,
         "collections.OrderedDict": methods.DICT,
         "collections.UserDict": methods.DICT,
-        **dict.fromkeys(("enum.Enum", "enum.IntEnum"), classes.ENUM),
+        **matching.FLAGS,
+        "enum.Enum": classes.ENUM,
+        "enum.IntEnum": Class("IntEnum", (classes.ENUM,), opaque=True),
         **dict.fromkeys(("weakref.WeakKeyDictionary", "weakref.WeakValueDictionary"), methods.DICT),
         "contextlib.ContextDecorator": Class(
             "ContextDecorator", attributes={"__call__": Native("__call__", _decorate_with_itself, binds=True)}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from gradlint.interpret import attributes, calls, conditions, containers
 from gradlint.interpret.choices import each, or_else
-from gradlint.interpret.models import registry
+from gradlint.interpret.models import lookups, registry
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
@@ -13,6 +15,7 @@ from gradlint.interpret.values import (
     TRUE,
     Arguments,
     Const,
+    Descriptor,
     Instance,
     Keywords,
     Mapping,
@@ -48,6 +51,17 @@ def _built(run: Run, config: Value, like: str, settings: Keywords | None = None)
     return each(run, config, build)
 
 
+def _norm_name(run: Run, config: Value) -> str:
+    """`bn` for `SyncBN` and `BN2d`."""
+    kind = config.entries.get("type", NONE) if type(config) is Mapping else config
+    known = re.fullmatch("(?:Sync)?([BGIL]N)(?:[123]d)?", string(kind) or "")
+    return known[1].lower() if known else f"<{lookups.identity(run, config).value}>"
+
+
+def _norm(run: Run, layer: Instance, *_: object) -> Value:
+    return attributes.get(run, layer, string(layer.attributes.get("norm_name")) or "<norm>")
+
+
 def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     given, has_more = dict(zip(SETTINGS, arguments, strict=False)) | keywords, calls.MORE_KEYWORDS in keywords
 
@@ -64,10 +78,10 @@ def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywo
         ),
         "with_norm": conditions.boolean(run, run.logic.negate(no_norm)),
         "with_activation": conditions.boolean(run, run.logic.negate(no_act)),
-        "norm": refiners.either(run, no_norm, lambda: NONE, lambda: _built(run, norm, "GN")),
+        _norm_name(run, norm): refiners.either(run, no_norm, lambda: NONE, lambda: _built(run, norm, "GN")),
         "activate": refiners.either(run, no_act, lambda: NONE, lambda: registry.build(run, act, flag)),
     }
-    for name, value in (given | parts).items():
+    for name, value in (given | parts | {"norm_name": Const(_norm_name(run, norm))}).items():
         attributes.put(run, layer, name, value)
     layer.open = True
     return NONE
@@ -94,14 +108,18 @@ def _builder(like: str | None) -> Native:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         config = calls.named(arguments, keywords, "cfg")[0] or NONE
         layer = _built(run, config, like) if like else registry.build(run, config, None)
-        name = run.unknown("it is a norm's name", "text")
+        postfix = calls.named(arguments, keywords, "cfg", "num_features", "postfix")[2] or Const("")
+        text = f"{_norm_name(run, config)}{postfix.value}" if type(postfix) is Const else ""
+        name = Const(text) if text.isidentifier() else run.unknown("it is a norm's name", "text")
         return containers.sequence(run, "tuple", [name, layer]) if like == "GN" else layer
 
     return Native("build_layer", model)
 
 
+CONV_MODULE = modules.native_class("ConvModule", modules.MODULE, {"__init__": _initialize, "forward": _forward})
+CONV_MODULE.attributes["norm"] = Descriptor("property", modules.method("norm", _norm))
 _OF_CNN: dict[str, Value] = {
-    "ConvModule": modules.native_class("ConvModule", modules.MODULE, {"__init__": _initialize, "forward": _forward}),
+    "ConvModule": CONV_MODULE,
     "build_activation_layer": _builder(None),
     "build_conv_layer": _builder("Conv2d"),
     "build_norm_layer": _builder("GN"),

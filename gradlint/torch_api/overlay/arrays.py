@@ -6,9 +6,11 @@ import functools
 import math
 
 from gradlint.autograd import forward, strides
+from gradlint.autograd.state import Tensor
 from gradlint.interpret.models import draws
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FALSE,
     FROM_OUTSIDE,
     NONE,
     Arguments,
@@ -17,10 +19,11 @@ from gradlint.interpret.values import (
     Keywords,
     Model,
     Native,
+    Unknown,
     Value,
     integer,
 )
-from gradlint.torch_api import functions, tensors
+from gradlint.torch_api import functions, stand_ins, tensors
 from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
@@ -41,6 +44,39 @@ ALLOCATING = frozenset(f"numpy.{name}" for name in ALLOCATORS)
 def note_written(run: Run, name: str, value: Value | None) -> None:
     if array := tensors.as_array(value):
         forward.overwrite(session(run).tape, array.tensor, "function", name)
+    else:
+        _may_write(run, name, _behind(run, value))
+
+
+def _behind(run: Run, value: Value | None) -> Tensor | None:
+    """The array over a tensor's memory that a value is, or may be a view of."""
+    if array := tensors.as_array(value):
+        return array.tensor
+    views_of, parts = session(run).may_view, stand_ins.lineage(value) if type(value) is Unknown else ()
+    return next((views_of[each] for each in parts if each in views_of), None)
+
+
+def _may_write(run: Run, name: str, array: Tensor | None) -> None:
+    """It is never a finding, but is listed as undecided if it could do harm."""
+    if array and any(not save.node.was_run for save in array.memory.saves):
+        forward.overwrite(session(run).tape, array, "function", name).effect = "maybe"
+
+
+def note_call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, result: Value) -> None:
+    """A function or a method of NumPy's that is not modelled. Its `out` comes last if it is given by position."""
+    is_function = type(callee) is External and callee.name.startswith("numpy.")
+    if not (is_function or session(run).may_view):
+        return
+    first = _behind(run, next(iter(arguments), None) if is_function else callee)
+    name = callee.name.removeprefix("numpy.") if type(callee) is External else str(getattr(callee, "key", ""))
+    if is_function or first:
+        note_written(run, "out=", keywords.get("out"))
+        _may_write(run, name, _behind(run, arguments[-1]) if len(arguments) > is_function else None)
+    if first:
+        session(run).may_view[result] = first
+        is_writer = name.endswith(".at") if is_function else name in ("fill", *WRITING_METHODS)
+        if is_writer or keywords.get("copy") is FALSE:
+            _may_write(run, name, first)
 
 
 def _method(name: str, array: TensorValue, run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -55,7 +91,11 @@ def _method(name: str, array: TensorValue, run: Run, arguments: Arguments, _: Ke
 def attribute(run: Run, array: TensorValue, name: str) -> Value:
     if name in (*AS_FOR_TENSORS, *REORDERINGS, *WRITING_METHODS):
         return Native(name, functools.partial(_method, name, array))
-    return views.swap_last(run, name, array.tensor) if name == "T" else run.unknown("it comes from a NumPy array")
+    if name == "T":
+        return views.swap_last(run, name, array.tensor)
+    found = run.unknown("it comes from a NumPy array")
+    session(run).may_view[found] = array.tensor
+    return found
 
 
 def _function(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:

@@ -22,9 +22,9 @@ NAMED_CASTS = ("float", "double", "half", "bfloat16", "long", "int", "short", "b
 
 def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
     """To a dtype that may not be known. It copies only if the two are known to differ."""
-    old = source.dtype
+    old, widths = source.dtype, {read.exactly(source.dtype), read.exactly(dtype)}
     if old in ("bool", "int"):
-        differs = dtype != old or (old == "int" and name in ("int", "short", "byte", "char"))
+        differs = dtype != old or (None not in widths and len(widths) == 2)
     elif dtype in ("bool", "int"):
         differs = old is not None or source.memory.unknown_source is None
     else:
@@ -36,7 +36,8 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
         alias.dtype = dtype
         return tensors.wrap(run, alias)
     # A mask is often expanded first and made float afterwards, and NumPy's floats are mostly doubles.
-    if old is None and (strides.is_expanded(source.layout) or (dtype and source.base.operation in FROM_ARRAYS)):
+    is_likely = old is None and (strides.is_expanded(source.layout) or (dtype and source.base.operation in FROM_ARRAYS))
+    if is_likely or (old == "int" and None in widths):
         copy = views.copied(run, name, source, strides.like(source.layout), dtype)
         for _, tensor in [(ALWAYS, source), *tensors.uses(run, copy)]:
             session(run).doubt(tensor.memory)

@@ -12,7 +12,7 @@ from gradlint.interpret.values import NONE, Arguments, Class, Const, Descriptor,
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import arithmetic, tensors
-from gradlint.torch_api.overlay import factories, modules
+from gradlint.torch_api.overlay import factories, modules, views
 from gradlint.torch_api.session import session
 
 DISCRETE = ("Categorical", "OneHotCategorical")
@@ -47,6 +47,9 @@ def _initialize(name: str, run: Run, distribution: Instance, arguments: Argument
         distribution.attributes[NORMALISED] = given[0] if given else NONE
     elif name == "Normal":
         loc, scale = (value or NONE for value in calls.named(arguments, keywords, "loc", "scale"))
+        sizes = {each.layout.sizes if (each := tensors.peek(run, it)) else None for it in (loc, scale)}
+        if len(sizes) == 2 and None not in sizes:
+            loc, scale = containers.exact(run, views.broadcast_tensors(run, [loc, scale], {})) or (loc, scale)
         distribution.attributes.update(loc=loc, mean=loc, scale=scale, stddev=scale)
     distribution.attributes[PARAMETERS] = calls.gathered(run, given)
     return NONE

@@ -20,6 +20,8 @@ from gradlint.torch_api.session import session
 
 ELEMENT = "element"
 """The operation behind what numbers alone select from a NumPy array: a copied scalar, unless dimensions are left."""
+TUPLE_LIMIT = 32
+"""torch's own: a list of this length is never taken for a tuple."""
 
 
 class Index(NamedTuple):
@@ -47,9 +49,18 @@ def _is_number(run: Run, part: Value) -> bool:
     return integer(part) is not None or (type(part) is Unknown and part.kind == "number")
 
 
+def _is_tuple(index: Value) -> bool:
+    """torch takes a list for a tuple too, if it holds anything but numbers."""
+    items = index.items if type(index) is Sequence else []
+    is_nested = any(
+        isinstance(item, (Slice, Sequence, tensors.TensorValue)) or (type(item) is Const and item.value in (None, ...))
+        for item in items
+    )
+    return type(index) is Sequence and (index.kind == "tuple" or (is_nested and len(items) < TUPLE_LIMIT))
+
+
 def parse(run: Run, index: Value) -> Index:
-    is_tuple = type(index) is Sequence and index.kind == "tuple"
-    parts = containers.exact(run, index) if is_tuple else [index]
+    parts = containers.exact(run, index) if _is_tuple(index) else [index]
     if parts is None:
         return Index([], True, True, [])
     advanced = doubtful = False
@@ -60,7 +71,8 @@ def parse(run: Run, index: Value) -> Index:
         advanced = True
         if type(part) is not Sequence and tensors.carries_data(run, part):
             saved += tensors.uses(run, part)
-        doubtful |= type(part) is not Sequence and not is_plain(part) and not tensors.is_tensor(run, part)
+        items = part.items if type(part) is Sequence and part is index else [part]
+        doubtful |= any(not (type(it) is Sequence or is_plain(it) or tensors.is_tensor(run, it)) for it in items)
     operations.note_integers(run, saved)
     return Index(parts, advanced, doubtful, saved)
 
@@ -125,7 +137,9 @@ def get(run: Run, source: Tensor, key: Value) -> Value:
     tensor.memory.proven = source.memory.proven
     forward.inherit(state.tape, tensor, [source, *(key for _, key in index.saved)])
     tensor.device = source.device  # an index may stay on the CPU
-    if index.doubtful and source.memory.saves:
+    if not index.parts:  # they may all be slices
+        state.doubt(source.memory)
+    if not index.parts or (index.doubtful and source.memory.saves):
         state.doubt(tensor.memory)
     return tensors.wrap(run, tensor)
 
