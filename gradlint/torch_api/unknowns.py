@@ -31,12 +31,11 @@ from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import stand_ins, tensors
 from gradlint.torch_api.frameworks import transformers
-from gradlint.torch_api.overlay import arrays, modules, training
+from gradlint.torch_api.overlay import arrays, distributions, modules, training
 from gradlint.torch_api.session import Provenance, session, trained_models
 from gradlint.torch_api.tensors import TensorValue
 
 SELF_RETURNING = frozenset({"to", "cuda", "cpu", "train", "eval", "float", "half", "double"})
-HANDING_ON = frozenset({*dir(dict), *dir(list), "entropy", "forward", "kl", "log_prob", "mode", "rsample", "to_tuple"})
 OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "wandb.", "torch.save", "pickle.")
 """Calls that only look at their arguments."""
 
@@ -135,11 +134,22 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
 
 
 def _may_give_other_data(run: Run, method: Value, given: list[Value]) -> bool:
-    """As a replay buffer's does. Only a tensor, a container or a distribution surely gives what it was made from."""
+    """As a replay buffer's does. That matters if the object's graph is spent, or it may be no model's output at all."""
     if type(method) is not Unknown or not (method.parent and tensors.has_graph(run, method.parent)):
         return False
-    is_familiar = method.key in HANDING_ON or table.operator(f"Tensor.{method.key}") is not None
-    return not is_familiar and not any(tensors.has_graph(run, each) or tensors.is_tensor(run, each) for each in given)
+    if _is_modelled(str(method.key)) or any(tensors.has_graph(run, it) or tensors.is_tensor(run, it) for it in given):
+        return False
+    node = method.parent.provenance.node
+    behind = backward.reach(session(run).tape, [(node, ALWAYS)]) if node.was_run else ()
+    return node.model is not None or any(each.freed for each in behind)
+
+
+def _is_modelled(method: str) -> bool:
+    """Tensors, containers and distributions give what they were made from, and a model what it computes."""
+    is_torch = (
+        method == "forward" or method in distributions.members() or table.operator(f"Tensor.{method}") is not None
+    )
+    return is_torch or hasattr(dict, method) or hasattr(list, method)
 
 
 def _weights_among(run: Run, given: list[Value], found: Uses) -> Uses:

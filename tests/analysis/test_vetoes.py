@@ -1,7 +1,9 @@
 """A hazard is not made dormant, nor left unrun, by a caller that says nothing about it."""
 
+import contextlib
+
 import pytest
-from judged import agree, lay_out, program, reported
+from judged import agree, lay_out, program, reported, run_main
 
 from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Task
@@ -353,3 +355,34 @@ def test_an_unknown_object_need_not_hand_out_what_it_was_made_from(tmp_path, met
     )
     marked = lay_out(tmp_path, program(loop))
     assert reported(tmp_path) == marked
+
+
+CELL = """
+import torch
+from torch import nn
+
+class Stateful(nn.Module):
+    def reset(self):
+        for state in self.{}():
+            state.detach_()
+
+class Leaky(Stateful):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.zeros(3))
+        self.decay = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        self.level = self.decay * self.level + x{}
+        return self.level
+"""
+
+
+@pytest.mark.parametrize(("listing", "mark"), [("buffers", ""), ("parameters", "  # fails")])
+def test_a_base_that_detaches_all_buffers_resets_a_kept_graph(tmp_path, listing, mark):
+    marked = lay_out(tmp_path, {"cell.py": CELL.format(listing, mark)})
+    assert reported(tmp_path) == marked
+    step = "cell(net(x)).sum().backward()\ncell.reset()\n"
+    lay_out(tmp_path, program(f"from cell import Leaky\ncell = Leaky()\n{step * 2}"))
+    with pytest.raises(RuntimeError, match="a second time") if mark else contextlib.nullcontext():
+        run_main(tmp_path)

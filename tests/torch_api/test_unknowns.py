@@ -47,7 +47,8 @@ def kit(monkeypatch):
         rivals=lambda x: (x.sin().sum(), nn.Linear(4, 4)(x.detach()).sum()),
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
-        settings=lambda: SimpleNamespace(weight=0.5),
+        settings=lambda: SimpleNamespace(weight=0.5, buffer=lambda example: SimpleNamespace(draw=example.clone)),
+        make=lambda y, _: SimpleNamespace(total=y.sum),
     )
     monkeypatch.setitem(sys.modules, "kit", package)
 
@@ -373,4 +374,28 @@ class Judge(nn.Module):
     + adversaries(judge="Judge()", backward="(own + judge.own.sum()).backward()", mark=""),
 )
 def test_a_part_of_an_unknown_model_has_weights(source):
+    assert_agreement(source)
+
+
+@each(
+    write="import kit\ny = w.exp()\nmade = kit.make(y, w)\ny += 1  # GL101\nmade.total().backward()",
+    step="""
+        import kit
+        net = nn.Linear(4, 4)
+        optimizer, made = torch.optim.SGD(net.parameters()), kit.make(net(w), w)
+        for _ in range(3):
+            made.total().backward(retain_graph=True)
+            optimizer.step()  # GL102
+    """,
+    buffer_of_a_class_that_is_handed_in="""
+        import kit
+        def learn(make):
+            buffer = make(example=c)
+            batch = buffer.draw()
+            for _ in range(2):
+                (batch * w).sum().backward()
+        learn(kit.settings().buffer)
+    """,
+)
+def test_a_method_of_an_unknown_object_hands_on_a_live_graph(source):
     assert_agreement(source)

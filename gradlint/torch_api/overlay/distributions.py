@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Container
 
 from gradlint.autograd import forward, strides
 from gradlint.interpret import calls, containers, operators
@@ -151,6 +152,10 @@ def find(name: str) -> Class | None:
     for field in ("mean", "mode", "stddev", "variance", "logits", "probs"):
         cls.attributes[field] = Descriptor("property", modules.method(field, _statistic))
     return cls
+
+
+def members() -> Container[str]:
+    return cls.attributes if (cls := find("Normal")) else ()
 
 
 def divergence(run: Run, arguments: Arguments, _: Keywords) -> Value:
