@@ -18,6 +18,7 @@ from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import (
     FROM_CALLER,
     MISSING,
+    NONE,
     Bound,
     Choice,
     Class,
@@ -258,6 +259,7 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
         elif method := attributes.special(run, instance, each):
             calls.call(run, method, [], {})
         run.guard, run.raised = ALWAYS, NEVER
+    _fill_in(run, instance)
     if not setup:
         settle_hazards(run, results, trained=False, public=None)
     if name != CONSTRUCTOR:
@@ -269,6 +271,14 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
         else:
             results.training = session(run).training = run.logic.atom()
             _run_method(run, results, instance, name)
+
+
+def _fill_in(run: Run, instance: Instance) -> None:
+    """A part that the constructor leaves at None may be added by other code in the file."""
+    for scope in run.graph.summary(run.project.path).scopes:
+        for name in scope.stored_outside:
+            if instance.attributes.get(name) is NONE:
+                instance.attributes[name] = run.unknown(f"`{scope.name}` may set it")
 
 
 def _run_method(run: Run, results: Results, instance: Instance, name: str) -> None:

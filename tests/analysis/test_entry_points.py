@@ -4,7 +4,7 @@ import json
 
 import pytest
 from commandline import run, write
-from judged import agree, lay_out, program
+from judged import agree, lay_out, program, reported
 
 import gradlint
 
@@ -145,3 +145,30 @@ def test_a_decorated_function_leads_to_the_backward_pass_of_its_wrapper(tmp_path
         x = learn(x)
     """
     agree(tmp_path, {"steps.py": steps, **program(main)})
+
+
+LATE_PART = """
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.main, self.extra = nn.Linear(3, 3), None
+
+    def forward(self, x):
+        y = self.main(x).relu()
+        if self.extra:
+            y += self.extra(x){}
+        return y
+
+def extend(model):
+    for module in model.modules():
+        if isinstance(module, Layer):
+            module.{} = nn.Linear(3, 3)
+"""
+
+
+@pytest.mark.parametrize(("name", "mark"), [("extra", "  # fails"), ("spare", "")])
+def test_a_part_that_is_added_after_the_constructor(tmp_path, name, mark):
+    library = program(LATE_PART.format(mark, name))
+    marked = lay_out(tmp_path, library)
+    assert reported(tmp_path) == marked
+    agree(tmp_path, {"main.py": library["main.py"] + "model = Layer()\nextend(model)\nmodel(x).sum().backward()"})
