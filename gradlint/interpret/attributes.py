@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradlint.interpret import calls, classes, conditions, containers, scopes
-from gradlint.interpret.choices import each, narrow, note_store, or_else, overwrite, split_missing
+from gradlint.interpret.choices import each, member_of, narrow, note_store, or_else, overwrite, split_missing
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -110,7 +110,7 @@ def _setting(run: Run, table: Mapping, name: str) -> Value:
 
 def _of_unknown(run: Run, owner: Unknown, name: str) -> Value:
     is_new = name not in owner.members
-    value = owner.member(name)
+    value = member_of(run, owner, name)
     if is_new and type(owner.hint) is Class and type(value) is Unknown:
         value.hint = classes.default_of(run, owner.hint, name)
     return narrow(run, value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeGuard
 
 from gradlint.interpret.run import Run
@@ -227,6 +227,19 @@ def is_reading(value: Value) -> bool:
     if type(value) is Unknown:
         return value.provenance is None and value.as_tensor is None
     return type(value) is Const and type(value.value) in (int, float)
+
+
+def is_stored(owner: Unknown, member: Value) -> bool:
+    """Whether the program has put this data into an unknown object."""
+    return getattr(member, "parent", None) is not owner and not is_reading(member)
+
+
+def member_of(run: Run, owner: Unknown, key: Hashable, kind: str = "") -> Value:
+    """What was stored can be replaced, and a replay must then not bring back the old graph."""
+    value = owner.member(key, kind)
+    if is_stored(owner, value):
+        run.lookups.append((owner.members, key, value, owner.site.frame.time if owner.site else 0))
+    return value
 
 
 def note_store(run: Run, born: int, value: Value) -> None:

@@ -20,7 +20,7 @@ from gradlint.interpret import (
     scopes,
     splices,
 )
-from gradlint.interpret.choices import cases, each, is_plain, merge, options, overwrite
+from gradlint.interpret.choices import cases, each, is_plain, member_of, merge, options, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
@@ -235,7 +235,7 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
         run.library.moved(run.site.node, item, value)
         return item
     if type(value) is Unknown:
-        return value.member(("[]", containers.key_of(index)), "text" if value.kind == "text" else "")
+        return member_of(run, value, ("[]", containers.key_of(index)), "text" if value.kind == "text" else "")
     if type(value) is Instance:
         method = attributes.special(run, value, "__getitem__")
         if method:

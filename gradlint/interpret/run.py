@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gradlint.index.call_graph import CallGraph
 from gradlint.index.project import Project
@@ -83,7 +83,7 @@ class Evaluation:
     """For an assignment to a subscript."""
 
 
-Lookup = tuple[dict[str, Value], str, Value, int]
+Lookup = tuple[dict[Any, Value], Any, Value, int]
 """One read of an attribute or a global: its table, name and value, and when the object was made."""
 
 

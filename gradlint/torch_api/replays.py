@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gradlint.autograd import segments
 from gradlint.autograd.state import Node, Tensor, Write
-from gradlint.interpret.choices import is_reading
+from gradlint.interpret.choices import is_reading, is_stored
 from gradlint.interpret.run import Lookup, Run
 from gradlint.interpret.values import (
     MISSING,
@@ -136,6 +136,8 @@ def _node(value: Value) -> Node | None:
 
 def _kind(value: Value) -> Hashable:
     """Equal for arguments that a call treats alike."""
+    if type(value) is Unknown and any(is_stored(value, each) for each in value.members.values()):
+        return value
     if tensor := _tensor(value):
         limits = tensor.inference, tensor.hidden, tensor.restriction and tensor
         return type(value) is Unknown, tensor.base.needs, tensor.layout, tensor.dtype, tensor.device, limits

@@ -351,3 +351,13 @@ head.act(net(x)).mul_(2).sum().backward()
     lay_out(tmp_path, program(source))
     done = run(tmp_path, "gradlint", "audit", "--no-cache", "--output-format", "json")
     assert [each["verdict"] for each in json.loads(done.stdout)["writes"]] == ["undecided"]
+
+
+@pytest.mark.parametrize(
+    ("slot", "batch"), [("batch['y']", "first"), ("batch.y", "first"), ("batch['y']", "kit.batch()")]
+)
+def test_a_replay_does_not_bring_back_what_an_unknown_object_held(tmp_path, slot, batch):
+    loss = f"def loss(batch):\n    y = {slot}\n" + "    y = y.sin()\n" * 20 + "    return y.sum()\n"
+    loop = f"for _ in range(3):\n    batch = {batch}\n    {slot} = model(x)\n    loss(batch).backward()"
+    lay_out(tmp_path, program(f"import kit\nfirst = kit.batch()\n{MODEL}{loss}{loop}"))
+    assert replayed_hazards(tmp_path) == []
