@@ -127,7 +127,7 @@ def _run(tape: Tape, run: Backward, blamed: Backward, retain: Guard, accumulate:
         if guard and node.accumulates is None:
             node.run_at, node.run_time = node.run_at or run.place, min(node.run_time, run.time)
         holds = NEVER if not node.keeps else node.model.needs if node.model else ALWAYS
-        if freed := holds and logic.without(logic.both(guard, holds), retain):
+        if freed := holds and not _is_aside(run, node) and logic.without(logic.both(guard, holds), retain):
             node.freed = [*(node.freed or ())[-2:], (freed, run)]
     tape.running = outer
 
@@ -163,6 +163,11 @@ def _shared(run: Backward, earlier: Backward) -> set[Node]:
 def _are_apart(ours: set[Part], theirs: set[Part]) -> bool:
     """Whether two passes enter an unknown call by different outputs, which need not share a layer or an input."""
     return bool(ours and theirs) and not any(one[: len(other)] == other[: len(one)] for one in ours for other in theirs)
+
+
+def _is_aside(run: Backward, node: Node) -> bool:
+    """Another output of a spent unknown call may have no graph at all, as the actions that a policy draws have none."""
+    return any(_are_apart(run.parts(node), earlier.parts(node)) for _, earlier in node.freed or ())
 
 
 def assumed_backward(tape: Tape, roots: Uses) -> Backward:
@@ -201,7 +206,7 @@ def _can_spoil(tape: Tape, node: Node, save: Save, write: Write, run: Backward) 
         return False
     if node.model is not None and write.form == "step":
         before = [earlier for earlier in tape.backwards if earlier.time < write.time]
-        if before and _are_apart(run.parts(node), before[-1].parts(node.model.node)):
+        if _is_aside(run, node) or (before and _are_apart(run.parts(node), before[-1].parts(node.model.node))):
             return False
     block = save.block
     if block is None or (save.derived or save.time) < write.time <= block.stop:

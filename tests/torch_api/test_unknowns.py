@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.torch_api.snippets import assert_agreement, assert_reported, each
+from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,10 @@ def kit(monkeypatch):
 
         def forward(self, x):
             return self.left(x), self.right(x)
+
+    class Policy(Twin):
+        def forward(self, x):
+            return self.left(x), self.left(x).argmax(1)
 
     class Speaker(nn.Module):
         def __init__(self):
@@ -44,6 +48,7 @@ def kit(monkeypatch):
         Schedule=lambda inner: SimpleNamespace(step=lambda: None),
         scaled=lambda loss, _: nullcontext(loss * 2),
         Twin=Twin,
+        Policy=Policy,
         rivals=lambda x: (x.sin().sum(), nn.Linear(4, 4)(x.detach()).sum()),
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
@@ -399,3 +404,23 @@ def test_a_part_of_an_unknown_model_has_weights(source):
 )
 def test_a_method_of_an_unknown_object_hands_on_a_live_graph(source):
     assert_agreement(source)
+
+
+@pytest.mark.parametrize(("reused", "mark"), [("1", ""), ("0", "  # GL103")])
+def test_another_output_of_a_spent_call_may_have_no_graph(reused, mark):
+    assert_agreement(f"""{HEAD}import kit
+policy = kit.Policy()
+optimizer, drawn = kit.optimizer(policy), policy(c)
+drawn[0].sum().backward()
+for _ in range(3):
+    (policy(c)[0] * drawn[{reused}]).sum().backward(){mark}
+    optimizer.step()
+    optimizer.zero_grad()
+""")
+
+
+@pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
+@pytest.mark.parametrize(("row", "mark"), [("np.zeros(4)", ""), ("np.array([0.5, 1.5])", ""), ("0.5", "  # GL201")])
+def test_a_tensor_of_arrays_has_their_rank(row, mark):
+    made = f"import numpy as np\na = torch.tensor([{row}, {row}], requires_grad=True)"
+    assert_agreement(f"{HEAD}{made}\nif a.dim() < 2:\n    a.unsqueeze_(0){mark}")

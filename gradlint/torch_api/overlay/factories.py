@@ -84,6 +84,11 @@ def _literal(run: Run, data: Value | None) -> tuple[strides.Sizes | None, str | 
         return (), {bool: "bool", int: "int", float: "float32"}.get(type(data.value))
     if type(data) is TensorValue:
         return data.tensor.layout.sizes, data.tensor.dtype
+    if type(data) is Unknown and data.site and data.site.arguments and data.site.keywords in (None, {}):
+        maker, first = session(run).made_by.get(data, "").removeprefix("numpy."), data.site.arguments[0]
+        is_array = data.kind == "array" and type(data.site.node) is ir.Call
+        if is_array and maker in ("array", *SIZED):
+            return _literal(run, first)[0] if maker == "array" else read.sizes(run, [first]), None
     if type(data) is not Sequence or not data.items:
         return None, None
     parts = [_literal(run, item) for item in data.items[:8]]
