@@ -120,3 +120,9 @@ def test_what_may_be_no_copy_is_not_safe(steps):
 )
 def test_a_list_with_a_slice_indexes_as_a_tuple_does(index, fails):
     assert_agreement(f"{HEAD}y = w.exp()\ny[{index}].add_(1){'  # GL101' * fails}\ny.sum().backward()")
+
+
+@pytest.mark.parametrize(("given", "mark"), [("c", "  # GL101"), ("c.clone()", "")])
+def test_a_pretrained_embedding_shares_its_table(given, mark):
+    made = f"table = nn.Embedding.from_pretrained({given})\nloss = (c * w).sum()"
+    assert_agreement(f"{HEAD}{made}\ntable.weight.mul_(2){mark}\nloss.backward()")

@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import forward, strides
 from gradlint.autograd.strides import Layout
-from gradlint.interpret import attributes
+from gradlint.interpret import attributes, calls, conditions
 from gradlint.interpret.calls import Spread, named
 from gradlint.interpret.choices import on_paths, or_else
 from gradlint.interpret.run import Run
@@ -185,8 +185,9 @@ def _convolve(name: str, run: Run, _: Instance, arguments: Arguments, keywords: 
 def _pretrained(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     cls = arguments[0]
     assert type(cls) is Class
-    frozen = read.flag(run, arguments[2] if len(arguments) > 2 else keywords.get("freeze"), ALWAYS)
-    weight = factories.weight(run, wanted=run.logic.negate(frozen))
+    given, freeze = named(arguments[1:], keywords, "embeddings", "freeze")
+    wanted = conditions.boolean(run, run.logic.negate(read.flag(run, freeze, ALWAYS)))
+    weight = calls.call(run, tensors.PARAMETER, [given or NONE, wanted], {})
     settings = {name: value for name, value in keywords.items() if name in SETTINGS}
     return Instance(cls, run.guard, run.clock, run.site, {"weight": weight, **settings})
 
