@@ -274,10 +274,11 @@ def _run_class(run: Run, results: Results, cls: Class, name: str) -> None:
 
 
 def _fill_in(run: Run, instance: Instance) -> None:
-    """A part that the constructor leaves at None may be added by other code in the file."""
-    for scope in run.graph.summary(run.project.path).scopes:
+    """A part that the constructor leaves at None may be added by other code in the file. Data is never called."""
+    scopes = run.graph.summary(run.project.path).scopes
+    for scope in scopes:
         for name in scope.stored_outside:
-            if instance.attributes.get(name) is NONE:
+            if instance.attributes.get(name) is NONE and any(name in each.own_called for each in scopes):
                 instance.attributes[name] = run.unknown(f"`{scope.name}` may set it")
 
 

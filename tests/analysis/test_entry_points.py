@@ -172,3 +172,25 @@ def test_a_part_that_is_added_after_the_constructor(tmp_path, name, mark):
     marked = lay_out(tmp_path, library)
     assert reported(tmp_path) == marked
     agree(tmp_path, {"main.py": library["main.py"] + "model = Layer()\nextend(model)\nmodel(x).sum().backward()"})
+
+
+def test_data_that_other_code_copies_is_no_such_part(tmp_path):
+    library = """
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.main, self.mask, self.last = nn.Linear(3, 3), torch.ones(3), None
+
+        def forward(self, x):
+            self.shown = self.main(x) * self.mask
+            return self.shown
+
+        def prune(self):
+            if self.last is not None:
+                self.forward(self.last)
+            self.mask[0] = 0
+
+    def copy(old, new):
+        new.last = old.last
+    """
+    agree(tmp_path, program(library))
