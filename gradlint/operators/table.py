@@ -13,6 +13,8 @@ FOLDER = os.path.dirname(__file__)
 OPERATOR_FILES = {"Tensor": "tensor.jsonl", "torch": "torch.jsonl", "F": "functional.jsonl"}
 LAYER_FILE = "layers.jsonl"
 CUDA_FILE = "cuda.jsonl"
+CUDA_RESULTS = ("result", "second result")
+"""What that file calls a kernel's results. A call need not return them all."""
 AUTOCAST_FILE = "autocast.jsonl"
 
 
@@ -44,7 +46,7 @@ def layer(name: str) -> Layer | None:
 
 @cache
 def cuda_saves(name: str) -> tuple[str, ...]:
-    """The operands, and `result`, that CUDA saves for a layer or a function that has a kernel of its own there."""
+    """The operands and results that CUDA saves for a layer or a function that has a kernel of its own there."""
     line = _lines(CUDA_FILE).get(name)
     return tuple(json.loads(line)["saves"]) if line else ()
 

@@ -104,17 +104,17 @@ def _device(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return each(run, kind or run.unknown("it is a device", "object"), make)
 
 
-def add_kernel_saves(run: Run, node: Node, name: str, operands: dict[str, Uses], result: Tensor) -> None:
+def add_kernel_saves(run: Run, node: Node, name: str, operands: dict[str, Uses], made: list[Tensor]) -> None:
     """Save what the CUDA kernel of an operation saves and the node does not hold yet."""
-    state = session(run)
+    state, result = session(run), made[0]
+    results = {name: [(ALWAYS, each)] for name, each in zip(table.CUDA_RESULTS, made, strict=False)}
     held = {save.tensor for save in node.saves}
     for operand in table.cuda_saves(name) if kind_of(result.device) in ("cuda", "either", None) else ():
         when = on_gpu(run) if result.device is None else ALWAYS
-        found = [(ALWAYS, result)] if operand == "result" else operands.get(operand, [])
-        found = [use for use in found if use[1] not in held]
-        if operand == "result" or not state.autocast:
+        found = [use for use in (operands | results).get(operand, []) if use[1] not in held]
+        if operand in results or not state.autocast:
             own = operand.startswith("self.")
-            role = "result" if operand == "result" else "parameter" if own else "operand"
+            role = "result" if operand in results else "parameter" if own else "operand"
             for save in forward.save(state.tape, node, found, when, role, operand[5:] if own else ""):
                 save.only_on_cuda = kind_of(result.device) != "cuda"
 

@@ -54,6 +54,8 @@ class Call(NamedTuple):
     """Operands that are copied first, and `result` if that is not saved after all."""
     if_single: frozenset[str] = frozenset()
     """Operands that are copied first unless the batch has one sample."""
+    uncast: frozenset[str] = frozenset()
+    """Operands that go to a step which autocast leaves alone."""
     sure: bool | None = None
     """Whether what only some samples saved is saved here. None if there is no telling."""
     layout: Layout | None = None
@@ -216,7 +218,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         guard = ALWAYS if when == form.grad_from else _any_needs(run, when, operands, forward.receives)
         guard = logic.both(guard, one_sample(run)) if operand in call.if_single else guard
         is_needed |= bool(guard)
-        if policy and operand != "gated":
+        if policy and operand not in call.uncast:
             found = [(logic.without(option, autocast.copies(run, policy, tensor)), tensor) for option, tensor in found]
         if operand in form.if_dense or operand in form.if_wide:
             found = [use for use in found if not _is_copied(run, form, operand, use[1])]
@@ -454,5 +456,5 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
         for each in form.results
     ]
     if node is not None and call.has_kernel:
-        devices.add_kernel_saves(run, node, call.name, operands, made[0])
+        devices.add_kernel_saves(run, node, call.name, operands, made)
     return Sequence("tuple", values, fields=form.fields) if form.returns == "tuple" else values[0]

@@ -126,3 +126,17 @@ def test_a_list_with_a_slice_indexes_as_a_tuple_does(index, fails):
 def test_a_pretrained_embedding_shares_its_table(given, mark):
     made = f"table = nn.Embedding.from_pretrained({given})\nloss = (c * w).sum()"
     assert_agreement(f"{HEAD}{made}\ntable.weight.mul_(2){mark}\nloss.backward()")
+
+
+@pytest.mark.parametrize(
+    ("norm_first", "write"),
+    [(True, "x += 1  # GL101"), (False, "x += 1"), (False, "optimizer.step()  # GL102")],
+)
+def test_autocast_copies_nothing_for_the_norms_of_a_transformer(norm_first, write):
+    assert_agreement(f"""{HEAD}layer = nn.TransformerEncoderLayer(4, 1, 4, norm_first={norm_first})
+optimizer, x = torch.optim.SGD(layer.parameters(), lr=0.1), w * 2
+with torch.autocast("cpu"):
+    loss = layer(x).sum()
+loss.backward(retain_graph=True)
+{write}
+loss.backward()""")

@@ -15,6 +15,12 @@ steps, _ = nn.GRU(4, 4).to(device)(c.to(device))
 steps += 1{}
 steps.sum().backward()
 """
+CELL = """
+hidden, cell = nn.LSTMCell(4, 4).to(device)(c.to(device))
+hidden += 1
+cell[0] = 0{}
+hidden.sum().backward()
+"""
 EITHER = 'device = torch.device("cuda" if torch.cuda.is_available() else "cpu")'
 
 
@@ -23,6 +29,8 @@ EITHER = 'device = torch.device("cuda" if torch.cuda.is_available() else "cpu")'
     no_move='device = "cpu"' + LOGGED.format("  # GL104"),
     cudnn_keeps_its_result='device = "cuda"' + RECURRENT.format("  # GL101"),
     cpu_does_not='device = "cpu"' + RECURRENT.format(""),
+    fused_cell_keeps_its_new_state='device = "cuda"' + CELL.format("  # GL101"),
+    cpu_cell_does_not='device = "cpu"' + CELL.format(""),
     fused_attention="""
         q = w.cuda().expand(2, 2, 4, 4)
         y = F.scaled_dot_product_attention(q, q, q, dropout_p=0.1)

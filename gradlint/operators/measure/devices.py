@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 
+from gradlint.operators import table
 from gradlint.operators.measure.probe import moves
 
 Operands = dict[str, torch.Tensor]
@@ -26,18 +27,8 @@ def _recurrent(mode: int, gates: int) -> tuple[dict[str, tuple[int, ...]], Calla
     def kernel(given: Operands) -> Any:
         own = [given[f"self.{name}"] for name in weights]
         flat, cell = torch.empty(24 * gates, device="meta"), given["hx"] if gates == 4 else None
-        settings: tuple[Any, ...] = (
-            mode,
-            3,
-            0,
-            1,
-            True,
-            0.0,
-            True,
-            False,
-            [],
-            None,
-        )  # one layer, batch first, training
+        # One layer, batch first, in training.
+        settings: tuple[Any, ...] = (mode, 3, 0, 1, True, 0.0, True, False, [], None)
         return aten._cudnn_rnn(given["input"], own, 4, flat, given["hx"], cell, *settings)
 
     return shapes, kernel
@@ -48,6 +39,9 @@ def _kernels() -> Iterator[tuple[str, dict[str, tuple[int, ...]], list[Callable[
     for name, mode, gates in (("GRU", 3, 3), ("LSTM", 2, 4), ("RNN", 1, 1)):
         shapes, kernel = _recurrent(mode, gates)
         yield name, shapes, [kernel]
+    cell: dict[str, tuple[int, ...]] = {"input_gates": (2, 12), "hidden_gates": (2, 12), "cx": (2, 3)}
+    cell |= {"self.bias_ih": (12,), "self.bias_hh": (12,)}
+    yield "LSTMCell", cell, [lambda given: aten._thnn_fused_lstm_cell(*given.values())]
     yield "dropout", {"input": (4, 4)}, [lambda given: aten.native_dropout(given["input"], 0.1, True)]
     yield (
         "scaled_dot_product_attention",
@@ -64,8 +58,8 @@ def _saved_by(kernel: Callable[[Operands], Any], shapes: dict[str, tuple[int, ..
     given = {name: torch.empty(shape, device="meta", requires_grad=True).clone() for name, shape in shapes.items()}
     kept: list[torch.Tensor] = []
     with saved_tensors_hooks(lambda tensor: kept.append(tensor.detach()), lambda _: kept[0]):
-        result = kernel(given)[0]
-    return {name for name, tensor in (given | {"result": result}).items() if moves(tensor, kept)}
+        results = dict(zip(table.CUDA_RESULTS, kernel(given), strict=False))
+    return {name for name, tensor in (given | results).items() if moves(tensor, kept)}
 
 
 def measure_kernels() -> Iterator[dict[str, Any]]:

@@ -231,9 +231,16 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
         operations.note_activation(run, bound.get(name))
     test = _folds_by_time if read.flag(run, bound.get("batch_first")) else _folds
     copied = {name for name in inputs if not _all(run, bound.get(name), test)}
-    if read.flag(run, bound.get("norm_first")) == ALWAYS:  # a norm takes any layout, but autocast may widen its input
-        copied = copied | {"src", "tgt"} if session(run).autocast else copied - {"src", "tgt"}
     return call._replace(unsaved=frozenset(copied))
+
+
+def _transformer(run: Run, bound: Keywords, call: Call) -> Call:
+    """Its norms take any layout, and autocast copies nothing for them that is float32 already."""
+    call = sequence_layer(run, bound, call)
+    first = {"src", "tgt"} if read.flag(run, bound.get("norm_first")) == ALWAYS else set()
+    may_widen = session(run).autocast and session(run).autocast_on_cuda
+    widened = {name for name in first if may_widen and not _all(run, bound.get(name), lambda t: t.dtype == "float32")}
+    return call._replace(unsaved=call.unsaved - first | widened, uncast=frozenset({"self.weight", *first}))
 
 
 def _attention_layer(run: Run, bound: Keywords, call: Call) -> Call:
@@ -259,7 +266,8 @@ def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
 def _lstm_cell(run: Run, bound: Keywords, call: Call) -> Call:
     state = containers.exact(run, bound.get("hx"))
     gated = state[1] if state and len(state) == 2 else None
-    return _gated_cell(run, {**bound, "hx": gated or NONE}, call._replace(sure=True, gated=gated))
+    call = call._replace(sure=True, gated=gated, uncast=frozenset({"gated"}), has_kernel=True)
+    return _gated_cell(run, {**bound, "hx": gated or NONE}, call)
 
 
 def _gated_cell(run: Run, bound: Keywords, call: Call) -> Call:
@@ -350,7 +358,7 @@ def refiner(name: str) -> Refiner | None:
     if plain.endswith("loss") or "crossentropy" in plain or plain == "kldiv":
         return loss
     if plain.startswith("transformer"):
-        return sequence_layer
+        return _transformer
     return _activation if plain.rstrip("123d").endswith(("norm", "softmax", "elu", "sigmoid", "normalize")) else None
 
 
