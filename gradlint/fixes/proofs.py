@@ -19,6 +19,7 @@ from gradlint.fixes.aliases.memory import (
     Memory,
     dtype_of,
     is_outside,
+    may_repeat_elements,
     overlap,
     union,
 )
@@ -43,7 +44,6 @@ from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
 _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
-_OVERLAPPING = words("broadcast_to expand expand_as unfold")
 _RESHAPING = words("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
 _DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
 _WIDENED_BY_OUT = words("logsumexp std var")
@@ -55,6 +55,8 @@ def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     require_private_target(aliases, tree, site, apart_from=site.first_link)
     _require_same_dtype(aliases, site)
     _require_sure_write(site)
+    if any(isinstance(outer, cst.Try | cst.TryStar) and outer.handlers for outer in tree.ancestors(write)):
+        raise Unproven("a handler may wait for the error of a write that cannot broadcast")
     flow = aliases.flow_through(site.whole)
     is_relaid = isinstance(site.write, cst.Call) and callee(site.write).startswith(_MADE_CONTIGUOUS)
     whole = union(moment.values[site.target] for moment in flow.seen)
@@ -77,8 +79,7 @@ def _require_same_overlap(tree: Tree, site: WriteSyntax, target: Memory) -> None
     around = [outer for outer in tree.ancestors(site.write) if isinstance(outer, cst.BaseSuite | cst.Module)]
     assignments = [each for block in around for each in statements(block) if isinstance(each, cst.Assign)]
     for step in (step for region in target for step in region.steps):
-        is_expanding = isinstance(step, cst.Call) and callee(step) in _OVERLAPPING
-        if is_expanding and not any(step in walk(each) for each in (site.target, *assignments)):
+        if may_repeat_elements(step) and not any(step in walk(each) for each in (site.target, *assignments)):
             raise Unproven("its elements may share memory, so that the write reaches more of them")
 
 
@@ -110,7 +111,7 @@ def _may_run_code(aliases: Aliases, node: cst.CSTNode) -> bool:
     if any(isinstance(each, cst.Attribute) and aliases.project.has_function(each.attr.value) for each in walk(node)):
         return True
     indexed = (each.value for each in walk(node) if isinstance(each, cst.Subscript))
-    return any(Instance in map(type, aliases.origins.kinds(each)) for each in indexed)
+    return any(map(aliases.origins.may_be_instance, indexed))
 
 
 def needed_guard(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> Memory:

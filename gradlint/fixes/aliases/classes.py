@@ -139,9 +139,9 @@ def _from_outside(origins: Origins, definition: cst.ClassDef, name: str) -> Foun
         kind = base.name if isinstance(base, Library) else ""
         if name == "apply" and kind.startswith("torch.autograd."):
             ancestry = lineage(origins, definition)
-            implicit = int(not _is_declared(origins, ancestry, "setup_context"))
             forward = declared(origins, ancestry, "forward", on_instance=False)
-            found |= {Defined(each.node, implicit) if isinstance(each, Defined) else each for each in forward}
+            forward = UNKNOWN if _is_declared(origins, ancestry, "setup_context") else forward  # which may keep them
+            found |= {Defined(each.node, 1) if isinstance(each, Defined) else each for each in forward}
         elif name == "forward" and (library.layer(kind) or library.last(kind) == "Sequential"):
             found |= {Layer(kind, call) for call in _initialisations(origins, definition)} or UNKNOWN
         elif name == "weight" and library.layer(kind):

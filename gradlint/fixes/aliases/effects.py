@@ -11,6 +11,7 @@ import libcst as cst
 from gradlint.fixes.aliases import layers, library, results
 from gradlint.fixes.aliases.memory import (
     ANY_SLOT,
+    ATTRIBUTES,
     DEFAULT_FLOAT,
     EMPTY,
     NO_TENSOR,
@@ -30,14 +31,13 @@ from gradlint.fixes.aliases.memory import (
     joined,
     new_dtype,
     outside,
-    overlap,
     part,
     union,
     with_dtype,
 )
 from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items, Kind, Layer, Library, Origin
-from gradlint.fixes.aliases.scopes import Function, arguments_for, by_position, parameters
-from gradlint.fixes.tree import callee, dotted, positional, walk
+from gradlint.fixes.aliases.scopes import Function, arguments_for, by_position, occurrences, parameters
+from gradlint.fixes.tree import callee, dotted, keyword, positional, walk
 from gradlint.operators.rows import Operator
 
 if TYPE_CHECKING:
@@ -82,8 +82,12 @@ def _given(call: cst.Call, values: Values) -> Memory:
 
 def _unknown(call: cst.Call, values: Values) -> Effect:
     receiver = receiver_of(call)
-    given = _given(call, values) | (values[receiver] if receiver else EMPTY)
-    return Effect(outside(call) | contained(given, ANY_SLOT), kept=given, written=given | outside() - NO_TENSOR)
+    return of_unknown_code(call, _given(call, values) | (values[receiver] if receiver else EMPTY))
+
+
+def of_unknown_code(node: cst.CSTNode, given: Memory) -> Effect:
+    written = given | outside() - NO_TENSOR | {ATTRIBUTES}
+    return Effect(outside(node) | contained(given, ANY_SLOT), kept=given, written=written)
 
 
 def effect(aliases: Aliases, call: cst.Call, values: Values, called: Found | None = None) -> Effect:
@@ -115,7 +119,9 @@ def _of(aliases: Aliases, called: Origin, call: cst.Call, values: Values) -> Eff
     given = _given(call, values)
     if called is Kind.CHOSEN and not _is_discarded(aliases, call):
         return Effect(allocation(dtype_of(given)) | given - NO_TENSOR, written=given)
-    if isinstance(called, Layer) and (row := library.layer(called.name)):
+    if isinstance(called, Layer) and library.last(called.name) == "Identity":
+        return Effect(given)
+    if isinstance(called, Layer) and (row := library.layer(called.name)) and layers.is_torchs_own(aliases, called):
         done = _measured(called.name, row.forward, call, None, values)
         if layers.may_be_in_place(aliases.origins, called):
             return replace(done, result=done.result | given - NO_TENSOR, written=given)
@@ -138,7 +144,7 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
         elif parameter.star in ("*", "**") or any(each.star for each in given):
             memory = contained(memory, ANY_SLOT) | outside()
         passed[parameter] = memory if given or memory else outside(parameter.default)
-    roots: dict[object, object] = {OUTSIDE: OUTSIDE}
+    roots: dict[object, object] = {OUTSIDE: OUTSIDE, ATTRIBUTES.root: ATTRIBUTES.root}
     joins: dict[Joined, Memory] = {}
     dtypes: dict[DType, DTypes] = {each: frozenset({each}) for each in DEFAULT_FLOAT | WIDENED}
 
@@ -188,20 +194,34 @@ def _library(aliases: Aliases, name: str, call: cst.Call, values: Values) -> Eff
         return Effect(part(shared, call) | allocation(dtype_of(shared)))
     if (name.startswith("math.") and name != "math.prod") or library.is_builtin(name, library.READERS):
         is_number = name.startswith(("math.", "builtins."))
-        told_apart = _given(call, values) if library.last(name) in library.BY_IDENTITY else EMPTY
+        told_apart = _given(call, values) if _is_about_the_original(aliases, name, call) else EMPTY
         asked = _given(call, values) if name == "builtins.hasattr" else EMPTY
         return Effect(frozenset({PLAIN}) if is_number else outside(call), kept=asked, written=told_apart)
-    if library.is_builtin(name, library.CARRIERS):
+    if library.is_builtin(name, library.CARRIERS) and not keyword(call, "key"):
         given = contained(_given(call, values), ANY_SLOT)
         return Effect(given | (allocation(dtype_of(given)) | NO_TENSOR if name == "builtins.sum" else outside(call)))
     return _unknown(call, values)
+
+
+def _is_about_the_original(aliases: Aliases, name: str, call: cst.Call) -> bool:
+    """Whether one of the `library.READERS` would do something else with a copy."""
+    if library.last(name) == "isinstance":
+        return any(dotted(node).endswith(("Parameter", "Buffer")) for node in walk(call))
+    if library.last(name) != "save_for_backward":
+        return library.last(name) in library.BY_IDENTITY
+    tree = aliases.project.tree_of(call)
+    owner = tree.enclosing(call, cst.ClassDef)
+    found = [tree.parent(each) for each in occurrences(tree, owner, "backward")] if owner else []
+    if len(found) != 1 or not isinstance(found[0], cst.FunctionDef) or not (summary := aliases.summary(found[0])):
+        return True
+    return any(each.root in (OUTSIDE, *parameters(found[0])[:1]) for each in summary.written)
 
 
 def _is_namesake(aliases: Aliases, call: cst.Call, receiver: cst.CSTNode, values: Values) -> bool:
     """Whether it only has the name of a tensor's method, as `replay.add(x)` has. None is called for nothing."""
     if not callee(call).endswith("_") and _is_discarded(aliases, call):
         return True
-    is_defined = aliases.project.has_function(callee(call)) or aliases.project.has_field(callee(call))
+    is_defined = aliases.project.has_member(callee(call))
     if PLAIN not in values[receiver] or not (is_defined or _given(call, values) - NO_TENSOR):
         return False
     kinds = aliases.origins.kinds(receiver)
@@ -215,11 +235,12 @@ def _is_discarded(aliases: Aliases, call: cst.Call) -> bool:
 def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpression | None, values: Values) -> Effect:
     bound = library.bind(row, call, receiver)
     named = dict(bound)
-    tensors = frozenset(node for key, node in bound if key in library.tensor_parameters(row))
+    needed = frozenset() if name == "torch.is_tensor" else library.tensor_parameters(row)
+    tensors = frozenset(node for key, node in bound if key in needed)
     changed = library.written_parameters(row, set(named)) | {"out"}
     is_flagged = "inplace" in named and dotted(named["inplace"]) != "False"
     is_spread = "" in named or any(each.star == "**" for each in call.args)
-    if is_flagged or (is_spread and "inplace" in row.parameters):
+    if is_flagged or (is_spread and "inplace" in row.parameters) or (name.endswith("_") and "__" not in name):
         changed |= {row.parameters[0]}
     written = union(values[node] for key, node in bound if key in changed or (not key and changed != {"out"}))
     if all(form.returns == "python" for form in row.forms) and not library.may_alias(name, row):
@@ -232,6 +253,7 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
         result |= values[named["out"]] - {NONE}
     # `einsum` may return a view of its only operand, and computes a product of several.
     is_product = library.last(name) == "einsum" and len(bound) > 2 and isinstance(bound[0][1], cst.BaseString)
+    is_product &= not is_spread
     if (library.may_alias(name, row) and not is_product) or not changed.isdisjoint(row.parameters[:1]):
         takes_over = library.last(name) in library.WRAPPERS or named.keys().isdisjoint(row.parameters[:1])
         sources = union(values[node] for key, node in bound if takes_over or key in ("", *row.parameters[:1]))
@@ -254,7 +276,8 @@ def _result_dtype(row: Operator, bound: list[tuple[str, cst.BaseExpression]], va
     is_literal = all(isinstance(node, _LITERALS) for node in literals) and cst.Float in map(type, literals)
     if is_literal or (measured == {"float"} and not any(form.tensors for form in row.forms)):
         return DEFAULT_FLOAT
-    if measured != {"same"} or not bound or "" in dict(bound):
+    is_cast = any(dotted(node).startswith("torch.") or dotted(node).endswith(".dtype") for _, node in bound[1:])
+    if measured != {"same"} or not bound or "" in dict(bound) or (is_cast and row.variadic):
         return new_dtype()
     promoting = {row.parameters[0], *(name for form in row.forms for name in form.grad_from)}
     operands = [dtype_of(values[node]) for key, node in bound if key in promoting]
@@ -270,18 +293,14 @@ def promoted(operands: list[DTypes]) -> DTypes:
 
 
 def touches_tensors(aliases: Aliases, hook: Found) -> bool:
-    """Whether a hook may keep what it is shown, write the input, or return a tensor that others hold."""
+    """Whether a hook may keep what it is shown, write the input, or return something in its place."""
     for each in results.callees(aliases.origins, hook) - {Kind.CHOSEN}:
         if not isinstance(each, Defined) or isinstance(each.node, cst.ClassDef):
             return True
         summary = aliases.summary(each.node)
-        if summary is None:
+        if summary is None or summary.result - {NONE}:
             return True
-        given = parameters(each.node)[each.implicit :]
-        tensors = [it for index, it in enumerate(given) if index or it.star]  # less the layer
-        inputs = [it for index, it in enumerate(given) if index == 1 or it.star]
-        if any(it.root in tensors for it in summary.kept) or any(it.root in inputs for it in summary.written):
-            return True
-        if overlap(summary.result, summary.kept) or any(it.root in (OUTSIDE, *inputs) for it in summary.result):
+        tensors = [it for index, it in enumerate(parameters(each.node)[each.implicit :]) if index or it.star]
+        if any(it.root in tensors for it in summary.kept) or any(it.root in tensors[:1] for it in summary.written):
             return True
     return False

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from gradlint.fixes.aliases import effects, library
+from gradlint.fixes.aliases.liveness import exposes
 from gradlint.fixes.aliases.memory import (
     ANY_SLOT,
     EMPTY,
@@ -14,11 +15,13 @@ from gradlint.fixes.aliases.memory import (
     NONE,
     PLAIN,
     DTypes,
+    Joined,
     Memory,
     allocation,
     bounding_names,
     contained,
     dtype_of,
+    is_allocation,
     is_written_out,
     joined,
     new_dtype,
@@ -27,7 +30,7 @@ from gradlint.fixes.aliases.memory import (
     union,
     with_dtype,
 )
-from gradlint.fixes.aliases.origin_kinds import Items
+from gradlint.fixes.aliases.origin_kinds import Instance, Items, Kind
 from gradlint.fixes.aliases.scopes import is_constant
 from gradlint.fixes.aliases.variables import Variables, merge_into, narrowed
 from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, is_number, walk
@@ -35,7 +38,6 @@ from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, i
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.sharing import Flow
 
-_VIEW_ATTRIBUTES = ("T", "mT", "H", "mH", "data")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
 _BY_IDENTITY = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 _OF_CONTAINERS = (cst.Add, cst.Multiply, cst.BitOr)
@@ -63,10 +65,11 @@ def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
     if isinstance(node, cst.BinaryOperation):
         operands = [flow.evaluate(side, variables) for side in (node.left, node.right)]
         flow.tensors.update((node.left, node.right) if isinstance(node.operator, cst.MatrixMultiply) else ())
-        return arithmetic(node.operator, operands)
+        return overloaded(flow, node, [node.left, node.right], variables) or arithmetic(node.operator, operands)
     if isinstance(node, cst.UnaryOperation):
         operand = flow.evaluate(node.expression, variables)
-        return operand if isinstance(node.operator, cst.Plus) else arithmetic(node.operator, [operand])
+        own = operand if isinstance(node.operator, cst.Plus) else arithmetic(node.operator, [operand])
+        return overloaded(flow, node, [node.expression], variables) or own
     if isinstance(node, cst.NamedExpr):
         memory = flow.evaluate(node.value, variables)
         flow.bind(node.target, memory, variables)
@@ -97,6 +100,16 @@ def evaluate_within(flow: Flow, nodes: list[cst.CSTNode], variables: Variables) 
     return union(found)
 
 
+def overloaded(flow: Flow, node: cst.CSTNode, operands: list[cst.CSTNode], variables: Variables) -> Memory:
+    """The result of an operator that may run a method of one of the project's classes, if it may."""
+    doubtful = [each for each in operands if PLAIN in flow.values[each]]
+    if not flow.aliases.project.has_operators() or not any(map(flow.aliases.origins.may_be_instance, doubtful)):
+        return EMPTY
+    done = effects.of_unknown_code(node, union(flow.values[each] for each in operands))
+    flow.undergo(done, variables)
+    return done.result
+
+
 def arithmetic(operator: cst.CSTNode, operands: list[Memory]) -> Memory:
     dtypes = [dtype_of(each) for each in operands]
     if all(each <= NO_TENSOR for each in operands):
@@ -118,13 +131,12 @@ def _variable(node: cst.Name, variables: Variables) -> Memory:
 def _attribute(flow: Flow, node: cst.Attribute, variables: Variables) -> Memory:
     owner = flow.evaluate(node.value, variables)
     flow.note_write(owner if node.attr.value in library.BY_IDENTITY else EMPTY)
-    if node.attr.value in library.METADATA:
-        return frozenset({PLAIN})
-    if node.attr.value in _VIEW_ATTRIBUTES:
-        return part(owner, node) | (owner & NO_TENSOR)
+    is_of_tensors = node.attr.value in (*library.METADATA, *library.VIEWS)
+    if is_of_tensors and not (PLAIN in owner and flow.aliases.origins.may_be_own_member(node)):
+        return part(owner, node) | (owner & NO_TENSOR) if node.attr.value in library.VIEWS else frozenset({PLAIN})
     # A property may write, and a copy lacks the attributes that the program gave to the original.
     flow.note_write(outside() if flow.aliases.project.has_function(node.attr.value) else EMPTY)
-    flow.keep(EMPTY if node.attr.value == "requires_grad" else _passed(owner), variables)
+    flow.keep(_passed(owner), variables)
     if dotted(node) in variables:
         return variables[dotted(node)]
     # A local value has attributes only as a named tuple has; a gradient is held by its tensor.
@@ -139,12 +151,25 @@ def _passed(memory: Memory) -> Memory:
 
 def _subscript(flow: Flow, node: cst.Subscript, variables: Variables) -> Memory:
     owner = flow.evaluate(node.value, variables)
-    keys = _passed(evaluate_within(flow, list(node.slice), variables))
-    if keys and not indexes_a_tensor(node, owner) and Items in map(type, flow.aliases.origins.kinds(node.value)):
+    keys = evaluate_within(flow, list(node.slice), variables)
+    selected = part(owner, node if _has_fixed_bounds(flow, node) else node.slice[0])
+    if indexes_a_tensor(node, owner):
+        return selected
+    if keys - NO_TENSOR and any(isinstance(each, Items | Instance) for each in flow.aliases.origins.kinds(node.value)):
         flow.keep(keys, variables)  # a dictionary tells a tensor from its copy
-    tree = flow.aliases.project.tree_of(node)
-    selected = part(owner, node if all(is_constant(tree, each) for each in bounding_names(node)) else node.slice[0])
-    return selected if indexes_a_tensor(node, owner) else item(owner, selected, node)
+    return item(owner, selected, node)
+
+
+def _has_fixed_bounds(flow: Flow, node: cst.Subscript) -> bool:
+    """Whether its slices' bounds are the same numbers wherever the function spells them alike."""
+    tree, names = flow.aliases.project.tree_of(node), bounding_names(node)
+    for name in names:
+        parent = tree.parent(name)
+        if isinstance(parent, cst.Attribute) and parent.attr.value not in library.METADATA:
+            return False
+        if isinstance(parent, cst.Slice) and Kind.NONE in flow.aliases.origins.kinds(name):
+            return False
+    return all(is_constant(tree, each) for each in names)
 
 
 def indexes_a_tensor(node: cst.Subscript, owner: Memory) -> bool:
@@ -157,8 +182,12 @@ def item(container: Memory, regions: Memory, source: cst.CSTNode) -> Memory:
     """What comes out of something that may be a container. Its items need not share a dtype, nor be tensors."""
     if PLAIN not in container:
         return regions
-    # Only a value that nothing is known about may be None too. The results of one operator do share their dtype.
-    return (with_dtype(regions, new_dtype(source)) if NONE in container else regions) | NO_TENSOR
+    whole = [each for each in container - NO_TENSOR if each.slot is None]
+    if any(isinstance(each.root, Joined) for each in whole):
+        regions |= outside()  # two lists may have been joined
+    # The results of one operator do share their dtype.
+    are_results = all(is_allocation(each.root) or cst.Call in map(type, each.steps[-1:]) for each in whole)
+    return (regions if are_results and NONE not in container else with_dtype(regions, new_dtype(source))) | NO_TENSOR
 
 
 def _call(flow: Flow, call: cst.Call, variables: Variables) -> Memory:
@@ -167,11 +196,10 @@ def _call(flow: Flow, call: cst.Call, variables: Variables) -> Memory:
     for each in call.args:
         flow.evaluate(each.value, variables)
     done = effects.effect(flow.aliases, call, flow.values)
-    is_exposing = dotted(call.func) in ("locals", "vars") and not call.args
-    flow.keep(union(variables.values()) if is_exposing else done.kept, variables)
+    flow.keep(union(held for name, held in variables.items() if exposes(call, name)), variables)
     if done.tensors:  # an operator reads its operands before it writes
         flow.note_use(call, done.result)
-    flow.note_write(done.written)
+    flow.undergo(done, variables)
     for operand in done.tensors:
         flow.note_tensor(operand, variables)
     return done.result

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import libcst as cst
 
 from gradlint.fixes.aliases import library
-from gradlint.fixes.aliases.origin_kinds import Found, Instance, Items, Kind, Layer, one
+from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items, Kind, Layer, one
 from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.scopes import home_of, is_bound, is_self, occurrences, owner_of
 from gradlint.fixes.tree import Tree, callee, dotted, keyword, positional
@@ -39,6 +39,14 @@ def may_be_in_place(origins: Origins, layer: Layer) -> bool:
     else:  # `partial` may have bound it
         is_set = any(each.star for each in call.args) or callee(call) != library.last(layer.name)
     return is_set or bool(origins.project.trees_storing("inplace"))
+
+
+def is_torchs_own(aliases: Aliases, layer: Layer) -> bool:
+    """A layer that has parts, as `TransformerEncoder` has, may be given the project's code for one."""
+    origins, row = aliases.origins, library.layer(layer.name)
+    given = origins.of_all(layer.constructor.args)
+    has_parts = row is not None and any("." in name for name in row.weights)
+    return not any(isinstance(each, Defined | Instance) for each in (origins.objects(given) if has_parts else given))
 
 
 def is_hooked(aliases: Aliases, called: Found) -> bool:

@@ -15,7 +15,10 @@ METADATA = words(
     "new_zeros new_ones new_empty new_full new_tensor"
 )
 """Members of a tensor that do not look at its elements."""
-MODULE_SETTERS = words("to cuda cpu half float double bfloat16 train eval requires_grad_ apply")
+VIEWS = words("T mT H mH data")
+MODULE_SETTERS = words(
+    "apply bfloat16 cpu cuda double eval float half ipu mtia requires_grad_ share_memory to to_empty train type xpu"
+)
 """Methods that return the module that they are called on."""
 NUMBER_FUNCTIONS = words("len int float bool round")
 READERS = NUMBER_FUNCTIONS | words(
@@ -24,7 +27,7 @@ READERS = NUMBER_FUNCTIONS | words(
 """Functions that neither keep, write nor return their arguments."""
 BY_IDENTITY = words("grad backward id type is_leaf grad_fn")
 """Functions and attributes that tell a tensor from its copy. For a clone, that is as bad as a write."""
-CARRIERS = words("list tuple set dict zip enumerate reversed sorted iter next min max sum OrderedDict")
+CARRIERS = words("list tuple set dict zip enumerate reversed sorted iter min max sum OrderedDict")
 """Functions whose result holds, or may be, what their arguments hold."""
 NAMESPACES = words("torch torch.nn torch.nn.functional")
 LAYER_LISTS = words("ModuleList ModuleDict ParameterList ParameterDict")
@@ -87,7 +90,8 @@ def tensor_parameters(row: Operator) -> frozenset[str]:
         return frozenset()
     if any(result.members for form in row.forms for result in form.results) or "hx" in row.parameters:
         return frozenset()
-    return frozenset.intersection(*(form.tensors for form in row.forms)) - {"tensors", "indices"}
+    optional = {"weight", "bias"} if "running_mean" in row.parameters else set()
+    return frozenset.intersection(*(form.tensors for form in row.forms)) - {"tensors", "indices"} - optional
 
 
 def gives_one_tensor(row: Operator) -> bool:

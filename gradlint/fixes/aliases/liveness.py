@@ -26,6 +26,7 @@ from gradlint.fixes.tree import (
 
 _METADATA_FUNCTIONS = {"len", *(f"torch.{fill}_like" for fill in words("zeros ones empty full rand randn"))}
 _NEVER_SWALLOWING = words("autocast enable_grad inference_mode no_grad open record_function set_grad_enabled")
+_EXPOSING = words("eval exec locals vars")
 
 
 class _Fate(Enum):
@@ -58,9 +59,17 @@ def is_seen_later(tree: Tree, statement: cst.CSTNode, name: str, apart_from: cst
     return len(reads(tree, statement, name)) > len(earlier) or is_read_after(tree, statement, name)
 
 
+def exposes(call: cst.Call, variable: str) -> bool:
+    """Whether a call may read a variable of its scope that it is not given."""
+    given = call.args[0].value if call.args else None
+    if dotted(call.func) not in _EXPOSING or (given and callee(call) == "vars"):
+        return False
+    return not isinstance(given, cst.SimpleString) or variable in given.raw_value
+
+
 def is_read_after(tree: Tree, statement: cst.CSTNode, name: str) -> bool:
     scope = tree.scope(statement)
-    exposing = (call for word in ("locals", "vars") for call in tree.calls.get(word, ()) if not call.args)
+    exposing = (call for word in _EXPOSING for call in tree.calls.get(word, ()) if exposes(call, name))
     if is_captured(tree, scope, name) or any(tree.scope(call) is scope for call in exposing):
         return True
     compound = isinstance(statement, cst.BaseCompoundStatement)

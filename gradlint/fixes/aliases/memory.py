@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from gradlint.fixes.tree import walk
+from gradlint.fixes.tree import callee, walk, words
 
 _MOST_REGIONS = 24
 ANY_SLOT = -1
+_OVERLAPPING = words(
+    "broadcast_tensors broadcast_to dsplit expand expand_as hsplit meshgrid tensor_split unfold vsplit"
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Region:
 Memory = frozenset[Region]
 EMPTY: Memory = frozenset()
 OUTSIDE = "outside"  # an attribute, a global, or whatever unknown code returns
+ATTRIBUTES = Region("attributes")  # written by whatever gives an attribute another value
 NONE = Region("none")
 PLAIN = Region("plain")  # a Python number, string or container
 NO_TENSOR: Memory = frozenset({NONE, PLAIN})
@@ -142,8 +146,14 @@ def bounding_names(step: cst.CSTNode | Piece) -> list[cst.Name]:
     return [node for each in slices if isinstance(each, cst.Slice) for node in walk(each) if type(node) is cst.Name]
 
 
+def may_repeat_elements(step: cst.CSTNode | Piece) -> bool:
+    return isinstance(step, cst.Call) and callee(step) in _OVERLAPPING
+
+
 def _apart(left: Region, right: Region) -> bool:
     for a, b in zip(left.steps, right.steps, strict=False):
+        if may_repeat_elements(a):
+            return False
         if isinstance(a, Piece) and isinstance(b, Piece) and a.unpacking is b.unpacking and a != b:
             return True
         if a != b:

@@ -47,7 +47,6 @@ from gradlint.fixes.tree import Tree, callee, dotted, is_number
 
 T = TypeVar("T")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "abstractmethod", "override", "dataclass")
-_VIEWS = ("T", "mT", "H", "mH", "data", "real", "imag")
 _ANNOTATIONS = {"int": Kind.NUMBER, "float": Kind.NUMBER, "bool": Kind.NUMBER, "Tensor": Kind.TENSOR}
 
 
@@ -98,6 +97,14 @@ class Origins:
         """What the project's callers make of an expression: a tensor, a number, None, a container."""
         found = self.of(node)  # all mentions of a variable share the answer
         return self.solve(("kinds", found), lambda: self._kinds(found))
+
+    def may_be_instance(self, node: cst.CSTNode) -> bool:
+        return Instance in map(type, self.kinds(node))
+
+    def may_be_own_member(self, node: cst.Attribute) -> bool:
+        """Whether it may only have the name of a tensor's attribute, as `self.shape` has."""
+        is_defined = self.project.has_member(node.attr.value)
+        return self.may_be_instance(node.value) if is_defined else Instance in map(type, self.of(node.value))
 
     def _kinds(self, found: Found) -> Iterable[Origin]:
         for each in self._expanded(found, UNKNOWN):
@@ -211,7 +218,7 @@ class Origins:
                 members |= {each} if name == "forward" else {Kind.TENSOR} if name == "weight" else UNKNOWN
             elif is_method and not isinstance(each, Items):
                 members.add(Library(f"Tensor.{name}"))
-            elif (each is Kind.TENSOR or isinstance(each, ArrayIf)) and name in _VIEWS:
+            elif (each is Kind.TENSOR or isinstance(each, ArrayIf)) and name in (*library.VIEWS, "real", "imag"):
                 members.add(each)
             elif each is not Kind.NONE:
                 members.add(Kind.UNKNOWN)
@@ -294,9 +301,10 @@ def _traced(origins: Origins, node: cst.CSTNode) -> Found:
 def _subscripted(origins: Origins, tree: Tree, node: cst.Subscript) -> Found:
     if is_bound(tree, node) and not isinstance(tree.parent(node), cst.AugAssign):
         return origins.bound(node)
-    if isinstance(node.value, cst.Attribute) and node.value.attr.value == "shape":
+    owner = node.value
+    if isinstance(owner, cst.Attribute) and owner.attr.value == "shape" and not origins.may_be_own_member(owner):
         return one(Kind.NUMBER)
-    found = origins.of(node.value)
+    found = origins.of(owner)
     if not any(isinstance(each.slice, cst.Slice) for each in node.slice):
         return origins.elements(found)
     # A slice of a container is a container, which may lack any of the items.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ MOST_CHARACTERS = 1_000_000
 """Of the other files that the proofs for one file may parse. What needs more is not proven."""
 
 _LISTINGS = (*CHILDREN, *DESCENDANTS)
+_OPERATOR = re.compile("__[ir]?(add|sub|(mat)?mul|(true|floor)div|mod|pow|[lr]shift|and|x?or|neg|pos|invert)__")
 _tree = lru_cache(maxsize=64)(Tree)
 
 
@@ -34,7 +36,7 @@ class _Outline:
     """The attributes of anything but `self` that are assigned or added to."""
     functions: frozenset[str]
     fields: frozenset[str]
-    """The attributes that are assigned on `self`."""
+    """The attributes that are assigned on `self` or declared in a class."""
     edits_listed_layers: bool
     """A loop over a model's layers assigns or deletes an item of one."""
 
@@ -48,7 +50,8 @@ class Project:
         self.mentions, self.trees_naming = cache(self._mentions), cache(self._trees_naming)
         self.trees_storing, self.modules = cache(self._trees_storing), cache(self._modules)
         self.has_folder = cache(self._has_folder)
-        self.has_function, self.has_field = cache(self._has_function), cache(self._has_field)
+        self.has_function, self.has_member = cache(self._has_function), cache(self._has_member)
+        self.has_operators = cache(self._has_operators)
         self.edits_listed_layers = cache(self._edits_listed_layers)
         self._trees: dict[str, Tree] = {}
         self._owners: dict[cst.CSTNode, Tree] = {}
@@ -72,8 +75,11 @@ class Project:
     def _has_function(self, name: str) -> bool:
         return bool(self._select(name, lambda outline: name in outline.functions))
 
-    def _has_field(self, name: str) -> bool:
-        return bool(self._select(name, lambda outline: name in outline.fields))
+    def _has_member(self, name: str) -> bool:
+        return bool(self._select(name, lambda outline: name in outline.fields or name in outline.functions))
+
+    def _has_operators(self) -> bool:
+        return bool(self._select("def __", lambda outline: any(map(_OPERATOR.fullmatch, outline.functions))))
 
     def _edits_listed_layers(self) -> bool:
         return any(self._select(word, lambda outline: outline.edits_listed_layers) for word in _LISTINGS)
@@ -144,6 +150,8 @@ def _outline(document: Document) -> _Outline | None:
             text = getattr(node, "name", None) or getattr(node, "module", None) or getattr(node, "arg", None)
             names.update((text or "").split("."))
             imported.update([(node.asname or node.name).partition(".")[0]] if isinstance(node, ast.alias) else [])
+        elif isinstance(node, ast.AnnAssign):
+            fields.add(getattr(node.target, "id", ""))
         elif isinstance(node, ast.FunctionDef):
             functions.add(node.name)
         elif isinstance(node, ast.Attribute):

@@ -69,6 +69,8 @@ def _result(origins: Origins, called: Origin, call: cst.Call) -> Found:
         return one(Instance(called.node)) if isinstance(called.node, cst.ClassDef) else returned(origins, called.node)
     if isinstance(called, Library):
         return _from_library(origins, called.name, call)
+    if isinstance(called, Layer) and library.last(called.name) == "Identity":
+        return origins.of_all(call.args[:1])
     if isinstance(called, Layer) and (row := library.layer(called.name)):
         return _measured(row.forward)
     if isinstance(called, Items) or (isinstance(called, Layer) and library.last(called.name) == "Sequential"):

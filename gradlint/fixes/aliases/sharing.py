@@ -16,6 +16,7 @@ from gradlint.fixes.aliases.effects import Effect
 from gradlint.fixes.aliases.liveness import may_be_cut_short
 from gradlint.fixes.aliases.memory import (
     ANY_SLOT,
+    ATTRIBUTES,
     EMPTY,
     NO_TENSOR,
     NONE,
@@ -26,6 +27,7 @@ from gradlint.fixes.aliases.memory import (
     contained,
     dtype_of,
     is_outside,
+    is_written_out,
     items_of,
     joined,
     new_dtype,
@@ -35,7 +37,7 @@ from gradlint.fixes.aliases.memory import (
     union,
     with_dtype,
 )
-from gradlint.fixes.aliases.origin_kinds import Found, Items, Kind
+from gradlint.fixes.aliases.origin_kinds import Found, Kind
 from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.scopes import Function, home_of, is_captured, is_rebound_inside, owner_of, parameters
@@ -56,6 +58,8 @@ from gradlint.fixes.tree import (
 _MOST_STEPS = 20_000
 """Statements in one run of one function. Nested loops multiply them."""
 _COPY = "copy"
+_ARITHMETIC = frozenset({Kind.ARRAY, Kind.NONE, Kind.NUMBER, Kind.TENSOR})
+_ENABLING_GRAD = words("enable_grad set_grad_enabled")
 _COPY_FOR_SOME_STRIDES = words("contiguous flatten ravel rearrange reshape reshape_as")
 
 
@@ -113,13 +117,13 @@ class Aliases:
         return self._copies[node]
 
     def summary(self, function: Function) -> Effect | None:
-        """None while it is being worked out, as in a recursion, and for a body that runs later."""
+        """None while it is being worked out, as in a recursion, and for a body that runs later or in its own mode."""
         if function not in self._summaries:
             self._summaries[function] = None
             is_deferred = getattr(function, "asynchronous", None) or any(
                 isinstance(node, cst.Yield) for node in walk(function.body)
             )
-            if not is_deferred:
+            if not is_deferred and not _enables_grad(function):
                 flow = Flow(self, function.body).run()
                 self._summaries[function] = Effect(flow.returned, flow.kept, flow.written)
         return self._summaries[function]
@@ -212,6 +216,12 @@ class Flow:
             return False
         return owner_of(self.aliases.project.tree_of(step), step) is not self._scope
 
+    def undergo(self, done: Effect, variables: Variables) -> None:
+        self.keep(done.kept, variables)
+        self.note_write(done.written)
+        for name in [each for each in variables if "." in each] if ATTRIBUTES in done.written else ():
+            del variables[name]
+
     def note_write(self, memory: Memory) -> None:
         is_exposed = is_outside(self._original) or overlap(self._original, self.kept)
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
@@ -268,6 +278,7 @@ class Flow:
             self.keep(keys, variables)
         elif isinstance(target, cst.Attribute):
             self.keep(self.values[target.value], variables)  # a new tensor would lack the attribute
+            self.written |= {ATTRIBUTES}
             for name, held in variables.items() if target.attr.value == "data" else ():
                 variables[name] = with_dtype(held, new_dtype()) if overlap(held, self.values[target.value]) else held
         self.keep(memory, variables)
@@ -329,10 +340,12 @@ class Flow:
         self.note_use(statement, EMPTY)
         if isinstance(statement, cst.AugAssign):
             self.note_write(old)
+            expressions.overloaded(self, statement, [statement.target, statement.value], variables)
             if PLAIN not in old:
                 return
             # `total = 0` and then `total += loss` makes a new tensor, and `items += [x]` keeps one.
-            is_list = Items in map(type, self.aliases.origins.of(statement.target))
+            origins = self.aliases.origins
+            is_list = (is_outside(old) or is_written_out(old)) and not origins.kinds(statement.target) <= _ARITHMETIC
             added = joined([memory], frozenset()) if isinstance(statement.operator, cst.AddAssign) else items_of(memory)
             self.keep(memory if is_list else added if PLAIN in memory else EMPTY, variables)
             memory = expressions.arithmetic(statement.operator, [old & NO_TENSOR, memory]) | old - NO_TENSOR
@@ -375,12 +388,20 @@ class Flow:
         if isinstance(statement, cst.FunctionDef | cst.ClassDef):
             return variables
         if isinstance(statement, cst.With) and not may_be_cut_short(statement):
-            return self._block(statement.body, variables)
+            after = self._block(statement.body, variables)
+            if after is not None and any(map(_enables_grad, parts)):
+                self.keep(union(after.values()), after)  # a stand-in would be made with gradients off again
+            return after
         # Any block may run or not, and a handler may take over after any statement before it.
         self._tries.append([variables])
         for block in blocks(statement):
             self._tries[-1].append(self._block(block, merged(self._tries[-1])))
         return merged(self._tries.pop())
+
+
+def _enables_grad(code: cst.CSTNode) -> bool:
+    """If its caller has switched gradients off, such code records for a tensor what it does not for a copy."""
+    return any(dotted(node).rpartition(".")[2] in _ENABLING_GRAD for node in walk(code))
 
 
 def _has_finally(node: cst.CSTNode) -> bool:

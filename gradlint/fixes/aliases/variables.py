@@ -62,7 +62,7 @@ def narrowed(variables: Variables, test: cst.BaseExpression, outcome: bool) -> V
         elif dotted(test.left) in known:
             known[dotted(test.left)] = frozenset({NONE})
     elif outcome and isinstance(test, cst.Call) and test.args:
-        is_instance = callee(test) == "isinstance" and dotted(test.args[-1].value).endswith("Tensor")
+        is_instance = callee(test) == "isinstance" and dotted(test.args[-1].value).rpartition(".")[2] == "Tensor"
         if is_instance or callee(test) == "is_tensor":
             without(known, test.args[0].value, NO_TENSOR)
     return known
