@@ -10,13 +10,13 @@ from gradlint.fixes.aliases.liveness import is_seen_later
 from gradlint.fixes.aliases.memory import is_outside, outside, overlap
 from gradlint.fixes.aliases.origin_kinds import Defined, Instance, Items, Kind, Layer, Library, one
 from gradlint.fixes.aliases.origins import Origins
-from gradlint.fixes.aliases.project import ADDING_METHODS, Project
-from gradlint.fixes.aliases.scopes import Function, by_position, is_self
+from gradlint.fixes.aliases.outline import ADDING_METHODS
+from gradlint.fixes.aliases.project import Project
+from gradlint.fixes.aliases.scopes import Function, by_position, is_bound, is_self
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Tree, Unproven, callee, keyword, positional
 from gradlint.fixes.write_syntax import is_repeated, require_same_graph, site_of
 
-_OPENING_ATTRIBUTES = (*reflection.CHILDREN, "forward", "__call__")
 _INPUT = "the container's input"
 
 
@@ -45,7 +45,7 @@ def _require_private_inputs(aliases: Aliases, module: list[cst.CSTNode], seen: s
         tree, parent = aliases.project.tree_of(node), aliases.project.parent(node)
         if isinstance(parent, cst.Call):
             _require_private_input(aliases, tree, parent)
-        elif not isinstance(parent, cst.Attribute) or parent.attr.value in _OPENING_ATTRIBUTES:
+        elif not _is_harmless(origins, parent):
             for container, before in _places(origins, tree, parent):
                 made = _made_by(origins, container)
                 _require_whole(origins, made, 0, set())
@@ -54,6 +54,15 @@ def _require_private_inputs(aliases: Aliases, module: list[cst.CSTNode], seen: s
                     raise Unproven("the layer before it may keep its result")
                 if any(region.root == _INPUT for region in given.result):
                     _require_private_inputs(aliases, made, seen)
+
+
+def _is_harmless(origins: Origins, use: cst.CSTNode, *others: str) -> bool:
+    """Whether it is an attribute that gets at none of a module's layers. A `Sequential` may have one of any name."""
+    if not isinstance(use, cst.Attribute):
+        return False
+    is_own = is_self(origins.project.tree_of(use), use.value) and origins.project.has_member(use.attr.value)
+    # A walk and a hook are seen to for all layers at once.
+    return is_own or use.attr.value in (*library.MODULE_READERS, *reflection.DESCENDANTS, *layers.HOOK_METHODS, *others)
 
 
 def _require_no_walk(origins: Origins) -> None:
@@ -66,6 +75,11 @@ def _require_no_walk(origins: Origins) -> None:
         found += [each.value for each in reflection.accesses(tree) if each.is_deep and not each.is_store]
         if any(uses.may_call(origins, each) for each in found):
             raise Unproven("the layer may be reached by a walk over the model, and called there")
+    for tree in project.trees_spelling("getattr("):
+        reads = (each for each in reflection.accesses(tree) if not (each.is_store or each.is_literal))
+        found = [each.value for each in reads if each.owner and classes.may_be(origins, each.owner, ())]
+        if any(isinstance(project.parent(end), cst.Call) for end in uses.ends(origins, found)):
+            raise Unproven("the layer may be fetched by a computed name, and called")
     for tree in project.trees_spelling(".apply("):
         given = origins.of_all(call.args[0] for call in tree.calls.get("apply", ()) if len(call.args) == 1)
         if any(_may_call_its_argument(origins, each) for each in given if isinstance(each, Defined)):
@@ -79,7 +93,9 @@ def _may_call_its_argument(origins: Origins, function: Defined) -> bool:
 
 def _is_flag_used(project: Project) -> bool:
     trees = project.trees_spelling(".inplace")
-    return not all(is_self(tree, node.value) for tree in trees for node in tree.attributes.get("inplace", ()))
+    return project.may_store_unseen("inplace") or not all(
+        is_self(tree, node.value) for tree in trees for node in tree.attributes.get("inplace", ())
+    )
 
 
 def _require_private_input(aliases: Aliases, tree: Tree, call: cst.Call) -> None:
@@ -127,15 +143,16 @@ def _require_whole(origins: Origins, value: list[cst.CSTNode], depth: int, seen:
         if isinstance(parent, cst.Call) or uses.is_only_named(origins, node):
             continue
         outer = tree.parent(parent)
-        if isinstance(parent, cst.Attribute) and parent.attr.value not in reflection.CHILDREN:
+        if _is_harmless(origins, parent, *(ADDING_METHODS if depth else ("append", "extend")), "forward"):
             continue
-        if isinstance(parent, cst.Subscript) and isinstance(outer, cst.Attribute) and not depth:
+        is_read = isinstance(parent, cst.Subscript) and not is_bound(tree, parent) and not isinstance(outer, cst.Del)
+        if is_read and not depth and not uses.may_call(origins, parent):
             continue  # as in `layers[0].weight`
         if isinstance(parent, cst.Subscript) and depth:
             is_slice = any(isinstance(each.slice, cst.Slice) for each in parent.slice)
             _require_whole(origins, [parent], depth - (not is_slice), seen)
-        elif isinstance(parent, cst.For | cst.CompFor) and depth and isinstance(parent.target, cst.Name):
-            _require_whole(origins, uses.readers(origins, parent.target), depth - 1, seen)
+        elif depth and (items := uses.loop_items(origins, reflection.in_turn(tree, node))) is not None:
+            _require_whole(origins, items, depth - 1, seen)
         else:
             holder, levels = _holder(origins, parent, outer)
             if depth + levels < 1:

@@ -78,7 +78,7 @@ class Tree:
 
     @cached_property
     def _parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
-        return {child: node for node in self.nodes for child in children(node)}
+        return {self.module: self.module} | {child: node for node in self.nodes for child in children(node)}
 
     def node_at(self, span: Span) -> cst.CSTNode:
         """The innermost node with exactly this span."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ from gradlint.fixes.aliases.origin_kinds import (
     Origin,
     one,
 )
-from gradlint.fixes.aliases.project import ANY_NAME
+from gradlint.fixes.aliases.outline import ANY_NAME, LISTINGS
 from gradlint.fixes.aliases.reflection import Access, accesses
 from gradlint.fixes.aliases.scopes import class_of, has_decorator, is_bound, is_self, occurrences
 from gradlint.fixes.tree import Tree, callee, dotted, walk
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
 
 _ANY_LAYER = frozenset({Kind.CHOSEN, Kind.UNKNOWN})
+_OF_MODULES = ("__init__", "__call__")
 _INTERCEPTORS = ("__getattr__", "__getattribute__", "__setattr__")
 
 
@@ -80,6 +82,7 @@ def member(origins: Origins, owner: Instance | Defined, name: str) -> Found:
     definition = owner.definition if isinstance(owner, Instance) else owner.node
     if not isinstance(definition, cst.ClassDef):
         return UNKNOWN
+    hidden = UNKNOWN if origins.project.may_store_unseen(name) else NOTHING
 
     def answer() -> Found:
         ancestry = lineage(origins, definition)
@@ -92,7 +95,7 @@ def member(origins: Origins, owner: Instance | Defined, name: str) -> Found:
             return found
         return found | _from_outside(origins, definition, name)
 
-    return origins.solve((owner, name), answer)
+    return origins.solve((owner, name), answer) | hidden
 
 
 def inherited(origins: Origins, node: cst.Attribute) -> Found:
@@ -146,17 +149,18 @@ def _from_outside(origins: Origins, definition: cst.ClassDef, name: str) -> Foun
             found |= {Layer(kind, call) for call in _initialisations(origins, definition)} or UNKNOWN
         elif name == "weight" and library.layer(kind):
             found.add(Kind.TENSOR)
-        elif name != "__init__":
+        elif name not in _OF_MODULES:
             found.add(Kind.UNKNOWN)
-    return frozenset(found) or (one(Library("torch.nn.Module.__init__")) if name == "__init__" else UNKNOWN)
+    return frozenset(found) or (one(Library(f"torch.nn.Module.{name}")) if name in _OF_MODULES else UNKNOWN)
 
 
 def _initialisations(origins: Origins, definition: cst.ClassDef) -> list[cst.Call]:
-    """The calls of a library's `__init__` in a class, unless it adds layers to itself in other ways too."""
-    calls = [node for each in lineage(origins, definition) for node in walk(each) if isinstance(node, cst.Call)]
-    if any(dotted(each.func) in ("self.add_module", "self.append", "self.insert", "self.extend") for each in calls):
+    """The calls of a library's `__init__` in a class, unless it may override what the library's `forward` calls."""
+    nodes = [node for each in lineage(origins, definition) for node in walk(each)]
+    if any(isinstance(node, cst.FunctionDef) and re.match("_(?!_init__)", node.name.value) for node in nodes):
         return []
-    return [each for each in calls if callee(each) == "__init__" and not _is_project_code(origins.of(each.func))]
+    calls = (node for node in nodes if isinstance(node, cst.Call) and callee(node) == "__init__")
+    return [each for each in calls if not _is_project_code(origins.of(each.func))]
 
 
 def _is_project_code(found: Found) -> bool:
@@ -188,9 +192,8 @@ def _assigned(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], n
     for tree in origins.project.trees_storing(name):
         others = [node for node in tree.attributes.get(name, ()) if not is_self(tree, node.value)]
         mentions += [node for node in others if may_be(origins, node.value, {owner})]
-        if any(
-            is_bound(tree, node) and not origins.of(node.value).isdisjoint(map(Defined, ancestry)) for node in others
-        ):
+        changed = origins.objects(origins.of_all(node.value for node in others if is_bound(tree, node)))
+        if not changed.isdisjoint(map(Defined, ancestry)):
             return UNKNOWN  # it is replaced on the class
     found = origins.held(mentions) | origins.of_all(node for node in own if not isinstance(node, cst.Attribute))
     is_layer = any(isinstance(each, Layer | Instance) or each is Kind.CHOSEN for each in found)
@@ -198,20 +201,25 @@ def _assigned(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], n
 
 
 def _replacements(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], name: str, is_layer: bool) -> Found:
-    """What `setattr(model, name, value)` and its like may swap in. Under a computed name: layers, for a layer."""
+    """What `setattr(model, name, value)` and its like may swap in."""
     found, project = set[Origin](), origins.project
     for tree in {*project.trees_storing(ANY_NAME), *map(project.tree_of, ancestry)}:
         for each in accesses(tree):
-            if not (each.is_store and each.owner and each.may_name(name) and (each.is_literal or is_layer)):
+            if not (each.is_store and each.owner and each.may_name(name)):
                 continue
-            values = origins.objects(origins.of(each.value))
-            layers = frozenset(it for it in values if each.is_literal or isinstance(it, Layer | Instance))
             if is_self(tree, each.owner) and not each.is_deep:
-                found |= layers | values & _ANY_LAYER if _is_on_self(tree, each, ancestry) else NOTHING
-            elif layers and (each.is_deep or may_be(origins, each.owner, {owner})):
-                found |= layers
-            elif values & _ANY_LAYER and owner in origins.objects(origins.of(each.owner)):
-                found |= values & _ANY_LAYER
+                is_ours, is_unknown = _is_on_self(tree, each, ancestry), False
+            else:
+                owners = origins.objects(origins.of(each.owner))
+                is_ours = not owners.isdisjoint([owner, *map(Defined, ancestry)])
+                is_unknown = each.is_deep or Kind.UNKNOWN in owners
+            if (is_ours and not each.keeps_kind) or (each.is_literal and (is_ours or is_unknown)):
+                found |= origins.of(each.value)
+            elif is_layer and (is_ours or is_unknown):
+                # If nothing hints at layers, an unknown value for an unknown name of an unknown object is a setting.
+                values = origins.objects(origins.of(each.value))
+                is_hinted = is_ours or each.keeps_kind or any(map(tree.attributes.get, LISTINGS))
+                found |= {it for it in values if isinstance(it, Layer | Instance) or (is_hinted and it in _ANY_LAYER)}
     return frozenset(found)
 
 

@@ -1,4 +1,4 @@
-"""What other code does to a container of layers, wherever it has been handed."""
+"""What other code does to a container, wherever it has been handed."""
 
 from __future__ import annotations
 
@@ -6,33 +6,117 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from gradlint.fixes.aliases import uses
-from gradlint.fixes.aliases.origin_kinds import NOTHING, Found, Items, Layer, one
-from gradlint.fixes.aliases.project import ADDING_METHODS
-from gradlint.fixes.aliases.reflection import accesses
-from gradlint.fixes.aliases.scopes import is_bound
+from gradlint.fixes.aliases import library, uses
+from gradlint.fixes.aliases.origin_kinds import NOTHING, UNKNOWN, Defined, Found, Instance, Items, Layer, Library, one
+from gradlint.fixes.aliases.outline import ADDING_METHODS
+from gradlint.fixes.aliases.project import Project
+from gradlint.fixes.aliases.reflection import accesses, in_turn
+from gradlint.fixes.aliases.scopes import is_bound, is_self
+from gradlint.fixes.tree import callee, words
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
 
 _REMOVING_METHODS = ("clear", "pop")
+_DISPLAYS = (cst.List, cst.Dict, cst.ListComp, cst.DictComp)
+_PLAIN = words("OrderedDict dict list")
+_KEEPING_NO_CONTAINER = (
+    *(cst.Subscript, cst.Attribute, cst.For, cst.CompFor, cst.StarredElement, cst.StarredDictElement),
+    *(cst.BinaryOperation, cst.AugAssign, cst.Assign, cst.Index, cst.FormattedStringExpression, cst.Call),
+)
 
 
-def edited(origins: Origins, constructor: cst.Call, made: Found) -> Found:
-    """The container once layers have been put in or taken out, if any are. None of its entries is then sure."""
-    added: list[cst.CSTNode] = []
-    has_lost_some = False
-    for node in uses.ends(origins, [constructor]):
-        tree = origins.project.tree_of(node)
-        part = tree.parent(node)
-        added += [each.value for each in accesses(tree) if each.is_store and each.owner is node]
-        if not isinstance(part, cst.Subscript | cst.Attribute):
-            continue
-        method, outer = part.attr.value if isinstance(part, cst.Attribute) else "", tree.parent(part)
-        has_lost_some |= isinstance(outer, cst.Del) or method in _REMOVING_METHODS
-        if is_bound(tree, part):
-            added.append(part if isinstance(part, cst.Subscript) else getattr(tree.statement(part), "value", part))
-        elif method in ADDING_METHODS and isinstance(outer, cst.Call):
-            added += outer.args[-1:]
-    kept = constructor.args if has_lost_some and any(isinstance(each, Layer) for each in made) else ()
-    return one(Items((*kept, *added))) if kept or added else NOTHING
+def with_edits(origins: Origins, node: cst.CSTNode, made: Found) -> Found:
+    """If the node makes a container: also what it is once items have been put in or taken out."""
+    name = callee(node) if isinstance(node, cst.Call) else ""
+    is_plain = isinstance(node, _DISPLAYS) or name in _PLAIN
+    if not (is_plain or name in library.CONTAINERS) or not any(map(_is_container, made)):
+        return made
+    ends = uses.ends(origins, [node])
+    lost = [end for end in ends if is_plain and _is_out_of_sight(origins, end)]
+    return made | _edits(origins, ends, made) | _with_any_item(origins, lost)
+
+
+def edits_of_heir(origins: Origins, owner: Instance | Defined, forward: Found) -> Found:
+    """The same for an instance of a subclass of `Sequential`, as what its `forward` may run."""
+    if not isinstance(owner, Instance) or not any(map(_is_container, forward)):
+        return NOTHING
+
+    def answer() -> Found:
+        made = uses.instances(origins, owner.definition)
+        return UNKNOWN if made is None else _edits(origins, uses.ends(origins, made), forward)
+
+    return origins.solve(("edits", owner), answer)
+
+
+def additions(project: Project, mention: cst.CSTNode) -> list[cst.CSTNode]:
+    """What `mention.append(x)` or `mention[k] = x` puts into a container."""
+    parent = project.parent(mention)
+    if isinstance(parent, cst.Subscript) and is_bound(project.tree_of(parent), parent):
+        return [parent]
+    call = project.parent(parent)
+    if isinstance(parent, cst.Attribute) and parent.attr.value in ADDING_METHODS and isinstance(call, cst.Call):
+        return list(call.args if parent.attr.value == "update" else call.args[-1:])
+    return []
+
+
+def _is_container(origin: object) -> bool:
+    return isinstance(origin, Items) or (isinstance(origin, Layer) and library.last(origin.name) == "Sequential")
+
+
+def _edits(origins: Origins, ends: list[cst.CSTNode], made: Found) -> Found:
+    """If it is edited, none of its entries is sure."""
+    added = [each for end in ends for each in _put_into(origins, end)]
+    if any(_takes_out(origins, end) for end in ends):
+        added += [given for each in made if isinstance(each, Layer) for given in each.constructor.args]
+    found = one(Items(tuple(added))) if added else NOTHING
+    if not any(map(_is_container, origins.elements(made | found))):
+        return found
+    inner, seen = ends, set(ends)
+    while inner := [each for each in uses.ends(origins, _items(origins, inner)) if each not in seen]:
+        seen.update(inner)
+        found |= _with_any_item(origins, [it for it in inner if _put_into(origins, it) or _takes_out(origins, it)])
+    return found
+
+
+def _with_any_item(origins: Origins, places: list[cst.CSTNode]) -> Found:
+    """A statement is no expression, and so stands for anything."""
+    return frozenset(Items((origins.project.tree_of(each).statement(each),)) for each in places[:1])
+
+
+def _put_into(origins: Origins, container: cst.CSTNode) -> list[cst.CSTNode]:
+    tree = origins.project.tree_of(container)
+    added = additions(origins.project, container)
+    added += [each.value for each in accesses(tree) if each.is_store and each.owner is container]
+    if isinstance(part := tree.parent(container), cst.Attribute) and is_bound(tree, part):
+        value = getattr(tree.statement(part), "value", part)
+        is_setting = is_self(tree, container) and not {Layer, Instance} & set(map(type, origins.of(value)))
+        added += [] if is_setting else [value]
+    return added
+
+
+def _takes_out(origins: Origins, container: cst.CSTNode) -> bool:
+    part = origins.project.parent(container)
+    is_deleted = isinstance(part, cst.Subscript | cst.Attribute) and isinstance(origins.project.parent(part), cst.Del)
+    return is_deleted or (isinstance(part, cst.Attribute) and part.attr.value in _REMOVING_METHODS)
+
+
+def _items(origins: Origins, containers: list[cst.CSTNode]) -> list[cst.CSTNode]:
+    """The expressions that give items of these: by subscript, or in a loop."""
+    found: list[cst.CSTNode] = []
+    for container in containers:
+        tree = origins.project.tree_of(container)
+        part = tree.parent(container)
+        is_read = isinstance(part, cst.Subscript) and not is_bound(tree, part)
+        found += [part] if is_read else uses.loop_items(origins, in_turn(tree, container)) or []
+    return found
+
+
+def _is_out_of_sight(origins: Origins, container: cst.CSTNode) -> bool:
+    """Whether code that is not followed may add to it."""
+    parent = origins.project.parent(container)
+    if isinstance(parent, cst.Arg) and isinstance(call := origins.project.parent(parent), cst.Call):
+        called = (each.name if isinstance(each, Library) else "" for each in origins.of(call.func))
+        is_read = all(name.startswith(("builtins.", "collections.", "torch.", "Tensor.")) for name in called)
+        return not (is_read or parent.star or callee(call) in ("extend", "update"))
+    return not isinstance(parent, _KEEPING_NO_CONTAINER) and not uses.is_only_named(origins, container)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import libcst as cst
 
 from gradlint.fixes.aliases import library
-from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items, Kind, Layer, one
+from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items, Kind, Layer, Library, one
 from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.scopes import home_of, is_bound, is_self, occurrences, owner_of
 from gradlint.fixes.tree import Tree, callee, dotted, keyword, positional
@@ -38,7 +38,7 @@ def may_be_in_place(origins: Origins, layer: Layer) -> bool:
         is_set = dotted(flag.value) != "False"
     else:  # `partial` may have bound it
         is_set = any(each.star for each in call.args) or callee(call) != library.last(layer.name)
-    return is_set or bool(origins.project.trees_storing("inplace"))
+    return is_set or bool(origins.project.trees_storing("inplace")) or origins.project.may_store_unseen("inplace")
 
 
 def is_torchs_own(aliases: Aliases, layer: Layer) -> bool:
@@ -74,13 +74,13 @@ def hook_registrations(origins: Origins) -> Iterator[tuple[Found, Found]]:
     for tree in origins.project.trees_storing("_modules"):
         if any(dotted(call.func).endswith("._modules.update") for call in tree.calls.get("update", ())):
             yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
-    if origins.project.edits_listed_layers():
+    if origins.project.edits_listed_layers() or origins.project.may_store_unseen("forward"):
         yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
 
 
 def _modules(origins: Origins, owner: cst.BaseExpression | None) -> Found:
     modules = origins.objects(origins.of(owner)) if owner else one(Kind.UNKNOWN)
-    return one(Kind.UNKNOWN) if modules == {Kind.CHOSEN} else modules
+    return one(Kind.UNKNOWN) if modules == {Kind.CHOSEN} or Library in map(type, modules) else modules
 
 
 def members(origins: Origins, container: Layer | Items) -> list[tuple[Found, bool]]:

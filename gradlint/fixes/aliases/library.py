@@ -20,6 +20,10 @@ MODULE_SETTERS = words(
     "apply bfloat16 cpu cuda double eval float half ipu mtia requires_grad_ share_memory to to_empty train type xpu"
 )
 """Methods that return the module that they are called on."""
+MODULE_READERS = words(
+    "__class__ buffers load_state_dict named_buffers named_parameters parameters state_dict training zero_grad"
+)
+"""Members of a module that neither run it nor hand on any of its layers."""
 NUMBER_FUNCTIONS = words("len int float bool round")
 READERS = NUMBER_FUNCTIONS | words(
     "print str repr format range isinstance hasattr type id any all backward grad save_for_backward is_tensor"

@@ -31,7 +31,9 @@ from gradlint.fixes.aliases.origin_kinds import (
     Passed,
     one,
 )
-from gradlint.fixes.aliases.project import ADDING_METHODS, Project
+from gradlint.fixes.aliases.outline import ANY_NAME
+from gradlint.fixes.aliases.project import Project
+from gradlint.fixes.aliases.reflection import accesses
 from gradlint.fixes.aliases.scopes import (
     Function,
     arguments_for,
@@ -84,7 +86,7 @@ class Origins:
         return self._answers[question]
 
     def of(self, node: cst.CSTNode) -> Found:
-        return self.solve(node, lambda: _traced(self, node))
+        return self.solve(node, lambda: containers.with_edits(self, node, _traced(self, node)))
 
     def of_all(self, nodes: Iterable[cst.CSTNode]) -> Found:
         return NOTHING.union(*map(self.of, nodes))
@@ -125,18 +127,22 @@ class Origins:
     def variable(self, tree: Tree, scope: cst.CSTNode, name: str) -> Found:
         def answer() -> Found:
             own: list[cst.CSTNode] = [*occurrences(tree, scope, name)]
-            return self.held(own + (self._changes_elsewhere(tree, name, own) if scope is tree.module else []))
+            if scope is not tree.module:
+                return self.held(own)
+            found = self.held(own + self._changes_elsewhere(tree, name, own))
+            is_patched = Defined in map(type, found) and _is_set_by_name(self, tree, name)
+            return found | UNKNOWN if is_patched or self.project.may_store_unseen(name, by_name=True) else found
 
         return self.solve((scope, name), answer)
 
     def _changes_elsewhere(self, home: Tree, name: str, own: list[cst.CSTNode]) -> list[cst.CSTNode]:
         """Other files may set a module's variable, or add to its container. Any module with such a variable counts."""
         nodes = (node for tree in self.project.trees_storing(name) for node in tree.attributes.get(name, ()))
-        found: list[cst.CSTNode] = [node for node in nodes if Package in map(type, self.of(node.value))]
+        found: list[cst.CSTNode] = [node for node in nodes if Package in map(type, self.objects(self.of(node.value)))]
         if any(isinstance(each, Items) for each in self.held(own)):
             others = (tree for tree in self.project.trees_naming(name) if tree is not home)
             mentions = (node for tree in others for node in occurrences(tree, tree.module, name))
-            found += [node for node in mentions if additions(self.project, node)]
+            found += [node for node in mentions if containers.additions(self.project, node)]
         return found
 
     def held(self, mentions: Iterable[cst.CSTNode]) -> Found:
@@ -146,7 +152,7 @@ class Origins:
             if is_bound(self.project.tree_of(mention), mention):
                 found |= self.bound(mention)
             else:
-                added += additions(self.project, mention)
+                added += containers.additions(self.project, mention)
         if added and any(isinstance(each, Items | Layer) for each in found):
             found.add(Items(tuple(added)))
         return frozenset(found)
@@ -213,7 +219,8 @@ class Origins:
             elif isinstance(each, Package):
                 members |= _exported(self, each.stem, name)
             elif isinstance(each, Instance | Defined):
-                members |= classes.member(self, each, name)
+                own = classes.member(self, each, name)
+                members |= own | containers.edits_of_heir(self, each, own) if name == "forward" else own
             elif isinstance(each, Layer):
                 members |= {each} if name == "forward" else {Kind.TENSOR} if name == "weight" else UNKNOWN
             elif is_method and not isinstance(each, Items):
@@ -227,20 +234,20 @@ class Origins:
 
 def _patches(origins: Origins, module: Library, name: str) -> Found:
     """What the project puts in the place of one of torch's functions or classes."""
+    if module.name in library.NAMESPACES and origins.project.may_store_unseen(name, by_name=True):
+        return UNKNOWN
     trees = origins.project.trees_storing(name) if module.name in library.NAMESPACES else []
     stores = (node for tree in trees for node in tree.attributes.get(name, ()) if is_bound(tree, node))
     return origins.held([node for node in stores if module in origins.of(node.value)])
 
 
-def additions(project: Project, mention: cst.CSTNode) -> list[cst.CSTNode]:
-    """What `mention.append(x)` or `mention[k] = x` puts into a container."""
-    parent = project.parent(mention)
-    if isinstance(parent, cst.Subscript) and is_bound(project.tree_of(parent), parent):
-        return [parent]
-    if isinstance(parent, cst.Attribute) and parent.attr.value in ADDING_METHODS:
-        call = project.parent(parent)
-        return list(call.args[-1:]) if isinstance(call, cst.Call) else []
-    return []
+def _is_set_by_name(origins: Origins, home: Tree, name: str) -> bool:
+    """As by `setattr(module, name, wrapped)`, or through `globals()`."""
+    for tree in {home, *origins.project.trees_storing(ANY_NAME)}:
+        for each in (each for each in accesses(tree) if each.is_store and each.may_name(name)):
+            if Package in map(type, origins.objects(origins.of(each.owner))) if each.owner else tree is home:
+                return True
+    return False
 
 
 def is_plain(origins: Origins, function: cst.FunctionDef | cst.ClassDef) -> bool:
@@ -269,8 +276,7 @@ def _traced(origins: Origins, node: cst.CSTNode) -> Found:
     if isinstance(node, cst.Subscript):
         return _subscripted(origins, tree, node)
     if isinstance(node, cst.Call):
-        found = results.result(origins, node)
-        return found | containers.edited(origins, node, found) if callee(node) in library.CONTAINERS else found
+        return results.result(origins, node)
     if isinstance(node, cst.Arg | cst.BaseElement | cst.BaseDictElement):
         found, call = origins.of(node.value), tree.parent(node)
         is_starred = isinstance(node, cst.StarredElement | cst.StarredDictElement)

@@ -28,6 +28,8 @@ class Access(NamedTuple):
     is_store: bool
     is_deep: bool = False
     """The key is a path, so the member may belong to any module inside the owner."""
+    keeps_kind: bool = False
+    """torch's own setters put a layer in the place of a layer only."""
 
     @property
     def is_literal(self) -> bool:
@@ -56,7 +58,8 @@ def _by_call(tree: Tree) -> Iterator[Access]:
                 owner = given.pop(0).value  # `object` is that of `mock.patch`
             is_store = name not in ("getattr", "get_submodule", "eval")
             if len(given) > is_store and (owner is None) == (name == "eval"):
-                yield Access(given[1] if is_store else call, owner, given[0].value, is_store, "submodule" in name)
+                value = given[1] if is_store else call
+                yield Access(value, owner, given[0].value, is_store, "submodule" in name, name in SETTERS)
 
 
 def _by_subscript(tree: Tree) -> Iterator[Access]:
@@ -76,18 +79,20 @@ def _by_subscript(tree: Tree) -> Iterator[Access]:
 def listings(tree: Tree, names: tuple[str, ...]) -> Iterator[tuple[cst.BaseExpression, cst.CSTNode]]:
     """Each module whose layers are listed, with the target of the loop that takes them, or else with the list."""
     for node in (node for name in names for node in tree.attributes.get(name, ())):
-        listed: cst.CSTNode = node
         parent = tree.parent(node)
         is_method = isinstance(parent, cst.Call) and parent.func is node
         if is_method == (node.attr.value == "_modules") or isinstance(parent, cst.Subscript):
             continue  # the attribute of something else, such as `sys.modules`, or one of the `accesses`
-        for outer in tree.ancestors(node):
-            if isinstance(outer, cst.For | cst.CompFor) and outer.iter is listed:
-                listed = outer.target
-            elif isinstance(outer, cst.Call) and callee(outer) in (*names, *_IN_TURN):
-                listed = outer
-                continue
-            elif isinstance(outer, cst.Arg | cst.Attribute):
-                continue
+        yield node.value, in_turn(tree, node, names)
+
+
+def in_turn(tree: Tree, items: cst.CSTNode, methods: tuple[str, ...] = ()) -> cst.CSTNode:
+    """The target of the loop that takes these items, or else the last list that is made of them."""
+    for outer in tree.ancestors(items):
+        if isinstance(outer, cst.For | cst.CompFor) and outer.iter is items:
+            return outer.target
+        if isinstance(outer, cst.Call) and callee(outer) in (*methods, *_IN_TURN):
+            items = outer
+        elif not isinstance(outer, cst.Arg | cst.Attribute):
             break
-        yield node.value, listed
+    return items

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
 
 _NOT_CALLABLE = frozenset({Kind.NONE, Kind.NUMBER, Kind.TEXT})
+_MODULE_CALL = Library("torch.nn.Module.__call__")
 _LAYER_MODULES = frozenset({Library("torch.nn"), Library("torch.nn.functional")})
 
 
@@ -37,9 +38,9 @@ def callees(origins: Origins, found: Found) -> Found:
     pending = list(origins.objects(found) - _NOT_CALLABLE)
     for each in pending:
         if isinstance(each, Instance):
-            special = origins.attribute(one(each), "__call__") - UNKNOWN
-            runs = origins.objects(special or origins.attribute(one(each), "forward"))
-            pending += [new for new in runs if new not in pending]
+            runs = origins.attribute(one(each), "__call__")
+            runs |= origins.attribute(one(each), "forward") if _MODULE_CALL in runs else NOTHING
+            pending += [new for new in origins.objects(runs) - _NOT_CALLABLE - {_MODULE_CALL} if new not in pending]
     return frozenset(each for each in pending if not isinstance(each, Instance))
 
 
@@ -65,8 +66,11 @@ def _results(origins: Origins, found: Found, call: cst.Call) -> Found:
 
 
 def _result(origins: Origins, called: Origin, call: cst.Call) -> Found:
+    if isinstance(called, Defined) and isinstance(called.node, cst.ClassDef):
+        is_factory = Defined in map(type, origins.attribute(one(called), "__new__"))
+        return one(Instance(called.node)) | (UNKNOWN if is_factory else NOTHING)
     if isinstance(called, Defined):
-        return one(Instance(called.node)) if isinstance(called.node, cst.ClassDef) else returned(origins, called.node)
+        return returned(origins, called.node)
     if isinstance(called, Library):
         return _from_library(origins, called.name, call)
     if isinstance(called, Layer) and library.last(called.name) == "Identity":

@@ -11,7 +11,7 @@ import libcst as cst
 
 from gradlint.fixes.aliases import classes, library, reflection, results
 from gradlint.fixes.aliases.origin_kinds import UNKNOWN, Defined, Instance, Kind, Library, Package, one
-from gradlint.fixes.aliases.project import ANY_NAME
+from gradlint.fixes.aliases.outline import ANY_NAME
 from gradlint.fixes.aliases.scopes import (
     Function,
     arguments_for,
@@ -24,13 +24,15 @@ from gradlint.fixes.aliases.scopes import (
     parameters,
     scope_of,
 )
-from gradlint.fixes.tree import Tree, assigned, bound_names, callee, dotted, mentions, positional
+from gradlint.fixes.tree import Tree, assigned, bound_names, callee, dotted, mentions, positional, words
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.origins import Origins
 
 
 _INSPECTORS = ("torch.nn.utils.", *(f"builtins.{name}" for name in ("hasattr", "isinstance", "len", "print", "type")))
+_DESCRIBING = words("__class__ __dict__ __doc__ __init__ __name__")
+_OPENING = words("forward get insert items pop values")
 
 
 class Caller(NamedTuple):
@@ -105,9 +107,14 @@ def _calls(origins: Origins, start: Iterable[cst.CSTNode]) -> list[Caller | None
             later = origins.solve(("partial", outer), partial(_calls, origins, [outer]))
             given = len(positional(outer)) - 1
             found += [Caller(outer, -1), *(each and Caller(each.call, each.implicit + given) for each in later)]
-        elif not isinstance(parent, cst.Attribute) and not is_only_named(origins, node):
+        elif _is_protocol(parent) if isinstance(parent, cst.Attribute) else not is_only_named(origins, node):
             found.append(None)
     return found
+
+
+def _is_protocol(attribute: cst.Attribute) -> bool:
+    """Such as `__call__` or `__getitem__`, which do what an operator does."""
+    return attribute.attr.value.startswith("__") and attribute.attr.value not in _DESCRIBING
 
 
 def is_only_named(origins: Origins, node: cst.CSTNode) -> bool:
@@ -154,7 +161,7 @@ def _onward(origins: Origins, node: cst.CSTNode) -> list[cst.CSTNode] | None:
     if isinstance(parent, cst.Return) and isinstance(function := owner_of(tree, parent), cst.FunctionDef):
         calls = callers(origins, function)
         return None if None in calls else [each.call for each in calls if each]
-    if isinstance(parent, cst.Attribute) and parent.attr.value in library.MODULE_SETTERS - {"apply"}:
+    if isinstance(parent, cst.Attribute) and parent.attr.value in library.MODULE_SETTERS:
         return [outer] if isinstance(outer := tree.parent(parent), cst.Call) else None
     if isinstance(parent, cst.Arg) and not parent.star and isinstance(call := tree.parent(parent), cst.Call):
         return [call] if callee(call) == "deepcopy" else _receivers(origins, call, parent)
@@ -186,6 +193,11 @@ def readers(origins: Origins, target: cst.CSTNode) -> list[cst.CSTNode]:
 
 def _readers(origins: Origins, target: cst.CSTNode) -> Iterator[cst.CSTNode]:
     tree = origins.project.tree_of(target)
+    is_member = isinstance(target, cst.Attribute) or (
+        isinstance(target, cst.Name) and isinstance(home_of(tree, target), cst.ClassDef | cst.Module)
+    )
+    if is_member and origins.project.may_read_unseen(dotted(getattr(target, "attr", target))):
+        yield tree.statement(target)  # no use that anything knows, so the value counts as out of sight
     if isinstance(target, cst.Attribute):
         owner = tree.enclosing(target, cst.ClassDef) if is_self(tree, target.value) else None
         yield from _member_readers(origins, tree, owner, target.attr.value)
@@ -234,18 +246,24 @@ def _called_children(origins: Origins, owner: cst.ClassDef) -> Iterator[cst.CSTN
 
 def may_call(origins: Origins, listed: cst.CSTNode) -> list[cst.CSTNode]:
     """Where the layers of one of the `reflection.listings` are called or handed on, and not only looked at."""
-    loop, start = origins.project.parent(listed), [listed]
-    if isinstance(loop, cst.For | cst.CompFor) and loop.target is listed:
-        names, is_zipped = bound_names(listed), bool(mentions(loop.iter, "zip"))
-        # Before the layer comes its name or its number.
-        start = [each for name in (names if is_zipped else names[-1:]) for each in readers(origins, name)]
-    return [node for node in ends(origins, start) if not _is_looked_at(origins, node)]
+    start = loop_items(origins, listed)
+    return [node for node in ends(origins, [listed] if start is None else start) if not _is_looked_at(origins, node)]
+
+
+def loop_items(origins: Origins, target: cst.CSTNode) -> list[cst.CSTNode] | None:
+    """The expressions that read the items which a loop takes. None unless the node is a loop's target."""
+    loop = origins.project.parent(target)
+    if not isinstance(loop, cst.For | cst.CompFor) or loop.target is not target:
+        return None
+    names, is_zipped = bound_names(target), bool(mentions(loop.iter, "zip"))
+    # Before the item comes its name or its number.
+    return [each for name in (names if is_zipped else names[-1:]) for each in readers(origins, name)]
 
 
 def _is_looked_at(origins: Origins, node: cst.CSTNode) -> bool:
     parent = origins.project.parent(node)
     if isinstance(parent, cst.Attribute):
-        return parent.attr.value not in ("forward", "__call__")
+        return parent.attr.value not in _OPENING and not _is_protocol(parent)
     if isinstance(parent, cst.Arg) and isinstance(call := origins.project.parent(parent), cst.Call):
         return all(isinstance(each, Library) and each.name.startswith(_INSPECTORS) for each in origins.of(call.func))
     return is_only_named(origins, node)
