@@ -17,6 +17,7 @@ from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Tree, Unproven, callee, keyword, positional
 from gradlint.fixes.write_syntax import is_repeated, require_same_graph, site_of
 
+_SEEN_TO_ELSEWHERE = (*reflection.DESCENDANTS, *reflection.HOOK_METHODS)
 _INPUT = "the container's input"
 
 
@@ -61,8 +62,7 @@ def _is_harmless(origins: Origins, use: cst.CSTNode, *others: str) -> bool:
     if not isinstance(use, cst.Attribute):
         return False
     is_own = is_self(origins.project.tree_of(use), use.value) and origins.project.has_member(use.attr.value)
-    # A walk and a hook are seen to for all layers at once.
-    return is_own or use.attr.value in (*library.MODULE_READERS, *reflection.DESCENDANTS, *layers.HOOK_METHODS, *others)
+    return is_own or use.attr.value in (*library.MODULE_READERS, *_SEEN_TO_ELSEWHERE, *others)
 
 
 def _require_no_walk(origins: Origins) -> None:

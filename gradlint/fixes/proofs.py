@@ -100,6 +100,9 @@ def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
     copy = aliases.copy_of(node)
     if copy.is_kept or copy.is_written:
         require_private(aliases, tree, node)
+        flow = aliases.flow_through(node)
+        if any(overlap(moment.values[node], flow.leaves) for moment in flow.seen):
+            raise Unproven("a copy of a leaf is no leaf, and gets no gradient of its own")
     if copy.is_outdated:
         raise Unproven("the original may be written before the copy is used")
     if needed_guard(aliases, tree, node) and (not can_be_repeated(node) or _may_run_code(aliases, node)):

@@ -10,13 +10,13 @@ import libcst as cst
 from gradlint.fixes.aliases import library
 from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items, Kind, Layer, Library, one
 from gradlint.fixes.aliases.origins import Origins
+from gradlint.fixes.aliases.reflection import HOOK_METHODS
 from gradlint.fixes.aliases.scopes import home_of, is_bound, is_self, occurrences, owner_of
 from gradlint.fixes.tree import Tree, callee, dotted, keyword, positional
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.sharing import Aliases
 
-HOOK_METHODS = ("register_forward_hook", "register_forward_pre_hook")
 GLOBAL_HOOKS = ("register_module_forward_hook", "register_module_forward_pre_hook")
 
 
@@ -71,9 +71,6 @@ def hook_registrations(origins: Origins) -> Iterator[tuple[Found, Found]]:
     for tree in origins.project.trees_storing("forward"):
         patched = (node.value for node in tree.attributes.get("forward", ()) if is_bound(tree, node))
         yield from ((_modules(origins, owner), one(Kind.UNKNOWN)) for owner in patched if not is_self(tree, owner))
-    for tree in origins.project.trees_storing("_modules"):
-        if any(dotted(call.func).endswith("._modules.update") for call in tree.calls.get("update", ())):
-            yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
     if origins.project.edits_listed_layers() or origins.project.may_store_unseen("forward"):
         yield one(Kind.UNKNOWN), one(Kind.UNKNOWN)
 

@@ -38,6 +38,7 @@ LAYER_LISTS = words("ModuleList ModuleDict ParameterList ParameterDict")
 CONTAINERS = words("ModuleDict ModuleList Sequential")
 WRAPPERS = words("Parameter Buffer Variable new from_numpy numpy cuda rearrange repeat")
 """Calls that may share their operand's memory, although no measured row says so."""
+LEAF_MAKERS = words("Buffer Parameter Variable requires_grad_")
 BY_STORAGE = words("as_strided as_strided_ data_ptr is_contiguous set_ storage storage_offset stride untyped_storage")
 """Methods that show how a tensor lies in memory, reach past its own elements, or give it another's."""
 SHARED_WITH_NUMPY = words(

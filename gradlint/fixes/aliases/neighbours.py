@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
+from gradlint.fixes.aliases.reflection import HOOK_METHODS
 from gradlint.index.layout import is_inside
 from gradlint.index.project import Project
 from gradlint.source.bounds import Imported
 
-_DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location")
+_DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location", "run_module", "run_path", "exec")
 
 
 def neighbours(project: Project, path: str) -> list[str]:
     """Those that import the file, directly or not, and all that they import from the project."""
-    found = [path, *_dynamic_importers(project, path)]
+    found = [path, *sorted((_dynamic_importers(project, path) | _unpicklers(project)) - {path})]
     for each in found:
-        found += [importer for importer in _importers(project, each) if importer not in found]
+        found += [user for user in sorted({*_importers(project, each), *_users(project, each)}) if user not in found]
     for each in found:
         summary = project.summary(each)
         imported = (file for entry in (summary.imports if summary else ()) for file in _files(project, each, entry))
@@ -24,7 +26,7 @@ def neighbours(project: Project, path: str) -> list[str]:
     return sorted({*found, *project.files_with("autocast")})  # a script may load a model that it never imports
 
 
-def _dynamic_importers(project: Project, path: str) -> list[str]:
+def _dynamic_importers(project: Project, path: str) -> set[str]:
     """A computed import may mean any file below the importer, or in its top folder. Hydra's may mean any at all."""
 
     def top(file: str) -> str:
@@ -32,8 +34,28 @@ def _dynamic_importers(project: Project, path: str) -> list[str]:
 
     computing = {file for word in _DYNAMIC_IMPORTS for file in project.files_with(word)}
     near = {file for file in computing if is_inside(path, os.path.dirname(file)) or top(file) == top(path)}
-    near |= {file for file in project.files_with("instantiate") if _imports(project, file, "hydra")}
-    return sorted(near - {path})
+    return near | {file for file in project.files_with("instantiate") if _imports(project, file, "hydra")}
+
+
+def _unpicklers(project: Project) -> set[str]:
+    """Those that may load a whole model, and need not import its class for that."""
+    hooking = {file for word in HOOK_METHODS for file in project.files_with(word)}
+    whole = {file for file in project.files_with("weights_only") if _spells(project, file, r"weights_only\s*=\s*False")}
+    return whole | (hooking & project.files_with("load"))
+
+
+def _users(project: Project, path: str) -> set[str]:
+    """Those that get at the file with no import: by its path in a string, or by a fixture of pytest's."""
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    if name == "conftest":
+        return {file for file in project.files_with("def") if is_inside(file, folder)}
+    quoted = rf"""["'][\w./]*\b{re.escape(os.path.basename(folder))}[./]{re.escape(name)}\b"""
+    return {file for file in project.files_with(name) if _spells(project, file, quoted)}
+
+
+def _spells(project: Project, path: str, pattern: str) -> bool:
+    document = project.document(path)
+    return document is not None and re.search(pattern, document.text) is not None
 
 
 def _imports(project: Project, path: str, package: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gradlint.fixes.aliases.reflection import CHILDREN, DESCENDANTS, SETTERS, TABLES
+from gradlint.fixes.aliases.reflection import CHILDREN, DESCENDANTS, HOOK_METHODS, SETTERS, TABLES
 from gradlint.source.document import Document
 
 ANY_NAME = "*"
@@ -103,6 +103,8 @@ def _hidden_reads(node: ast.AST, call: ast.Call | None) -> Iterator[str]:
         yield from map(_spelled, call.args) if call else [ANY_NAME]
     elif (name in _READING_ALL and not (call and name == "getattr")) or _spelled(node) == "_modules":
         yield ANY_NAME
+    elif call and name == "update" and _access(node) and any(map(_owner_of_table, call.args)):
+        yield ANY_NAME  # one object takes over the members of another
     elif call and _is_class_of_a_value(node):
         yield "__init__"
 
@@ -115,10 +117,18 @@ def _hidden_stores(node: ast.AST, call: ast.Call | None) -> Iterator[str]:
         or (_is_binding(node) and name == "__class__")
     ):
         yield ANY_NAME
+    elif (name == "update" and _last(getattr(node, "value", node)) == "_modules") or _is_hook_by_hand(node):
+        yield "forward"
     elif name in ("patch", "setattr") and given and _spelled(given[0]) != ANY_NAME:
         yield _spelled(given[0])  # a path, as `mock` and `monkeypatch` take one
     elif (access := _access(call or node)) and access[2] and name not in SETTERS and not _is_self(access[0]):
         yield from {_spelled(access[1])} - {ANY_NAME}
+
+
+def _is_hook_by_hand(node: ast.AST) -> bool:
+    """It is put into a module's own table of hooks, or registered by a method whose name is a string."""
+    table = _last(node.value) if isinstance(node, ast.Subscript) and _is_binding(node) else ""
+    return table in ("_forward_hooks", "_forward_pre_hooks") or _spelled(node) in HOOK_METHODS
 
 
 def _last(node: ast.AST) -> str:

@@ -13,6 +13,7 @@ from gradlint.fixes.aliases.scopes import is_bound
 from gradlint.fixes.tree import Tree, callee, words
 
 SETTERS = ("add_module", "register_module", "set_submodule", "register_buffer", "register_parameter")
+HOOK_METHODS = ("register_forward_hook", "register_forward_pre_hook")
 TABLES = ("_modules", "__dict__")
 CHILDREN = ("children", "named_children", "_modules")
 DESCENDANTS = ("modules", "named_modules")

@@ -50,6 +50,7 @@ from gradlint.fixes.tree import (
     callee,
     dotted,
     header,
+    keyword,
     statements,
     walk,
     words,
@@ -164,6 +165,8 @@ class Flow:
         self.kept = self.written = self.named = self.returned = self.written_at_copy = EMPTY
         self.viewed = self.reshaped = self.written_if_reshaped = EMPTY
         """After the goal: what went into `view`, what went into a call that may copy, and what of that was written."""
+        self.leaves = EMPTY
+        """What the function makes in order to collect gradients in it."""
         self._tree = aliases.project.tree_of(inside)
         self._scope = owner_of(self._tree, inside)
         self._goal, self._copied, self._is_at_copy = goal, copied, False
@@ -192,6 +195,8 @@ class Flow:
         if node is self._copied:
             self._original, self._is_at_copy = memory - NO_TENSOR, True
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
+        if isinstance(node, cst.Call) and (callee(node) in library.LEAF_MAKERS or keyword(node, "requires_grad")):
+            self.leaves |= memory - NO_TENSOR
         if self.seen and isinstance(node, cst.Call):
             self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
             self.reshaped |= memory - NO_TENSOR if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY
