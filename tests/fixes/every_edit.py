@@ -1,9 +1,10 @@
-"""Every edit of a project's library that the proofs allow, whether or not a rule would propose it.
+"""Every edit of a project's library that a codemod makes, whether or not a rule would propose it.
 
 The analyser's runs veto many wrong edits first, but only on the paths that they meet. That hides holes in the proofs.
 """
 
 import os
+import re
 from contextlib import suppress
 
 import libcst as cst
@@ -20,11 +21,10 @@ def codemods_for(tree, node):
     if not tree.enclosing(node, cst.FunctionDef):
         return
     is_call, parent = isinstance(node, cst.Call), tree.parent(node)
-    if is_call and keyword(node, "inplace") and dotted(node.func).startswith("nn."):
+    is_flagged = is_call and keyword(node, "inplace")
+    if is_flagged and dotted(node.func).startswith("nn."):
         yield "layer-out-of-place"
-    elif isinstance(node, cst.AugAssign) or (
-        is_call and (callee(node).endswith("_") > callee(node).endswith("__") or keyword(node, "inplace"))
-    ):
+    elif is_flagged or isinstance(node, cst.AugAssign) or (is_call and re.search("[^_]_$", callee(node))):
         yield from ("out-of-place", "write-to-copy")
     elif isinstance(node, cst.Assign) and isinstance(node.targets[0].target, cst.Subscript):
         yield "write-to-copy"
@@ -33,7 +33,7 @@ def codemods_for(tree, node):
         yield "clone"
 
 
-def proven_libraries(files):
+def edited_libraries(files, *, safe):
     documents = {name: document_from_text(os.path.join(FOLDER, f"{name}.py"), text) for name, text in files.items()}
     by_path, library = {each.path: each for each in documents.values()}, documents["library"]
     tree, views = Tree(library), Views(by_path.__getitem__, lambda path: by_path)
@@ -42,11 +42,13 @@ def proven_libraries(files):
             start, end = tree.bounds(node)
             span = Span(library.path, *place(tree.text, start), *place(tree.text, end))
             with suppress(Refusal):
-                yield library.edited(edits_for(Repair((Change(codemod, span),), True), views)[library.path]).text
+                yield library.edited(edits_for(Repair((Change(codemod, span),), safe), views)[library.path]).text
 
 
-def harmful(files, script):
-    """The proven libraries with which a working script computes something else, each with where it differs."""
+def harms(files, script, *, safe):
+    """Each edited library with which a working script computes something else, after the place where it differs."""
     before = run(files, script)
-    differences = {each: difference(before, run(files | {"library": each}, script)) for each in proven_libraries(files)}
-    return {library: path for library, path in differences.items() if path}
+    assert not isinstance(before, Exception), before
+    for library in edited_libraries(files, safe=safe):
+        if path := difference(before, run(files | {"library": library}, script)):
+            yield f"{path}\n{library}"

@@ -1,0 +1,52 @@
+"""A file that gets at a model without importing it has a say in its fixes, though it is not being checked."""
+
+import pytest
+from commandline import in_process, write
+
+MODEL = """\
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 3)
+        self.act = nn.Tanh()
+
+    def forward(self, x):
+        y = self.act(self.fc(x))
+        y += 1
+        return y
+"""
+TRAIN = "import torch\nfrom nets.small import Net\nNet()(torch.ones(2, 3)).sum().backward()\n"
+HOOK = "seen = []\nmodel.act.register_forward_hook(lambda layer, given, y: seen.append(y))\n"
+USERS = {
+    "a pickle that is hooked": {"tools/show.py": f"import pickle\nmodel = pickle.load(open('net.pt', 'rb'))\n{HOOK}"},
+    "a whole model that is edited": {
+        "tools/strip.py": "import torch\nmodel = torch.load('net.pt', weights_only=False)\n"
+        "model.fc = model.act = torch.nn.Identity()\n"
+    },
+    "a path in a string": {"tools/show.py": f"from pydoc import locate\nmodel = locate('nets.small.Net')()\n{HOOK}"},
+    "a file's path": {"tools/show.py": f"import runpy\nmodel = runpy.run_path('nets/small.py')['Net']()\n{HOOK}"},
+    "a fixture": {
+        "tests/conftest.py": "import pytest\nfrom nets.small import Net\n"
+        "@pytest.fixture\ndef model():\n    return Net()\n",
+        "tests/test_net.py": "def test_features(model):\n    " + HOOK.replace("\n", "\n    "),
+    },
+}
+
+
+def is_rewritten(folder, others):
+    write(folder, {"pyproject.toml": "", "nets/__init__.py": "", "nets/small.py": MODEL, "train.py": TRAIN, **others})
+    in_process(folder, "--no-cache", "--fix", "nets", "train.py")
+    return (folder / "nets" / "small.py").read_text() != MODEL
+
+
+@pytest.mark.parametrize("name", USERS)
+def test_a_user_without_an_import_vetoes_the_fix(name, tmp_path):
+    assert not is_rewritten(tmp_path, USERS[name])
+
+
+def test_a_hook_on_an_unrelated_model_has_no_say(tmp_path):
+    assert is_rewritten(tmp_path, {"tools/show.py": f"import timm\nmodel = timm.create_model('resnet18')\n{HOOK}"})

@@ -1,0 +1,328 @@
+"""The proofs by themselves: of all edits to a library, none that they allow may harm a script that uses it."""
+
+import pytest
+
+pytest.importorskip("torch")
+
+from tests.fixes.every_edit import edited_libraries, harms
+from tests.fixes.test_other_users import (
+    CASES,
+    net,
+    on_other_path,
+    project,
+    served,
+    shared,
+    stored,
+    swapped,
+    taken_apart,
+    told_apart,
+    watched,
+)
+
+METHOD = net("y = self.make(x)\ny += 1\nreturn y", "    def make(self, x):\n        return self.fc(x).exp()")
+FUNCTION = "def make(x):\n    return x.exp()\n" + net("y = make(x)\ny += 1\nreturn y")
+IN_TURN = "nn.Linear(3, 3), nn.Tanh(), nn.ReLU(inplace=True)"
+BY_NAME = "OrderedDict([('fc', nn.Linear(3, 3)), ('squash', nn.Tanh()), ('last', nn.ReLU(inplace=True))])"
+PROBE = "class Probe(nn.Module):\n    def forward(self, y):\n        box.append(y)\n        return y\n"
+NESTED = "nn.Sequential(nn.Sequential(nn.Tanh()))"
+TRAINED = "model = Net()\nmodel(x, 1).sum().backward()"
+
+
+def used(body, call="model(x)", setup="model = Net()", before=""):
+    return f"{before}\n{net(body)}", "Net()(x)", served(call, setup)
+
+
+def overridden(statements, library=METHOD):
+    """The other script makes `make` return its input."""
+    setup = f"import library\nfrom unittest import mock\nsame = lambda *given: given[-1]\nmodel = Net()\n{statements}"
+    return library, "Net()(x)", served("model(x)", setup)
+
+
+def scaled(statements, call="model(x)", operand="self.scale", before=""):
+    """The other script puts a tensor of a wider dtype in the place of a number."""
+    body = f"y = self.fc(x).exp()\ny *= {operand}\nreturn y"
+    setup = f"wide, model = torch.ones(3).double(), Net()\n{statements}"
+    return f"{before}\n{net(body)}", "Net()(x, 2)", served(call, setup)
+
+
+def in_stack(statements, layers=IN_TURN):
+    """The other script gets at the layers of a `Sequential` that ends in an in-place one."""
+    library = net("return self.act(x)").replace("act()", f"nn.Sequential({layers})")
+    setup = f"{PROBE}model = Net()\ntorch.set_grad_enabled(False)\n{statements}"
+    return f"from collections import OrderedDict\n{library}", "Net()(x)", served("x", setup)
+
+
+def looked_up(statements, table="{'exp': torch.exp}", entry="KINDS[extra]"):
+    """The other script adds a function that returns its input to a table."""
+    body = f"y = {entry}(x)\ny += 1\nreturn y"
+    return used(body, "model(x, 'none')", f"model, same = Net(), lambda y: y\n{statements}", f"KINDS = {table}")
+
+
+def logged(statement, method):
+    return stored(statement, f"class Log:\n    def {method}(self, y):\n        box.append(y)", "model(x, Log())")
+
+
+def weighed(statement, script=TRAINED, decorator=""):
+    """A helper does something to its argument that it would not do to a copy."""
+    helper = f"{decorator}\ndef weigh(y, scale):\n    {statement}\n    return y * scale\n"
+    return helper + net("return weigh(weigh(x, self.level), self.fc.bias)"), "Net()(x)", script
+
+
+def mixed(statements, given):
+    """In the other script, `b` has a wider dtype than `a`."""
+    return used(f"{statements}\ny = a.exp()\ny += b\nreturn y", f"model(x, {given})")
+
+
+def custom(methods, body):
+    head = "class Own(torch.autograd.Function):\n" + "".join(f"    @staticmethod\n    def {it}\n" for it in methods)
+    return head + net(body), "Net()(x)", TRAINED
+
+
+TRAPS = {
+    **{
+        f"a layer is fetched by {getter}": taken_apart(f"import functools, inspect, operator\n{getter}(x)")
+        for getter in (
+            "operator.attrgetter('relu')(model)", "operator.attrgetter('a.relu')(nn.ModuleDict({'a': model}))",
+            "functools.reduce(getattr, ['relu'], model)", "model.__getattr__('relu')", "model._modules.get('relu')",
+            "vars(model)['_modules']['relu']", "dict(inspect.getmembers(model))['relu']",
+            "(lambda y: operator.methodcaller('relu', y)(model))",
+            "for each, name in zip([model], ['relu']):\n    getattr(each, name)",
+        )
+    },
+    "a path is followed in a loop": taken_apart(
+        "def find(layer, path):\n    for part in path.split('.'):\n        layer = getattr(layer, part)\n"
+        "    return layer\nfind(nn.ModuleDict({'net': model}), 'net.relu')(x)"
+    ),
+    "another object takes over the members": taken_apart(
+        "class Own(nn.Module):\n    def __init__(self, other):\n        self.__dict__.update(other.__dict__)\n"
+        "    def forward(self, y):\n        return self.relu(y)\nOwn(model)(x)"
+    ),
+    "a hook is put into the table": watched("model.act._forward_hooks[0] = hook"),
+    "a hook is registered by name": watched("getattr(model.act, 'register_forward_hook')(hook)"),
+    **{
+        f"a method is replaced by {statements}": overridden(statements)
+        for statements in (
+            "model = type('Own', (Net,), {'make': same})()",
+            "import types\nmodel = types.new_class('Own', (Net,), {}, lambda body: body.update(make=same))()",
+            "class Own(type(model)):\n    make = same\nmodel = Own()",
+            "base = model.__class__\nclass Own(base):\n    make = same\nmodel = Own()",
+            "class Other(nn.Module):\n    make, forward = same, Net.forward\nmodel.__class__ = Other",
+            "setattr(Net, 'make', same)", "def alter(kind):\n    kind.make = same\nalter(Net)",
+            "mock.patch.object(Net, 'make', same).start()", "for name in ['make']:\n    setattr(model, name, same)",
+        )
+    },
+    **{
+        f"a function is replaced by {statements}": overridden(statements, FUNCTION)
+        for statements in (
+            "setattr(library, 'make', same)", "def alter(module):\n    module.make = same\nalter(library)",
+            "mock.patch('library.make', same).start()", "for name in ['make']:\n    setattr(library, name, same)",
+        )
+    },
+    "the class of a layer is replaced": swapped("model.act.__class__ = nn.Identity"),
+    "forward is set by name": swapped("setattr(model.act, 'forward', lambda y: y)"),
+    "inplace is set by name": swapped("setattr(model.act, 'inplace', True)", "nn.ELU()"),
+    "a walk swaps in a layer that is not known": swapped(
+        "import copy\nfor each in list(model.modules()):\n    for name, _ in list(each.named_children()):\n"
+        "        setattr(each, name, copy.copy(nn.Identity()))"
+    ),
+    "forward is replaced on a class of torch": swapped(
+        "class Own(Net):\n    def forward(self, x):\n        kept, nn.Tanh.forward = nn.Tanh.forward, lambda _, y: y\n"
+        "        y = super().forward(x)\n        nn.Tanh.forward = kept\n        return y\nmodel = Own()"
+    ),
+    "__call__ is decorated": swapped(
+        "",
+        "Act()",
+        rest="def skipped(run):\n    return lambda self, y: y\nclass Act(nn.Tanh):\n    @skipped\n"
+        "    def __call__(self, y):\n        return y.tanh()\n    def forward(self, y):\n        return y.tanh()",
+    ),
+    "__new__ gives another layer": swapped(
+        "",
+        "Act()",
+        rest="class Act(nn.Module):\n    def __new__(cls):\n        return nn.Identity()\n"
+        "    def forward(self, y):\n        return y.tanh()",
+    ),
+    "a helper of torch's forward is overridden": swapped(
+        "", "Conv(2, 2, 1)", rest="class Conv(nn.Conv1d):\n    def _conv_forward(self, y, *weights):\n        return y"
+    ),
+    "an encoder is made of the project's layers": swapped(
+        "",
+        "nn.TransformerEncoder(Skip(), 1, enable_nested_tensor=False)",
+        rest="class Skip(nn.Module):\n    self_attn = nn.MultiheadAttention(3, 1)\n"
+        "    def forward(self, y, **options):\n        return y",
+    ),
+    "a subclass of Sequential gets a layer as an attribute": swapped(
+        "",
+        "Stack()",
+        rest="class Keep(nn.Module):\n    def forward(self, y):\n        self.seen = y\n        return y\n"
+        "class Stack(nn.Sequential):\n    def __init__(self):\n        super().__init__(nn.Tanh())\n"
+        "        self.keep = Keep()",
+    ),
+    "a subclass of Sequential is edited": swapped(
+        "model.act[0] = nn.Identity()",
+        "Stack()",
+        rest="class Stack(nn.Sequential):\n    def __init__(self):\n        super().__init__(nn.Tanh())",
+    ),
+    "an inner Sequential is edited": swapped("model.act[0][0] = nn.Identity()", NESTED),
+    "a loop edits an inner one": swapped("for _, it in enumerate(model.act):\n    it[0] = nn.Identity()", NESTED),
+    "a Sequential in a dictionary is edited": swapped(
+        "for each in model.act.values():\n    each[0] = nn.Identity()",
+        "nn.ModuleDict({'a': nn.Sequential(nn.Tanh())})",
+        "self.act['a']",
+    ),
+    **{
+        statements: in_stack(statements)
+        for statements in (
+            "model.act.insert(2, Probe())\nmodel(x)", "model.act.pop(0)\nmodel.act.pop(0)\nmodel(x)",
+            "model.act.pop(-1)(x)", "model.act.add_module('1', Probe())\nmodel(x)", "model.act[2].forward(x)",
+            "model.act[2].eval()(x)", "model.act.apply(lambda layer: None)[2](x)",
+        )
+    },
+    "a named entry is replaced": in_stack("model.act.squash = Probe()\nmodel(x)", BY_NAME),
+    "a named entry is called": in_stack("model.act.last(x)", BY_NAME),
+    "the values of a dictionary are taken apart": (
+        net("return self.act['a'](x)").replace("act()", f"nn.ModuleDict({{'a': nn.Sequential({IN_TURN})}})"),
+        "Net()(x)",
+        served("[each[2](x) for each in model.act.values()]"),
+    ),
+    "a table is changed through an alias": looked_up("table = KINDS\ntable['none'] = same"),
+    "a table is updated with two entries": looked_up("KINDS.update(none=same, sin=torch.sin)"),
+    "an inner table is changed": looked_up("KINDS[0]['none'] = same", "[{'exp': torch.exp}]", "KINDS[0][extra]"),
+    "a helper adds to a list": scaled(
+        "def add(table):\n    table.append(wide)\nadd(SCALES)", operand="SCALES[-1]", before="SCALES = [0.5]"
+    ),
+    "type builds another model": scaled("model = type(model)(scale=wide)"),
+    "__class__ builds another model": scaled("model = model.__class__(scale=wide)"),
+    "a setting has a computed name": scaled("for key in ['scale']:\n    setattr(model, key, wide)"),
+    "apply returns the model": scaled("", "model.apply(lambda layer: None)(x, wide)", "extra"),
+    "share_memory returns the model": scaled("", "model.share_memory()(x, wide)", "extra"),
+    "the model's __call__": scaled("", "model.__call__(x, wide)", "extra"),
+    "a hook widens the result": scaled(
+        "model.act.register_forward_hook(lambda layer, given, y: y.double())", operand="self.act(x)"
+    ),
+    "an attribute is named shape": scaled("model.shape = wide", operand="self.shape"),
+    "attributes are named H and T": used(
+        "y = self.H.exp()\ny += self.T\nreturn y", setup="model = Net()\nmodel.H, model.T = x, x.double()"
+    ),
+    "a field is named data": used(
+        "state = State(x, extra)\ny = state.data.exp()\ny += state.T\nreturn y",
+        "model(x, x.double())",
+        before="import dataclasses\n@dataclasses.dataclass\nclass State:\n    data: torch.Tensor\n    T: torch.Tensor",
+    ),
+    "a pair that may be None": mixed("if extra is None:\n    return x\na, b = extra", "(x, x.double())"),
+    "a dictionary that may be None": mixed(
+        "if extra is None:\n    return x\na, b = extra['a'], extra['b']", "{'a': x, 'b': x.double()}"
+    ),
+    "a view with another dtype": used(
+        "y = x.exp()\ny += x.view(torch.float32)[:, :1]\nreturn y", "model(torch.ones(2, 4).half())"
+    ),
+    "an error is caught": used(
+        "y = x.exp()\ntry:\n    y += x.repeat(2, 1, 1)\nexcept RuntimeError:\n    pass\nreturn y"
+    ),
+    "lists are joined": used("parts = x + extra\ny = parts[0]\ny += 1\nreturn y", "model([x], [])"),
+    "einsum is given one operand": shared("torch.einsum('ij->ij', *[x], *[])"),
+    "__iadd__ keeps": logged("extra += y", "__iadd__"),
+    "__lshift__ keeps": logged("extra << y", "__lshift__"),
+    "__getitem__ keeps": logged("extra[y]", "__getitem__"),
+    "__matmul__ returns its operand": used(
+        "y = extra @ x\ny += 1\nreturn y",
+        "model(x, Eye())",
+        before="class Eye:\n    def __matmul__(self, other):\n        return other",
+    ),
+    "a deque is added to": stored("extra += y", "from collections import deque", "model(x, q := deque()), list(q)"),
+    "eval": on_other_path("seen = y", after="return eval('seen')"),
+    "a key function": on_other_path("seen = []\nsorted([y], key=lambda it: seen.append(it))", after="return seen[0]"),
+    "windows overlap": on_other_path("seen, y = y.flatten().unfold(0, 4, 2)"),
+    "the pieces of a split overlap": on_other_path("seen, _, y = y.tensor_split([2, 1], 1)"),
+    "a bound is None": on_other_path("seen = y[:extra]\ny = y[extra:]"),
+    "a bound is an attribute": on_other_path("self.n = 2\nseen = y[: self.n]\nself.n = 1\ny = y[self.n :]"),
+    "a generator writes the operand": used(
+        "steps = count(self.level)\nreturn torch.addcmul(x, self.level, x * next(steps))",
+        before="def count(level):\n    level += 1\n    yield 2",
+    ),
+    "a helper asks for a parameter": told_apart(
+        "isinstance(scale, nn.Parameter)", "scales[0] = nn.Parameter(scales[0], False)"
+    ),
+    "a helper asks for requires_grad": told_apart("scale.requires_grad", "scales[0].requires_grad_()"),
+    "a helper sets requires_grad": weighed("scale.requires_grad_()", f"{TRAINED}\nresult = model.level.grad"),
+    "a helper applies a function": weighed("scale.detach().apply_(lambda value: value + 1)"),
+    "a helper switches gradients on": weighed(
+        "pass", served("model(x)") + "\nresult.sum().backward()", "@torch.enable_grad()"
+    ),
+    "gradients are off again after a block": (
+        net("with torch.enable_grad():\n    y = self.fc(x).exp()\ny += 1\nreturn y"),
+        "Net()(x)",
+        served("torch.tensor(model(x).requires_grad)"),
+    ),
+    "a leaf is made": (
+        net("self.gain = nn.Parameter(torch.ones(3))\nreturn x * self.gain"), "Net()(x)", TRAINED
+    ),
+    "backward writes what was saved": custom(
+        ["forward(ctx, x, peak):\n        ctx.save_for_backward(peak)\n        return x * 1",
+         "backward(ctx, grad):\n        ctx.saved_tensors[0].add_(grad.sum())\n        return grad, None"],
+        "return Own.apply(self.fc(x), self.level)",
+    ),
+    "setup_context keeps the result": custom(
+        ["forward(x):\n        return x * x", "setup_context(ctx, inputs, y):\n        ctx.y = y.detach()",
+         "backward(ctx, grad):\n        return grad * ctx.y"],
+        "y = Own.apply(self.fc(x))\ny += 1\nreturn y",
+    ),
+}  # fmt: skip
+
+# An edit that is not proven has a guard too, so these harm only through a guard that is left out.
+NO_TENSORS = {
+    "is_tensor takes anything": used("if torch.is_tensor(extra):\n    x = x + 1\nreturn x * extra", "model(x, 2)"),
+    "Identity takes anything": used("return x * nn.Identity()(extra)", "model(x, 2)"),
+    "batch_norm needs no weight": used("return torch.batch_norm(x, extra, None, None, None, True, 0.1, 0.1, False)"),
+    "a call resets an attribute": used(
+        "if self.level is None:\n    return x\nreset(self)\nreturn F.layer_norm(x, (3,), self.level)",
+        before="def reset(layer):\n    layer.level = None",
+    ),
+    "a class is only named like a tensor": used(
+        "if isinstance(extra, NestedTensor):\n    return x * len(extra)\nreturn x",
+        "model(x, NestedTensor())",
+        before="class NestedTensor(list):\n    pass",
+    ),
+}
+JUDGED_BY_THE_RUNS = {
+    "an expansion",
+    "a fill of an expanded tensor works without gradients",
+    "the twin would be contiguous for another caller",
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_the_harmful_edit_is_not_proven(name):
+    files = project(*TRAPS[name])
+    assert any(harms(files, "other", safe=False))
+    assert list(harms(files, "other", safe=True)) == []
+
+
+@pytest.mark.parametrize("name", NO_TENSORS)
+def test_a_clone_of_what_may_be_no_tensor_has_a_guard(name):
+    files = project(*NO_TENSORS[name])
+    assert any(".clone() if " in library for library in edited_libraries(files, safe=True))
+    assert list(harms(files, "other", safe=True)) == []
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in JUDGED_BY_THE_RUNS])
+def test_the_proofs_need_no_veto_from_the_runs(name):
+    assert list(harms(project(*CASES[name]), "other", safe=True)) == []
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "model.apply(lambda layer: None).eval()",
+        "torch.optim.SGD(model.act.parameters()) if not x.ndim else model.act.zero_grad()",
+        "model.act[0].weight.data.zero_()",
+        "model.act.append(nn.Tanh())",
+        "for name, layer in model.named_modules():\n    print(name, type(layer).__name__)",
+        "import argparse, operator\noptions = argparse.Namespace(rate=1)\nsetattr(options, 'rate', 2)\n"
+        "print(operator.attrgetter('rate')(options), [getattr(options, key) for key in vars(options)])",
+    ],
+)
+def test_a_layer_is_still_proven_beside_ordinary_uses(statements):
+    files = project(*in_stack(statements))
+    assert files["library"].replace("Tanh(), nn.ReLU(inplace=True", "Tanh(), nn.ReLU(inplace=False") in list(
+        edited_libraries(files, safe=True)
+    )
