@@ -118,6 +118,9 @@ TRAPS = {
             "mock.patch('library.make', same).start()", "for name in ['make']:\n    setattr(library, name, same)",
         )
     },
+    "a function is replaced through globals": overridden(
+        "put('make', same)", f"{FUNCTION}def put(name, value):\n    globals()[name] = value\n"
+    ),
     "the class of a layer is replaced": swapped("model.act.__class__ = nn.Identity"),
     "forward is set by name": swapped("setattr(model.act, 'forward', lambda y: y)"),
     "inplace is set by name": swapped("setattr(model.act, 'inplace', True)", "nn.ELU()"),
@@ -192,6 +195,9 @@ TRAPS = {
     ),
     "type builds another model": scaled("model = type(model)(scale=wide)"),
     "__class__ builds another model": scaled("model = model.__class__(scale=wide)"),
+    "a subclass rebuilds itself": scaled(
+        "class Own(Net):\n    def widened(self):\n        return type(self)(scale=wide)\nmodel = Own().widened()"
+    ),
     "a setting has a computed name": scaled("for key in ['scale']:\n    setattr(model, key, wide)"),
     "apply returns the model": scaled("", "model.apply(lambda layer: None)(x, wide)", "extra"),
     "share_memory returns the model": scaled("", "model.share_memory()(x, wide)", "extra"),
@@ -316,6 +322,8 @@ def test_the_proofs_need_no_veto_from_the_runs(name):
         "torch.optim.SGD(model.act.parameters()) if not x.ndim else model.act.zero_grad()",
         "model.act[0].weight.data.zero_()",
         "model.act.append(nn.Tanh())",
+        "other = nn.Sequential()\nother.add_module('act', nn.Tanh())",
+        "def names(archive):\n    return archive.getmembers()",
         "for name, layer in model.named_modules():\n    print(name, type(layer).__name__)",
         "import argparse, operator\noptions = argparse.Namespace(rate=1)\nsetattr(options, 'rate', 2)\n"
         "print(operator.attrgetter('rate')(options), [getattr(options, key) for key in vars(options)])",

@@ -196,19 +196,22 @@ def _assigned(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], n
         if not changed.isdisjoint(map(Defined, ancestry)):
             return UNKNOWN  # it is replaced on the class
     found = origins.held(mentions) | origins.of_all(node for node in own if not isinstance(node, cst.Attribute))
-    is_layer = any(isinstance(each, Layer | Instance) or each is Kind.CHOSEN for each in found)
-    return found | _replacements(origins, owner, ancestry, name, is_layer)
+    return found | _replacements(origins, owner, ancestry, name, found)
 
 
-def _replacements(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], name: str, is_layer: bool) -> Found:
+def _replacements(origins: Origins, owner: Instance, ancestry: list[cst.ClassDef], name: str, held: Found) -> Found:
     """What `setattr(model, name, value)` and its like may swap in."""
     found, project = set[Origin](), origins.project
+    is_layer = any(isinstance(each, Layer | Instance) or each is Kind.CHOSEN for each in held)
     for tree in {*project.trees_storing(ANY_NAME), *map(project.tree_of, ancestry)}:
         for each in accesses(tree):
-            if not (each.is_store and each.owner and each.may_name(name)):
+            may_apply = each.is_literal or is_layer or not each.keeps_kind
+            if not (each.is_store and each.owner and may_apply and each.may_name(name)):
                 continue
             if is_self(tree, each.owner) and not each.is_deep:
                 is_ours, is_unknown = _is_on_self(tree, each, ancestry), False
+            elif not held and not re.search(rf"""["'.]{name}["']""", tree.text):
+                continue  # code that patches a method spells its name, and tracing every owner reads too many files
             else:
                 owners = origins.objects(origins.of(each.owner))
                 is_ours = not owners.isdisjoint([owner, *map(Defined, ancestry)])

@@ -22,7 +22,7 @@ _DISPLAYS = (cst.List, cst.Dict, cst.ListComp, cst.DictComp)
 _PLAIN = words("OrderedDict dict list")
 _KEEPING_NO_CONTAINER = (
     *(cst.Subscript, cst.Attribute, cst.For, cst.CompFor, cst.StarredElement, cst.StarredDictElement),
-    *(cst.BinaryOperation, cst.AugAssign, cst.Assign, cst.Index, cst.FormattedStringExpression, cst.Call),
+    *(cst.BinaryOperation, cst.AugAssign, cst.Index, cst.FormattedStringExpression, cst.Call),
 )
 
 
@@ -32,7 +32,7 @@ def with_edits(origins: Origins, node: cst.CSTNode, made: Found) -> Found:
     is_plain = isinstance(node, _DISPLAYS) or name in _PLAIN
     if not (is_plain or name in library.CONTAINERS) or not any(map(_is_container, made)):
         return made
-    ends = uses.ends(origins, [node])
+    ends = uses.ends(origins, [node], into_attributes=not is_plain)  # there are too many to follow them all that far
     lost = [end for end in ends if is_plain and _is_out_of_sight(origins, end)]
     return made | _edits(origins, ends, made) | _with_any_item(origins, lost)
 
@@ -70,13 +70,12 @@ def _edits(origins: Origins, ends: list[cst.CSTNode], made: Found) -> Found:
     if any(_takes_out(origins, end) for end in ends):
         added += [given for each in made if isinstance(each, Layer) for given in each.constructor.args]
     found = one(Items(tuple(added))) if added else NOTHING
-    if not any(map(_is_container, origins.elements(made | found))):
-        return found
-    inner, seen = ends, set(ends)
-    while inner := [each for each in uses.ends(origins, _items(origins, inner)) if each not in seen]:
+    inner, seen, changed = ends, set(ends), []
+    while inner := [each for each in _items(origins, inner) if each not in seen]:
         seen.update(inner)
-        found |= _with_any_item(origins, [it for it in inner if _put_into(origins, it) or _takes_out(origins, it)])
-    return found
+        changed += [each for each in inner if _put_into(origins, each) or _takes_out(origins, each)]
+    is_nested = changed and any(map(_is_container, origins.elements(made | found)))
+    return found | _with_any_item(origins, changed) if is_nested else found
 
 
 def _with_any_item(origins: Origins, places: list[cst.CSTNode]) -> Found:
@@ -109,7 +108,7 @@ def _items(origins: Origins, containers: list[cst.CSTNode]) -> list[cst.CSTNode]
         part = tree.parent(container)
         is_read = isinstance(part, cst.Subscript) and not is_bound(tree, part)
         found += [part] if is_read else uses.loop_items(origins, in_turn(tree, container)) or []
-    return found
+    return uses.ends(origins, found, into_attributes=False)
 
 
 def _is_out_of_sight(origins: Origins, container: cst.CSTNode) -> bool:

@@ -31,7 +31,7 @@ from gradlint.fixes.aliases.origin_kinds import (
     Passed,
     one,
 )
-from gradlint.fixes.aliases.outline import ANY_NAME
+from gradlint.fixes.aliases.outline import ANY_GLOBAL
 from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.reflection import accesses
 from gradlint.fixes.aliases.scopes import (
@@ -130,7 +130,7 @@ class Origins:
             if scope is not tree.module:
                 return self.held(own)
             found = self.held(own + self._changes_elsewhere(tree, name, own))
-            is_patched = Defined in map(type, found) and _is_set_by_name(self, tree, name)
+            is_patched = Defined in map(type, found) and _is_set_by_name(self.project, tree, name)
             return found | UNKNOWN if is_patched or self.project.may_store_unseen(name, by_name=True) else found
 
         return self.solve((scope, name), answer)
@@ -241,13 +241,10 @@ def _patches(origins: Origins, module: Library, name: str) -> Found:
     return origins.held([node for node in stores if module in origins.of(node.value)])
 
 
-def _is_set_by_name(origins: Origins, home: Tree, name: str) -> bool:
+def _is_set_by_name(project: Project, home: Tree, name: str) -> bool:
     """As by `setattr(module, name, wrapped)`, or through `globals()`."""
-    for tree in {home, *origins.project.trees_storing(ANY_NAME)}:
-        for each in (each for each in accesses(tree) if each.is_store and each.may_name(name)):
-            if Package in map(type, origins.objects(origins.of(each.owner))) if each.owner else tree is home:
-                return True
-    return False
+    is_own = any(each.is_store and not each.owner and each.may_name(name) for each in accesses(home))
+    return is_own or project.may_store_unseen(ANY_GLOBAL, by_name=True)
 
 
 def is_plain(origins: Origins, function: cst.FunctionDef | cst.ClassDef) -> bool:

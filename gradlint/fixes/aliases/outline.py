@@ -12,11 +12,14 @@ from gradlint.source.document import Document
 
 ANY_NAME = "*"
 """Stands for the name in `setattr(other, name, value)` and `getattr(module, name)`."""
+ANY_GLOBAL = "*.*"
+"""Stands for it in `setattr(module, name, value)`."""
 ADDING_METHODS = frozenset({"append", "appendleft", "extend", "insert", "add_module", "update", "setdefault"})
 LISTINGS = (*CHILDREN, *DESCENDANTS)
 
 _READING_BY_NAME = ("attrgetter", "methodcaller", "__getattr__", "__getattribute__")
-_READING_ALL = ("getattr", "getmembers", "__subclasses__")
+_COLLECTED = (ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.List)
+"""What `type(batch)(...)` rebuilds a container from."""
 _STORING_ALL = ("setattr", "exec", "new_class")
 
 
@@ -45,7 +48,7 @@ def outline_of(document: Document) -> Outline | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     names, stored, imported, searched = set(), set(), {"globals"}, set()
-    functions, fields = set(), set()
+    functions, fields, patched = set(), set(), set()
     _rename_free_selves(module)
     for node in ast.walk(module):
         changed: ast.AST | None = None
@@ -53,6 +56,7 @@ def outline_of(document: Document) -> Outline | None:
             owner, key, is_store = access
             if is_store and not _is_self(owner):
                 stored.add(ANY_NAME)
+                patched.update([ast.unparse(owner).partition(".")[0]] if _spelled(key) == ANY_NAME else [])
             elif isinstance(key, ast.Constant):
                 names.add(str(key.value).rpartition(".")[2])
             else:
@@ -78,6 +82,7 @@ def outline_of(document: Document) -> Outline | None:
     names |= {ANY_NAME} if imported & searched else set()
     is_editing = any(_edits_its_layer(node) for node in ast.walk(module) if isinstance(node, ast.For))
     reads, stores = _hidden(module)
+    stores |= {ANY_GLOBAL} if imported & patched else set()
     return Outline(
         frozenset(names), frozenset(stored), frozenset(functions), frozenset(fields), is_editing, reads, stores
     )
@@ -98,15 +103,16 @@ def _hidden(module: ast.Module) -> tuple[frozenset[str], frozenset[str]]:
 
 def _hidden_reads(node: ast.AST, call: ast.Call | None) -> Iterator[str]:
     """`call` is there if it calls the node."""
-    name = _last(node)
-    if name in _READING_BY_NAME and not ast.unparse(node).startswith("super("):
-        yield from map(_spelled, call.args) if call else [ANY_NAME]
-    elif (name in _READING_ALL and not (call and name == "getattr")) or _spelled(node) == "_modules":
+    name, given = _last(node), call.args if call else []
+    is_listing = (name == "getmembers" and given) or name == "__subclasses__" or _spelled(node) == "_modules"
+    takes_over = call and name == "update" and _access(node) and any(map(_owner_of_table, given))
+    if is_listing or takes_over or (name in ("getattr", *_READING_BY_NAME) and not call):
         yield ANY_NAME
-    elif call and name == "update" and _access(node) and any(map(_owner_of_table, call.args)):
-        yield ANY_NAME  # one object takes over the members of another
-    elif call and _is_class_of_a_value(node):
-        yield "__init__"
+    elif name in _READING_BY_NAME and not ast.unparse(node).startswith("super("):
+        yield from map(_spelled, given)
+    elif call and _is_class_of_a_value(node) and ast.unparse(node) not in ("type(self)", "self.__class__"):
+        values = [it.value if isinstance(it, ast.Starred | ast.keyword) else it for it in (*given, *call.keywords)]
+        yield from () if len(values) == 1 and isinstance(values[0], _COLLECTED) else ["__init__"]
 
 
 def _hidden_stores(node: ast.AST, call: ast.Call | None) -> Iterator[str]:
@@ -121,8 +127,9 @@ def _hidden_stores(node: ast.AST, call: ast.Call | None) -> Iterator[str]:
         yield "forward"
     elif name in ("patch", "setattr") and given and _spelled(given[0]) != ANY_NAME:
         yield _spelled(given[0])  # a path, as `mock` and `monkeypatch` take one
-    elif (access := _access(call or node)) and access[2] and name not in SETTERS and not _is_self(access[0]):
-        yield from {_spelled(access[1])} - {ANY_NAME}
+    elif not isinstance(node, ast.Call) and name not in SETTERS and (access := _access(call or node)):
+        owner, key, is_store = access
+        yield from {_spelled(key)} - {ANY_NAME} if is_store and not _is_self(owner) else ()
 
 
 def _is_hook_by_hand(node: ast.AST) -> bool:

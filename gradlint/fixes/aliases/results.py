@@ -11,6 +11,7 @@ from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
     ArrayIf,
+    Computed,
     Defined,
     Found,
     Instance,
@@ -74,7 +75,7 @@ def _result(origins: Origins, called: Origin, call: cst.Call) -> Found:
     if isinstance(called, Library):
         return _from_library(origins, called.name, call)
     if isinstance(called, Layer) and library.last(called.name) == "Identity":
-        return origins.of_all(call.args[:1])
+        return one(Computed(tuple(call.args[:1])))
     if isinstance(called, Layer) and (row := library.layer(called.name)):
         return _measured(row.forward)
     if isinstance(called, Items) or (isinstance(called, Layer) and library.last(called.name) == "Sequential"):

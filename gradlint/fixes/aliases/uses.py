@@ -71,7 +71,8 @@ def constructions(origins: Origins, definition: cst.ClassDef) -> list[Caller | N
     """The calls of a class. A decorator may register it, so that a setting builds it."""
     tree = origins.project.tree_of(definition)
     is_registered = any("dataclass" not in tree.code(each.decorator) for each in definition.decorators)
-    calls = _calls(origins, [*readers(origins, definition.name), *_own_names(origins, definition, "cls")])
+    own = [*_own_names(origins, definition, "cls"), *_own_class(origins, definition)]
+    calls = _calls(origins, [*readers(origins, definition.name), *own])
     return calls + [None] * is_registered
 
 
@@ -87,6 +88,15 @@ def _own_names(origins: Origins, definition: cst.ClassDef, name: str) -> Iterato
         tree = origins.project.tree_of(each)
         names = (node for node in tree.names.get(name, ()) if not is_bound(tree, node))
         yield from (node for node in names if tree.enclosing(node, cst.ClassDef) is each)
+
+
+def _own_class(origins: Origins, definition: cst.ClassDef) -> Iterator[cst.CSTNode]:
+    """Each `self.__class__` and `type(self)` that is called."""
+    parent = origins.project.parent
+    for name in _own_names(origins, definition, "self"):
+        node = parent(name) if isinstance(parent(name), cst.Attribute) else parent(parent(name))
+        is_class = dotted(node) == "self.__class__" or (isinstance(node, cst.Call) and dotted(node.func) == "type")
+        yield from [node] if is_class and isinstance(parent(node), cst.Call) else []
 
 
 def _calls_of_instances(origins: Origins, definition: cst.ClassDef) -> list[Caller | None]:
@@ -133,12 +143,13 @@ def is_only_named(origins: Origins, node: cst.CSTNode) -> bool:
     return isinstance(parent, tests) or tree.enclosing(node, cst.Annotation) is not None
 
 
-def ends(origins: Origins, start: Iterable[cst.CSTNode]) -> list[cst.CSTNode]:
+def ends(origins: Origins, start: Iterable[cst.CSTNode], *, into_attributes: bool = True) -> list[cst.CSTNode]:
     """The expressions that a value may reach through variables, attributes, arguments and returns, and no further."""
     pending, found = list(dict.fromkeys(start)), []
     seen = set(pending)
     for node in pending:
-        onward = _onward(origins, node)
+        is_stored = cst.Attribute in map(type, assigned(origins.project.parent(node)))
+        onward = _onward(origins, node) if into_attributes or not is_stored else None
         if onward is None:
             found.append(node)
         else:
