@@ -11,19 +11,26 @@ from gradlint.index.layout import is_inside
 from gradlint.index.project import Project
 from gradlint.source.bounds import Imported
 
-_DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location", "run_module", "run_path", "exec")
+_DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location")
 
 
 def neighbours(project: Project, path: str) -> list[str]:
     """Those that import the file, directly or not, and all that they import from the project."""
-    found = [path, *sorted((_dynamic_importers(project, path) | _unpicklers(project)) - {path})]
+    found = [path, *sorted(_dynamic_importers(project, path) - {path})]
     for each in found:
-        found += [user for user in sorted({*_importers(project, each), *_users(project, each)}) if user not in found]
+        found += [importer for importer in _importers(project, each) if importer not in found]
+    # These may well be about other code, so only their direct imports come with them.
+    others = _unpicklers(project).union(*(_users(project, each) for each in found))
+    others |= {file for each in others for file in _imported(project, each)}
     for each in found:
-        summary = project.summary(each)
-        imported = (file for entry in (summary.imports if summary else ()) for file in _files(project, each, entry))
-        found += [file for file in dict.fromkeys(imported) if file not in found and not project.is_installed(file)]
-    return sorted({*found, *project.files_with("autocast")})  # a script may load a model that it never imports
+        found += [file for file in _imported(project, each) if file not in found]
+    return sorted({*found, *others, *project.files_with("autocast")})  # a script may load a model that it never imports
+
+
+def _imported(project: Project, path: str) -> list[str]:
+    summary = project.summary(path)
+    files = (file for entry in (summary.imports if summary else ()) for file in _files(project, path, entry))
+    return [file for file in dict.fromkeys(files) if not project.is_installed(file)]
 
 
 def _dynamic_importers(project: Project, path: str) -> set[str]:
@@ -49,8 +56,9 @@ def _users(project: Project, path: str) -> set[str]:
     folder, name = os.path.split(os.path.splitext(path)[0])
     if name == "conftest":
         return {file for file in project.files_with("def") if is_inside(file, folder)}
-    quoted = rf"""["'][\w./]*\b{re.escape(os.path.basename(folder))}[./]{re.escape(name)}\b"""
-    return {file for file in project.files_with(name) if _spells(project, file, quoted)}
+    package, module = re.escape(os.path.basename(folder)), re.escape(name)
+    spelled = rf"""["'][\w.]*\b{package}\.{module}\b|\b(exec|run_path|\w+_location)\(.*\b{package}/{module}\.py"""
+    return {file for file in project.files_with(name) if _spells(project, file, spelled)}
 
 
 def _spells(project: Project, path: str, pattern: str) -> bool:
