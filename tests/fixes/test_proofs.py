@@ -236,6 +236,7 @@ TRAPS = {
     ),
     "a deque is added to": stored("extra += y", "from collections import deque", "model(x, q := deque()), list(q)"),
     "eval": on_other_path("seen = y", after="return eval('seen')"),
+    "a list times a tensor": on_other_path("seen = [y] * torch.tensor(2)", after="return seen[0]"),
     "a key function": on_other_path("seen = []\nsorted([y], key=lambda it: seen.append(it))", after="return seen[0]"),
     "windows overlap": on_other_path("seen, y = y.flatten().unfold(0, 4, 2)"),
     "the pieces of a split overlap": on_other_path("seen, _, y = y.tensor_split([2, 1], 1)"),

@@ -115,7 +115,9 @@ def arithmetic(operator: cst.CSTNode, operands: list[Memory]) -> Memory:
     if all(each <= NO_TENSOR for each in operands):
         return frozenset({PLAIN})
     own: DTypes = frozenset() if isinstance(operator, _BITWISE) and not any(dtypes) else effects.promoted(dtypes)
-    if not all(PLAIN in each for each in operands):
+    # A list can be repeated by a tensor too.
+    has_items = any(region.slot is not None for each in filter(is_written_out, operands) for region in each)
+    if not (has_items or all(PLAIN in each for each in operands)):
         return allocation(own)
     return (joined(operands, own) if isinstance(operator, _OF_CONTAINERS) else allocation(own)) | {PLAIN}
 
