@@ -106,7 +106,7 @@ class Callers:
                 answers.append(Answer("undecided"))
                 break
             if caller in seen:
-                answers += [seen[caller]] if seen[caller].kind == "dormant" else []
+                answers += [seen[caller]] if seen[caller].kind != "live" else []
             elif caller.path not in witnesses:  # one in each file, where a comment can silence it
                 seen[caller] = Answer("silent")
                 answer = seen[caller] = self._ask(question, self._deputy(question, caller, inner), inner, seen)

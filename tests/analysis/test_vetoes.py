@@ -386,3 +386,47 @@ def test_a_base_that_detaches_all_buffers_resets_a_kept_graph(tmp_path, listing,
     lay_out(tmp_path, program(f"from cell import Leaky\ncell = Leaky()\n{step * 2}"))
     with pytest.raises(RuntimeError, match="a second time") if mark else contextlib.nullcontext():
         run_main(tmp_path)
+
+
+def test_a_caller_that_was_first_met_behind_a_veto_still_has_its_doubt(tmp_path):
+    models = """
+    import torch
+    from torch import nn
+
+    MODELS = {}
+
+    def register(cls):
+        MODELS[cls.__name__] = cls
+        return cls
+
+    def build(name):
+        return MODELS[name]()
+
+    @register
+    class Gate(nn.Module):
+        def forward(self, x):
+            return nn.Linear(3, 3)(x).sigmoid().mul_(2)  # fails
+    """
+    holder = """
+    @register
+    class {}(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.part = build(os.path.basename("Gate"))
+
+        def forward(self, x):
+            return self.part.forward(x)
+
+        @torch.no_grad()
+        def inference(self, x):
+            return self.forward(x)
+    """
+    head = "\n    import os, torch\n    from torch import nn\n    from models import build, register\n"
+    main = """
+    import os, holders, models
+    model = models.build(os.path.basename("Second"))
+    model.inference(x)
+    net(model(x)).sum().backward()
+    """
+    holders = head + holder.format("First") + holder.format("Second")
+    agree(tmp_path, {"models.py": models, "holders.py": holders, **program(main)})
