@@ -101,7 +101,9 @@ class Callers:
         answers: list[Answer] = []
         witnesses: dict[str, tuple[Entry, ...]] = {}
         repeating: dict[str, tuple[Entry, ...]] = {}
-        for caller in self.runs.callers(inner):
+        whole = self.runs.whole
+        # A spent budget ends the search, but a program that only serves may show that grad is off before it is spent.
+        for caller in self.runs.callers(inner) or (whole.callers(inner) if whole.is_only_served(inner) else ()):
             if self._work > (LIMITS.callers if witnesses else LIMITS.verdict):
                 answers.append(Answer("undecided"))
                 break
@@ -120,7 +122,7 @@ class Callers:
             return veto
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
         is_vetoed = any(each.kind == "dormant" for each in answers)
-        answers += [Answer("undecided")] if is_vetoed and self.runs.whole.is_offered(inner) else []
+        answers += [Answer("undecided")] if is_vetoed and whole.is_offered(inner) else []
         is_doubted = "input" in question.hazard.rests_on and question.hazard.span not in self._with_grad
         if is_doubted and (raw := [each for each in answers if each.waking == INPUT]):
             return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can

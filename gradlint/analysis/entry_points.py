@@ -186,6 +186,11 @@ class EntryPoints:
             return False
         return not self.has(effects.may_train, entry.place)
 
+    def is_only_served(self, entry: Entry) -> bool:
+        """Whether programs lead to it, and none of them may train."""
+        programs = self.graph.programs_using([entry.place]) if entry.key else ()
+        return {self.only_serves(Entry(*each)) for each in programs} == {True}
+
     def uses_tensors(self, place: Place) -> bool:
         return self.has(effects.may_use_tensors, place)
 

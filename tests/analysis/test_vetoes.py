@@ -430,3 +430,25 @@ def test_a_caller_that_was_first_met_behind_a_veto_still_has_its_doubt(tmp_path)
     """
     holders = head + holder.format("First") + holder.format("Second")
     agree(tmp_path, {"models.py": models, "holders.py": holders, **program(main)})
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_model_that_spends_the_budget_after_its_write_is_still_put_to_a_script(tmp_path, without_repairs, is_trained):
+    steps = "; ".join([FILLER] * 4)
+    stages = ", ".join(f"stage(x, {number})" for number in range(LIMITS.work // 200))
+    model = f"""
+    from torch import nn
+
+    class Mixer(nn.Linear):
+        def forward(self, x, mode):
+            if mode == "scale":
+                return super().forward(x).sigmoid().mul_(2){"  # fails" * is_trained}
+            return {stages}
+
+    def stage(x, number):
+        {steps}
+        return x + number
+    """
+    call = "Mixer(3, 3)(x, 'scale')"
+    main = f"{call}.sum().backward()" if is_trained else f"with torch.no_grad():\n    {call}"
+    agree(tmp_path, {"model.py": model, **program(f"from model import Mixer\n{main}\n")})
