@@ -236,6 +236,8 @@ class EntryPoints:
                 yield from (Entry(*heir, name) for heir in users if cls in self.graph.lineage(heir))
             # In a library, an initialiser or an update can only matter to a backward pass, which has its own run.
             is_chore = is_unrecorded and name not in ("backward", *STEP_HOOKS) and not self.is_application
+            if is_chore and any(self.graph.scopes_with(name, lambda each: each.is_main and name in each.attributes)):
+                is_chore = False  # unless a forward pass makes it
             if name not in MAIN_METHODS and (is_chore or not self._is_used_outside(cls, name)):
                 return
         askers = self.graph.registry_users(cls.outermost)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradlint.analysis.places import holding, span
+from gradlint.analysis.places import calls_to, holding, span
 from gradlint.analysis.reports import Observation, Report, State
 from gradlint.analysis.results import Results, WriteRun, place_of
 from gradlint.analysis.triage import UNNOTICED
 from gradlint.autograd.state import Forbidden, Hazard, Stale, Write
-from gradlint.index.summary import Site
+from gradlint.index.summary import MAIN_METHODS, Site
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import FALSE, FROM_CALLER, FROM_OUTSIDE, Const, External, Instance, Unknown, Value
 from gradlint.model.findings import Span
@@ -174,11 +174,13 @@ class _Observer:
             )
         else:
             judgement = _safe(worst, runs) if proven else ("plain", "", None)
-        is_open = self.has_callers and (is_open or judgement[0] == "suspect")
+        is_part = self.results.entry.method not in ("", *MAIN_METHODS) and not self.results.has_backward
+        on_state = is_part and any(_hits_older_state(each.write) for each in proven)
+        is_open = self.has_callers and (is_open or on_state or judgement[0] == "suspect")
         is_sure = any(each.spoils and not each.is_assumed for each in runs)
         found = self._observation(site, worst.write, judgement)
         is_unnoticed = self.results.doubts.get(site.node) == UNNOTICED
-        found = replace(found, is_presumed=any(_is_presumed(each.write) for each in runs))
+        found = replace(found, is_presumed=any(_is_presumed(each.write) for each in runs), on_state=on_state)
         return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure, is_unnoticed=is_unnoticed)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
@@ -267,6 +269,12 @@ def _is_saved_later(write: Write) -> bool:
     memory = write.tensor.memory
     is_state = memory.retained and memory.born < write.place.frame.time and not write.tensor.is_parameter
     return is_state and not write.tensor.hidden and write.bumps and any(each.time > write.time for each in memory.saves)
+
+
+def _hits_older_state(write: Write) -> bool:
+    frames = (each.frame for each in (write.place, *calls_to(write.place)))
+    began, memory = min((each.time for each in frames if each.function), default=0), write.tensor.memory
+    return memory.retained and memory.born < began and write.bumps and not write.tensor.is_parameter
 
 
 def _doubt(run: WriteRun) -> Judgement | None:

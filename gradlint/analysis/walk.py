@@ -111,7 +111,7 @@ class Walk:
         # What is safe with the defaults is proven only if it is with any settings.
         doubted = {each.span: each for each in general if each.state not in ("safe", "plain")}
         found = [
-            replace(doubted.get(each.span, each), is_open=each.span in doubted)
+            replace(doubted.get(each.span, each), is_open=each.span in doubted or each.on_state)
             if each.state in ("safe", "plain")
             else each
             for each in found

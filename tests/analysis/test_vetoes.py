@@ -452,3 +452,37 @@ def test_a_model_that_spends_the_budget_after_its_write_is_still_put_to_a_script
     call = "Mixer(3, 3)(x, 'scale')"
     main = f"{call}.sum().backward()" if is_trained else f"with torch.no_grad():\n    {call}"
     agree(tmp_path, {"model.py": model, **program(f"from model import Mixer\n{main}\n")})
+
+
+@pytest.mark.parametrize("decorator", ["", "@torch.no_grad()"])
+@pytest.mark.parametrize("rows", ["self.rows", "self.rows.clone()"])
+def test_a_library_updates_a_bank_whose_rows_it_has_saved(tmp_path, decorator, rows):
+    library = f"""
+    import torch
+    from torch import nn
+
+    class Bank:
+        def __init__(self):
+            self.rows = torch.zeros(8, 3)
+
+        def get(self):
+            return {rows}
+
+        {decorator}
+        def queue(self, rows):
+            self.rows[:2] = rows{"" if "clone" in rows else "  # fails"}
+
+    class Contrast(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bank, self.net = Bank(), nn.Linear(3, 3)
+
+        def forward(self, x):
+            y = self.net(x)
+            loss = (y @ self.bank.get().t()).sum()
+            self.bank.queue(y.detach())
+            return loss
+    """
+    marked = lay_out(tmp_path, {"library.py": library})
+    assert reported(tmp_path) == marked
+    agree(tmp_path, {"library.py": library, **program("from library import Contrast\nContrast()(x).backward()\n")})
