@@ -234,10 +234,10 @@ class EntryPoints:
             if _differentiates(self.scopes(entry), or_steps=True):
                 users = (user for user in self.graph.users(cls.outermost) if self.graph.scope(user).kind == "class")
                 yield from (Entry(*heir, name) for heir in users if cls in self.graph.lineage(heir))
-            # In a library, an initialiser or an update can only matter to a backward pass, which has its own run.
+            # In a library, an update that no `forward` makes can only matter to a backward pass, which has its own run.
             is_chore = is_unrecorded and name not in ("backward", *STEP_HOOKS) and not self.is_application
-            if is_chore and any(self.graph.scopes_with(name, lambda each: each.is_main and name in each.attributes)):
-                is_chore = False  # unless a forward pass makes it
+            holders = (Entry(*user.outermost, "forward") for user in self.graph.users(cls.outermost) if is_chore)
+            is_chore &= not any(name in scope.attributes for holder in holders for scope in self.scopes(holder))
             if name not in MAIN_METHODS and (is_chore or not self._is_used_outside(cls, name)):
                 return
         askers = self.graph.registry_users(cls.outermost)

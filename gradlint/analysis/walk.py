@@ -108,10 +108,11 @@ class Walk:
         elif entry.method:
             doubts = _AT_RISK if self.entries.reads_state(entry) else {"suspect"}
             general = [each for each in general if each.state in doubts or not found]
+        is_setup = self.graph.scope(self._focus) in self.entries.scopes(replace(entry, method=CONSTRUCTOR))
         # What is safe with the defaults is proven only if it is with any settings.
         doubted = {each.span: each for each in general if each.state not in ("safe", "plain")}
         found = [
-            replace(doubted.get(each.span, each), is_open=each.span in doubted or each.on_state)
+            replace(doubted.get(each.span, each), is_open=each.span in doubted or (each.on_state and not is_setup))
             if each.state in ("safe", "plain")
             else each
             for each in found
