@@ -13,6 +13,11 @@ for name in ("NO_COLOR", "FORCE_COLOR", "GRADLINT_NO_CACHE", "GRADLINT_CACHE_DIR
     os.environ.pop(name, None)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture
 def without_repairs(monkeypatch):
     """For tests of findings alone: the API tries each repair, which costs several analyses."""

@@ -27,6 +27,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.operators import table
+from gradlint.torch_api import autocast
 from gradlint.torch_api.session import on_gpu, session
 
 NAME = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu|xla|mtia)(:\d+$|(?=:)|$)")
@@ -112,11 +113,12 @@ def add_kernel_saves(run: Run, node: Node, name: str, operands: dict[str, Uses],
     for operand in table.cuda_saves(name) if kind_of(result.device) in ("cuda", "either", None) else ():
         when = on_gpu(run) if result.device is None else ALWAYS
         found = [use for use in (operands | results).get(operand, []) if use[1] not in held]
-        if operand in results or not state.autocast:
-            own = operand.startswith("self.")
-            role = "result" if operand in results else "parameter" if own else "operand"
-            for save in forward.save(state.tape, node, found, when, role, operand[5:] if own else ""):
-                save.only_on_cuda = kind_of(result.device) != "cuda"
+        if state.autocast and operand not in results:
+            found = [(run.logic.without(option, autocast.copies(run, "lower", each)), each) for option, each in found]
+        own = operand.startswith("self.")
+        role = "result" if operand in results else "parameter" if own else "operand"
+        for save in forward.save(state.tape, node, found, when, role, operand[5:] if own else ""):
+            save.only_on_cuda = kind_of(result.device) != "cuda"
 
 
 MODELS: dict[str, Model] = {

@@ -267,7 +267,10 @@ def _is_copied(run: Run, form: Form, operand: str, tensor: Tensor) -> bool:
     if operand in form.if_dense and not strides.is_contiguous(tensor.layout):
         session(run).doubt(tensor.memory)  # some kernels take channels-last tensors as they are
         return True
-    return operand in form.if_wide and tensor.dtype in autocast.LOW
+    is_widened = operand in form.if_wide and tensor.dtype in autocast.LOW
+    if is_widened and devices.kind_of(tensor.device) in ("cuda", "either"):
+        session(run).doubt(tensor.memory)  # a fused kernel, such as that of `rms_norm`, takes it as it is
+    return is_widened
 
 
 def _stop_by(node: Node, factor: Uses, scaled: Uses) -> None:

@@ -222,6 +222,8 @@ def has_changed(saved: Saved) -> bool:
 
 
 def differs(now: torch.Tensor, then: torch.Tensor | None) -> bool:
+    if now.is_cuda and torch.cuda.is_current_stream_capturing():
+        return False  # no kernel has run yet, and waiting for one would end the capture
     if then is None or not _is_readable(now):
         return False
     with _disable_current_modes(), _C._DisableFuncTorch(), torch.no_grad():

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from .compare import Comparison, analyser, compare, minimal, save, score
-from .generate import draw
+from .generate import draw, on_cuda
 
 
 def varied(disagreements: list[Comparison], limit: int) -> list[Comparison]:
@@ -31,14 +31,17 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, help="how many processes (default: %(default)s)")
     parser.add_argument("--shrink", type=int, default=200, help="how many disagreements (default: %(default)s)")
     parser.add_argument("--out", type=Path, help="the folder for them (default: build/differential/SEED)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     if options.count < 1 or options.jobs < 1 or options.shrink < 0:
         parser.error("--count and --jobs must be positive, and --shrink must not be negative")
     folder = options.out or Path("build", "differential", str(options.seed))
 
     analyser()  # a broken installation should fail once, not count as a crash on every program
+    sources = draw(options.count, options.seed)
+    sources = list(map(on_cuda, sources)) if options.device == "cuda" else sources
     with multiprocessing.Pool(options.jobs, torch.set_num_threads, (1,)) as pool:
-        total = score(pool.imap(compare, draw(options.count, options.seed), chunksize=50))
+        total = score(pool.imap(compare, sources, chunksize=50))
         print(*total.lines(), sep="\n", flush=True)
         chosen = varied(total.disagreements, options.shrink)
         whole = [found for found in total.disagreements if found not in chosen]

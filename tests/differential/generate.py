@@ -24,6 +24,7 @@ IMPORTS = {
     "checkpoint_sequential(": "from torch.utils.checkpoint import checkpoint_sequential",
     "prune.": "from torch.nn.utils import prune",
 }
+CUDA_SPELLINGS = {'"cpu"': '"cuda"', "torch.cpu.": "torch.cuda.", ".numpy()": ".cpu().numpy()"}
 WEIGHTS = (
     {
         statements.use_then_write: 26, compute: 14, write: 12, statements.alias: 9, layer: 9, statements.select: 4,
@@ -217,3 +218,10 @@ def two_losses(scope: Scope) -> list[str]:
         else:
             update(scope, optimizers[which])
     return optimizers
+
+
+def on_cuda(source: str) -> str:
+    """The same program with all its tensors on a GPU."""
+    for on_cpu, on_gpu in CUDA_SPELLINGS.items():
+        source = source.replace(on_cpu, on_gpu)
+    return source.replace("\n\n\n", '\n\ntorch.set_default_device("cuda")\n\n\n', 1)

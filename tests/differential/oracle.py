@@ -63,6 +63,7 @@ def run(source: str, *, copy_saved: bool = False) -> Outcome:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         stack.enter_context(torch.enable_grad())
+        stack.callback(torch.set_default_device, None)
         stack.enter_context(watching_backward(outcome))
         if copy_saved:
             stack.enter_context(copying(outcome))
@@ -79,7 +80,7 @@ def run(source: str, *, copy_saved: bool = False) -> Outcome:
             outcome.kind = next(kinds, "invalid")
     outcome.printed = printed.getvalue()
     tensors = [*outcome.values.values(), *outcome.gradients.values()]
-    if outcome.kind == "runs" and tensors and not torch.cat([t.flatten() for t in tensors]).isfinite().all():
+    if outcome.kind == "runs" and tensors and not torch.cat([t.flatten().cpu() for t in tensors]).isfinite().all():
         outcome.kind, outcome.message = "invalid", "a number is not finite"
     return outcome
 

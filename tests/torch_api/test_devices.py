@@ -1,4 +1,4 @@
-"""Programs for a GPU. Those that need one are not run: their labels come from torch's source and from meta tensors."""
+"""Programs for a GPU. They are not run here: their labels come from torch's source, meta tensors and an H200."""
 
 import pytest
 
@@ -35,6 +35,32 @@ EITHER = 'device = torch.device("cuda" if torch.cuda.is_available() else "cpu")'
         q = w.cuda().expand(2, 2, 4, 4)
         y = F.scaled_dot_product_attention(q, q, q, dropout_p=0.1)
         y *= 2  # GL101
+        y.sum().backward()
+    """,
+    cudnn_norm_copies_a_scattered_input="""
+        x = (w.cuda().repeat(2, 4, 1, 1) * 2).transpose(-1, -2)
+        y = nn.BatchNorm2d(4).cuda()(x)
+        x.detach().mul_(2)
+        y.sum().backward()
+    """,
+    autocast_copies_the_old_cell_state="""
+        x = w.cuda() * 2
+        with torch.autocast("cuda"):
+            y, _ = nn.LSTMCell(4, 4).cuda()(x * 2, (x * 3, x))
+        x += 1
+        y.sum().backward()
+    """,
+    autocast_copies_no_half_input="""
+        x = torch.rand(2, 4, 4, device="cuda").half()
+        with torch.autocast("cuda"):
+            y, _ = nn.GRU(4, 4, batch_first=True).cuda()(x)
+        x += 1  # GL101
+        y.sum().backward()
+    """,
+    no_float32_kernel_for_grouped_attention="""
+        q = torch.rand(2, 4, 8, 8, device="cuda", requires_grad=True)
+        y = F.scaled_dot_product_attention(q, q[:, :2], q[:, :2], enable_gqa=True)
+        y *= 2
         y.sum().backward()
     """,
     norm_of_a_wider_copy="""

@@ -14,7 +14,7 @@ import torch
 from gradlint.trace import StaleSaveError, sites, watch
 from tests.differential import oracle
 from tests.differential.compare import CODES
-from tests.differential.generate import draw
+from tests.differential.generate import draw, on_cuda
 
 ORACLE = oracle.__file__
 
@@ -88,10 +88,11 @@ def disagreement(source, plain, path):
     return ""
 
 
-def compare(count, seed, folder):
+def compare(count, seed, folder, device="cpu"):
     """How many valid programs of each kind were run, and each disagreement with its program."""
     kinds, wrong = Counter(), []
     for source in draw(count + count // 20 + 5, seed):
+        source = on_cuda(source) if device == "cuda" else source
         plain = oracle.judge(source)
         if plain.kind != "invalid" and kinds.total() < count:
             kinds[plain.kind] += 1
@@ -105,10 +106,11 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("build/trace"), help="where disagreeing programs go")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        kinds, wrong = compare(options.count, options.seed, Path(folder).resolve())
+        kinds, wrong = compare(options.count, options.seed, Path(folder).resolve(), options.device)
     for number, (problem, source) in enumerate(wrong):
         options.out.mkdir(parents=True, exist_ok=True)
         (options.out / f"{options.seed}-{number}.py").write_text(f"{source}\n# {problem}\n")

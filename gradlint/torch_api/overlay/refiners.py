@@ -16,7 +16,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
 from gradlint.operators.rows import Operator
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import operations, tensors
+from gradlint.torch_api import devices, operations, tensors
 from gradlint.torch_api.autocast import LOW
 from gradlint.torch_api.operations import Call
 from gradlint.torch_api.overlay import views
@@ -182,6 +182,13 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
     rate, sizes = bound.get("dropout_p", FALSE), _sizes(run, bound.get("query"))
     may_fuse = (sizes is None or len(sizes) == 4) and bool(run.under(session(run).fused_attention))
     may_fuse &= all(_all(run, bound.get(name), _has_dense_rows) for name in ("query", "key", "value", "attn_mask"))
+    if _is_on_cuda(run, bound.get("query")) and sizes:
+        # CUDA's kernels need aligned rows, and only those for low precision take fewer heads of keys.
+        is_wide = not session(run).autocast and _all(run, bound["query"], lambda query: query.dtype == "float32")
+        is_grouped = bool(read.flag(run, bound.get("enable_gqa"))) and _sizes(run, bound.get("key")) != sizes
+        may_fuse &= not (is_wide and (is_grouped or max(sizes[-1], 0) % 4))
+        for _, mask in tensors.uses(run, bound.get("attn_mask")):
+            session(run).doubt(mask.memory)
     learnt = forward.needs(session(run).tape, tensors.uses(run, bound.get("attn_mask")))
     fused = may_fuse and not (type(rate) is Const and rate.value) and not run.logic.implies(run.guard, learnt)
     copied = [] if fused or _all(run, bound.get("value"), lambda v: _batches(v) and v.dtype not in LOW) else ["value"]
@@ -191,6 +198,11 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
         shape = Layout((strides.SOME,) * 4)
     has_kernel = may_fuse and not read.flag(run, bound.get("enable_gqa"))
     return call._replace(has_kernel=has_kernel, sure=fused, unsaved=frozenset(copied), layout=shape, saves_views=True)
+
+
+def _is_on_cuda(run: Run, value: Value | None) -> bool:
+    tensor = tensors.peek(run, value)
+    return tensor is not None and devices.kind_of(tensor.device) == "cuda"
 
 
 def _has_dense_rows(tensor: Tensor) -> bool:
@@ -266,7 +278,8 @@ def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
 def _lstm_cell(run: Run, bound: Keywords, call: Call) -> Call:
     state = containers.exact(run, bound.get("hx"))
     gated = state[1] if state and len(state) == 2 else None
-    call = call._replace(sure=True, gated=gated, uncast=frozenset({"gated"}), has_kernel=True)
+    uncast = frozenset(() if session(run).autocast_on_cuda else {"gated"})
+    call = call._replace(sure=True, gated=gated, uncast=uncast, has_kernel=True)
     return _gated_cell(run, {**bound, "hx": gated or NONE}, call)
 
 
@@ -337,7 +350,21 @@ def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:
 def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
     """The function is told its mode. In training its backward pass keeps the statistics, and does not read them."""
     is_trained = bool(run.under(read.flag(run, bound.get("training"))))
-    return _activation(run, bound, call._replace(ignores_statistics=is_trained))
+    return _norm_of_images(run, bound, call._replace(ignores_statistics=is_trained))
+
+
+def _norm_of_images(run: Run, bound: Keywords, call: Call) -> Call:
+    """cuDNN's batch norm copies a scattered input, unless that is channels-last. It takes no matrix or half weights."""
+    source, weight = tensors.peek(run, bound.get("input")), bound.get("self.weight") or bound.get("weight")
+    if not (source and _is_on_cuda(run, bound["input"]) and strides.rank(source.layout) != 2):
+        return _activation(run, bound, call)
+    is_dense = strides.is_contiguous(source.layout) or not strides.is_contiguous(
+        strides.in_format_of(Layout(source.layout.sizes), source.layout)
+    )
+    if not is_dense and _all(run, weight, lambda tensor: tensor.dtype not in LOW):
+        session(run).doubt(source.memory)
+        call = call._replace(unsaved=frozenset({"input"}))
+    return _activation(run, bound, call)
 
 
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
@@ -368,6 +395,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("cat", "concat", "stack"), _join),
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
+    **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
     "batchnorm": _batch_norm,
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
