@@ -45,7 +45,8 @@ def computed(operation: str, sources: list[Tensor]) -> Signs:
     if name in _KEPT and sources:
         return of(sources[0].memory)
     if name in SCALINGS and len(sources) == 1:  # by a number, whose sign is not known
-        return own if (own := of(sources[0].memory)) != "positive" else ""
+        own = of(sources[0].memory)
+        return own if own == "both" or (own == "zero" and name in PRODUCTS) else ""  # zeros may be the divisor
     if name in PRODUCTS and any(of(each.memory) == "zero" for each in sources):
         return "zero"
     if name in PRODUCTS and len({each.memory for each in sources}) > 1:

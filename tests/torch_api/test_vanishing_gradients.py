@@ -109,6 +109,10 @@ PAIRS = {
         "loss = ((weight * other) @ torch.zeros(4, 4)).sum(); other.data.mul_(2)",
         "loss = ((weight * other) @ torch.randn(4, 4)).sum(); other.data.mul_(2)",
     ),
+    "a multiple of zeros, and not a quotient by them": (
+        "loss = (weight * other * (2 * torch.zeros(4)).tanh()).sum(); other.data.mul_(2)",
+        "loss = (weight * other * (2 / torch.zeros(4)).tanh()).sum(); other.data.mul_(2)",
+    ),
     "zeros that are scaled": (
         "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.mul_(2)",
         "other = torch.zeros(4, 4); loss = (weight * other).sum(); other.data.add_(2)",
