@@ -58,6 +58,10 @@ class Member:
     def __str__(self) -> str:
         return f"{self.cls.name}.{self.name}"
 
+    def __repr__(self) -> str:
+        """As Python's. The default would spell out the class, and with it every object of the run."""
+        return f"<{self}: {self.value.value!r}>" if type(self.value) is Const else f"<{self}>"
+
 
 class Sum(NamedTuple):
     """`base + offset`, or its remainder."""

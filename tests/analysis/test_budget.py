@@ -361,3 +361,21 @@ def test_a_replay_does_not_bring_back_what_an_unknown_object_held(tmp_path, slot
     loop = f"for _ in range(3):\n    batch = {batch}\n    {slot} = model(x)\n    loss(batch).backward()"
     lay_out(tmp_path, program(f"import kit\nfirst = kit.batch()\n{MODEL}{loss}{loop}"))
     assert replayed_hazards(tmp_path) == []
+
+
+def test_an_enum_member_is_cheap_to_pass_on_and_to_print(tmp_path):
+    shared = "".join(f"level{n + 1} = [level{n}, level{n}]\n" for n in range(40))
+    ending = """
+class Kind(enum.Enum):
+    A = 1
+
+def scale(y, kind):
+    if repr(kind) == "<Kind.A: 1>":
+        y += 1  # fails
+    else:
+        y *= 2
+    return y
+
+scale(net(x).exp(), Kind.A).sum().backward()
+"""
+    agree(tmp_path, program(f"import enum\nlevel0 = []\n{shared}{ending}"))
