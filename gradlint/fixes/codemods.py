@@ -78,6 +78,8 @@ def edits_for(repair: Repair, views: Views) -> Edits:
                 node = tree.node_at(change.span)
                 parts.append({change.span.path: codemod.edit(aliases, tree, node)})
                 if repair.safe:
+                    if aliases.project.watches_operators():
+                        raise Unproven("the project watches torch's operators, and so may see any write")
                     codemod.prove(aliases, tree, node)
         except SourceError as error:
             raise Refusal(error.message) from error

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import libcst as cst
 
+from gradlint.fixes import stride_proofs
 from gradlint.fixes.aliases import library, uses
 from gradlint.fixes.aliases.liveness import is_seen_later
 from gradlint.fixes.aliases.memory import (
@@ -19,13 +20,11 @@ from gradlint.fixes.aliases.memory import (
     Memory,
     dtype_of,
     is_outside,
-    may_repeat_elements,
     overlap,
-    union,
 )
 from gradlint.fixes.aliases.origin_kinds import Instance, Kind, Library
 from gradlint.fixes.aliases.scopes import is_bound, occurrences
-from gradlint.fixes.aliases.sharing import Aliases, Flow
+from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.aliases.variables import STORED, Variables
 from gradlint.fixes.tree import (
     Tree,
@@ -35,7 +34,6 @@ from gradlint.fixes.tree import (
     dotted,
     keyword,
     positional,
-    statements,
     walk,
     words,
 )
@@ -47,7 +45,6 @@ _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
 _RESHAPING = words("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
 _DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
 _WIDENED_BY_OUT = words("logsumexp std var")
-_MADE_CONTIGUOUS = ("index_", "masked_", "scatter", "tril", "triu")
 
 
 def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
@@ -57,12 +54,8 @@ def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     _require_sure_write(site)
     if any(isinstance(outer, cst.Try | cst.TryStar) and outer.handlers for outer in tree.ancestors(write)):
         raise Unproven("a handler may wait for the error of a write that cannot broadcast")
-    flow = aliases.flow_through(site.whole)
-    is_relaid = isinstance(site.write, cst.Call) and callee(site.write).startswith(_MADE_CONTIGUOUS)
-    whole = union(moment.values[site.target] for moment in flow.seen)
-    turned = frozenset(region for region in flow.viewed if len(region.steps) > 1)  # as by `x.t().view(-1)`
-    if is_relaid and (overlap(_views(flow, site.target), flow.viewed) or overlap(whole, turned)):
-        raise Unproven("a later `view` may rest on strides that the out-of-place form does not keep")
+    if isinstance(site.write, cst.Call) and callee(site.write).startswith(library.SELECTING):
+        stride_proofs.require_free_order(aliases, site.whole, site.target)
 
 
 def _require_sure_write(site: WriteSyntax) -> None:
@@ -74,15 +67,6 @@ def _require_sure_write(site: WriteSyntax) -> None:
             raise Unproven("its `inplace` may be off")
 
 
-def _require_same_overlap(tree: Tree, site: WriteSyntax, target: Memory) -> None:
-    """The runs tell what a write does to an expanded tensor only if every path to it expands that."""
-    around = [outer for outer in tree.ancestors(site.write) if isinstance(outer, cst.BaseSuite | cst.Module)]
-    assignments = [each for block in around for each in statements(block) if isinstance(each, cst.Assign)]
-    for step in (step for region in target for step in region.steps):
-        if may_repeat_elements(step) and not any(step in walk(each) for each in (site.target, *assignments)):
-            raise Unproven("its elements may share memory, so that the write reaches more of them")
-
-
 def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     site = site_of(aliases, write).on_whole_tensor()
     first = site.first_link
@@ -91,7 +75,7 @@ def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
         raise Unproven("the target may be no tensor")
     if isinstance(first, cst.Call) and aliases.copy_of(site.target).is_outdated:
         raise Unproven("its arguments may write the original after the copy is made")
-    if _DRAWS.intersection(map(callee, site.chain)) and _views(aliases.flow_through(site.whole), site.target):
+    if _DRAWS.intersection(map(callee, site.chain)) and stride_proofs.views(aliases, site.whole, site.target):
         raise Unproven("the numbers that it draws depend on the strides")
 
 
@@ -145,7 +129,7 @@ def copy_result(aliases: Aliases, tree: Tree, call: cst.CSTNode) -> None:
 
 
 def _has_autocast(aliases: Aliases) -> bool:
-    return any(map(aliases.project.mentions, library.MIXED_PRECISION))
+    return any(map(aliases.project.mentions, library.DTYPE_SWITCHES))
 
 
 def _has_several_callers(aliases: Aliases, node: cst.CSTNode) -> bool:
@@ -167,7 +151,7 @@ def require_private(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
     """Once an expression has been evaluated, nothing else may reach its memory."""
     for moment in aliases.moments(node):
         require_unseen(aliases, tree, moment.values[node], moment.variables, tree.statement(node), node)
-    _require_same_sharing(aliases, node, node)
+    stride_proofs.require_same_sharing(aliases, node, node)
 
 
 def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apart_from: cst.CSTNode) -> None:
@@ -177,21 +161,9 @@ def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apar
         others = {name: memory for name, memory in moment.variables.items() if name != site.variable}
         target = moment.values[site.target]
         require_unseen(aliases, tree, target, others, site.statement, apart_from)
-        _require_same_overlap(tree, site, target)
         if _RESHAPING.intersection(map(callee, site.chain)) and any(overlap(target, each) for each in others.values()):
             raise Unproven("another variable may show the new shape")
-    _require_same_sharing(aliases, site.whole, site.target)
-
-
-def _views(flow: Flow, tensor: cst.CSTNode) -> Memory:
-    return frozenset(region for moment in flow.seen for region in moment.values[tensor] if region.steps)
-
-
-def _require_same_sharing(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
-    """A slice's stand-in is dense, so a later `reshape` or `contiguous` no longer copies it."""
-    flow = aliases.flow_through(at)
-    if overlap(_views(flow, tensor), flow.written_if_reshaped):
-        raise Unproven("a later write goes to a copy that the new strides would not make")
+    stride_proofs.require_same_sharing(aliases, site.whole, site.target)
 
 
 def _require_recorded(aliases: Aliases, tree: Tree, site: WriteSyntax) -> None:

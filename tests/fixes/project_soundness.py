@@ -4,7 +4,6 @@ import os
 import sys
 import types
 import warnings
-from unittest import mock
 
 import torch
 
@@ -33,13 +32,17 @@ def fixed(files, checked=("library", "failing"), unsafe=False):
 def run(files, script):
     """Every tensor that a script ends up with, by a path to it; or the error that it raises."""
     library, namespace = types.ModuleType("library"), {}
-    with mock.patch.dict(sys.modules, library=library), warnings.catch_warnings(), torch.enable_grad():
+    sys.modules["library"] = library  # not by `patch.dict`, which would also drop what torch imports meanwhile
+    with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")
         try:
             exec(files["library"], vars(library))
             exec(files[script], namespace)
         except Exception as error:
             return error
+        finally:
+            del sys.modules["library"]
+            torch.set_default_dtype(torch.float32)
     return dict(tensors("", {name: namespace.get(name) for name in ("result", "x", "extra", "box", "model")}))
 
 

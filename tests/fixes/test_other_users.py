@@ -306,6 +306,22 @@ CASES = {
     "a hook by keyword": watched("model.act.register_forward_hook(prepend=True, hook=hook)"),
     "a hook through a bound method": watched("register = model.act.register_forward_hook\nregister(hook)"),
     "a patched forward": watched("model.act.forward = lambda y: box.append(y) or y"),
+    **{
+        f"a {mode} keeps every result": taken_apart(
+            f"from torch.{home} import {mode}\nclass Watch({mode}):\n"
+            f"    def {method}(self, function, types, given=(), options=None):\n"
+            "        box.append(function(*given, **(options or {})))\n        return box[-1]\n"
+            "with Watch():\n    model(x)"
+        )
+        for home, mode, method in (
+            ("overrides", "TorchFunctionMode", "__torch_function__"),
+            ("utils._python_dispatch", "TorchDispatchMode", "__torch_dispatch__"),
+        )
+    },
+    "a traced graph gives an inner result": taken_apart(
+        "from torch.fx import symbolic_trace\ntraced = symbolic_trace(model)\n"
+        "*_, inner, _, output = traced.graph.nodes\noutput.args = (inner,)\ntraced.recompile()\nbox.append(traced(x))"
+    ),
     "replaced layers": watched("model._modules.update(fc=nn.Identity(), act=nn.Identity())"),
     "a loss promotes": (
         net("loss = x.norm()\nloss += F.binary_cross_entropy_with_logits(x, extra)\nreturn loss"),

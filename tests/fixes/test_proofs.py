@@ -242,6 +242,45 @@ TRAPS = {
     "the pieces of a split overlap": on_other_path("seen, _, y = y.tensor_split([2, 1], 1)"),
     "a bound is None": on_other_path("seen = y[:extra]\ny = y[extra:]"),
     "a bound is an attribute": on_other_path("self.n = 2\nseen = y[: self.n]\nself.n = 1\ny = y[self.n :]"),
+    **{
+        f"{write} spreads through {view}": used(f"y = self.fc(x).exp()\ny = {view}\n{write}\nreturn y * 1")
+        for view, write in (
+            ("y.flatten().unfold(0, 4, 2)", "y[0] += 1"), ("y.expand(2, 2, 3)", "row = y[1]\nrow += 1"),
+            ("y[:, :1].expand(-1, 3)", "y[:, 0] = x[:, 0]"), ("y[:, :1].expand_as(x)", "y[..., 0] = 0"),
+            ("y[:1].expand(2, -1)", "y[:, [0]] = x[:, :1]"), ("y[:1].expand(2, -1)", "y.tril_()"),
+            ("y[:1].expand(2, -1).t()", "y[:, 0] = 0"), ("y[:1].expand(2, -1)", "y.zero_()\ny[0, 1] = 1"),
+            ("y[:1].view(1, 3).expand(2, 3).float()", "y[..., :1, :] = 0"),
+        )
+    },
+    "a helper makes a slice contiguous": used(
+        "y = self.fc(x).exp()[:, :2]\ny += 1\nz = dense(y)\nz += 1\nreturn y + z",
+        before="def dense(y):\n    return y.contiguous()",
+    ),
+    "the twin needs no copy to be contiguous": used(
+        "y = x.exp()\ny.masked_fill_(x > 0, 0)\nz = y.contiguous()\nz += 1\nreturn y + z", "model(x.t())"
+    ),
+    "the strides reach a view through other operators": used(
+        "y = x.exp()\ny.masked_fill_(x > 0, 0)\nreturn y * 2", "model(x.t()).T\n    result = result.exp().view(-1)"
+    ),
+    **{
+        f"{loop} takes the keys of {table}": used(
+            f"y = self.fc(x).exp()\n{loop}\n    y *= scale\nreturn y",
+            "model(x, table)",
+            f"model, wide = Net(), torch.ones(3).double()\n{table}",
+        )
+        for loop, table in (
+            ("for scale in extra:", "table = {wide: 1}"), ("for scale in list(extra):", "table = {}\ntable[wide] = 1"),
+            ("for scale in [*extra]:", "table = {each: 1 for each in [wide]}"),
+            ("for (scale,) in [extra]:", "table = {}\ntable.setdefault(wide, 1)"),
+        )
+    },
+    "an array takes out= by position": on_other_path(
+        "seen = (x * 2).numpy().clip(0, 9, y.numpy())", after="return torch.tensor(seen)"
+    ),
+    "the default dtype changes": used(
+        "y = torch.ones(3).exp()\ntorch.set_default_dtype(torch.float64)\nz = torch.ones(3)\n"
+        "torch.set_default_dtype(torch.float32)\ny += z\nreturn y"
+    ),
     "a generator writes the operand": used(
         "steps = count(self.level)\nreturn torch.addcmul(x, self.level, x * next(steps))",
         before="def count(level):\n    level += 1\n    yield 2",
@@ -290,11 +329,6 @@ NO_TENSORS = {
         before="class NestedTensor(list):\n    pass",
     ),
 }
-JUDGED_BY_THE_RUNS = {
-    "an expansion",
-    "a fill of an expanded tensor works without gradients",
-    "the twin would be contiguous for another caller",
-}
 
 
 @pytest.mark.parametrize("name", TRAPS)
@@ -311,7 +345,7 @@ def test_a_clone_of_what_may_be_no_tensor_has_a_guard(name):
     assert list(harms(files, "other", safe=True)) == []
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in JUDGED_BY_THE_RUNS])
+@pytest.mark.parametrize("name", CASES)
 def test_the_proofs_need_no_veto_from_the_runs(name):
     assert list(harms(project(*CASES[name]), "other", safe=True)) == []
 
@@ -335,3 +369,18 @@ def test_a_layer_is_still_proven_beside_ordinary_uses(statements):
     assert files["library"].replace("Tanh(), nn.ReLU(inplace=True", "Tanh(), nn.ReLU(inplace=False") in list(
         edited_libraries(files, safe=True)
     )
+
+
+@pytest.mark.parametrize(
+    ("view", "write"),
+    [
+        ("torch.eye(3).expand(len(x), 3, 3)", "y[:, 0, 1] = x[:, 0]"),
+        ("torch.eye(3).view(1, 3, 3).expand((len(x), 3, 3)).to(x)", "y[:, :2, 2] = x[:, :2]"),
+        ("x.exp()[None].expand(2, -1, -1)", "y[..., 0] = x[:, :2]"),
+        ("x.exp()[:1].expand_as(x)", "y += x"),
+        ("x.exp()[:1].expand_as(x).contiguous()", "y[0] = 0"),
+    ],
+)
+def test_a_write_that_cannot_spread_is_proven(view, write):
+    files = project(*used(f"y = {view}\n{write}\nreturn y"))
+    assert any("y = y.clone()" in library for library in edited_libraries(files, safe=True))

@@ -79,7 +79,7 @@ SAFE = {
         [],
     ),
     "a write to an expansion reaches a source that is not read": (
-        "rows = (w[:1] * 2).expand(4, 4)\nrows[:2] = w[2:]\nrows.sum().backward()",
+        "rows = (w[:1] * 2).expand(4, -1)\nrows[:, :2] = w[:, 2:]\nrows.sum().backward()",
         ["rows = rows.clone()"],
     ),
     "a write to an expansion would work without gradients, and reach every row": (SPREADING, []),

@@ -60,6 +60,15 @@ def additions(project: Project, mention: cst.CSTNode) -> list[cst.CSTNode]:
     return []
 
 
+def has_key(project: Project, entry: cst.CSTNode) -> bool:
+    """Whether one of the nodes of an `Items` may be put into a dictionary."""
+    holder = project.parent(entry)
+    if isinstance(holder, cst.Call) and isinstance(entry, cst.Arg):
+        return callee(holder) in ("OrderedDict", "dict", "setdefault", "update") or entry.keyword is not None
+    is_stored = isinstance(entry, cst.Subscript) and is_bound(project.tree_of(entry), entry)
+    return is_stored or isinstance(holder, cst.Dict | cst.DictComp)
+
+
 def _is_container(origin: object) -> bool:
     return isinstance(origin, Items) or (isinstance(origin, Layer) and library.last(origin.name) == "Sequential")
 

@@ -225,7 +225,8 @@ def _is_namesake(aliases: Aliases, call: cst.Call, receiver: cst.CSTNode, values
     if PLAIN not in values[receiver] or not (is_defined or _given(call, values) - NO_TENSOR):
         return False
     kinds = aliases.origins.kinds(receiver)
-    return any(isinstance(each, Instance | Layer) for each in kinds) or (is_defined and Kind.UNKNOWN in kinds)
+    is_other = Kind.ARRAY in kinds or any(isinstance(each, Instance | Layer) for each in kinds)
+    return is_other or (is_defined and Kind.UNKNOWN in kinds)
 
 
 def _is_discarded(aliases: Aliases, call: cst.Call) -> bool:
@@ -243,6 +244,7 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
     if is_flagged or (is_spread and "inplace" in row.parameters) or (name.endswith("_") and "__" not in name):
         changed |= {row.parameters[0]}
     written = union(values[node] for key, node in bound if key in changed or (not key and changed != {"out"}))
+    written |= part(written, call) if library.last(name).startswith(library.SELECTING) else EMPTY
     if all(form.returns == "python" for form in row.forms) and not library.may_alias(name, row):
         return Effect(frozenset({PLAIN}), tensors=tensors)
     dtypes = _result_dtype(row, bound, values)
@@ -258,6 +260,7 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
         takes_over = library.last(name) in library.WRAPPERS or named.keys().isdisjoint(row.parameters[:1])
         sources = union(values[node] for key, node in bound if takes_over or key in ("", *row.parameters[:1]))
         is_whole = all(each.alias == "same" for form in row.forms for each in form.results)
+        is_whole &= library.last(name) != "contiguous"  # the proofs about strides look for it among the steps
         # Whatever it was taken out of, the operand is a tensor now, whose pieces can be told apart.
         shared = contained(sources, None if library.tensor_parameters(row) & set(row.parameters[:1]) else ANY_SLOT)
         result |= with_dtype(shared if is_whole else part(shared, call), dtypes)

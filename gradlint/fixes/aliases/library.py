@@ -36,23 +36,27 @@ CARRIERS = words("list tuple set dict zip enumerate reversed sorted iter min max
 NAMESPACES = words("torch torch.nn torch.nn.functional")
 LAYER_LISTS = words("ModuleList ModuleDict ParameterList ParameterDict")
 CONTAINERS = words("ModuleDict ModuleList Sequential")
-WRAPPERS = words("Parameter Buffer Variable new from_numpy numpy cuda rearrange repeat")
+WRAPPERS = words("Parameter Buffer Variable new from_numpy cuda rearrange repeat")
 """Calls that may share their operand's memory, although no measured row says so."""
 LEAF_MAKERS = words("Buffer Parameter Variable requires_grad_")
-BY_STORAGE = words("as_strided as_strided_ data_ptr is_contiguous set_ storage storage_offset stride untyped_storage")
-"""Methods that show how a tensor lies in memory, reach past its own elements, or give it another's."""
+BY_STORAGE = words(
+    "as_strided as_strided_ data_ptr is_contiguous numpy set_ storage storage_offset stride untyped_storage"
+)
+"""Methods that show how a tensor lies in memory, hand that memory out, or give it another's."""
+RESHAPES = words("contiguous flatten ravel rearrange reshape reshape_as")
+"""They copy for some strides, and share the memory for others."""
+SELECTING = ("fill_diagonal", "index_", "masked_", "put", "scatter", "tril", "triu")
+"""How the operators begin that change only some elements. In place they take any strides; their twins keep none."""
 SHARED_WITH_NUMPY = words(
     "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot flatten max mean min nonzero prod ravel "
     "repeat reshape round squeeze std sum swapaxes take trace transpose var view"
 )
-MIXED_PRECISION = words(
+DTYPE_SWITCHES = words(
     "autocast amp accelerate Accelerator lightning pytorch_lightning Trainer TrainingArguments deepspeed "
     "MixedPrecision MixedPrecisionPolicy mmengine mmcv detectron2 ignite fastai composer trl Fabric "
-    "set_autocast_enabled set_autocast_cpu_enabled"
+    "set_autocast_enabled set_autocast_cpu_enabled set_default_dtype set_default_tensor_type"
 )
-"""Names that switch autocast on, or whose configuration can."""
-
-
+"""Names that switch autocast on, or whose configuration can, or that change the default dtype."""
 WIDENING = words("sum nansum prod cumsum cumprod trace")
 """They keep a floating-point dtype, which is all that the table measures, and make every integer a long."""
 
@@ -79,6 +83,13 @@ def may_alias(name: str, row: Operator) -> bool:
     """Whether the result may share memory with an operand. Dropout's does in eval mode, which no row measures."""
     measured = any(result.alias != "none" for form in row.forms for result in form.results)
     return measured or "dropout" in name.lower() or (last(name) in WRAPPERS and last(name) != "repeat")
+
+
+def is_cast(method: str) -> bool:
+    """Whether a tensor's method may give its receiver again, with each element in its place."""
+    row = operator(f"Tensor.{method}")
+    found = {(each.alias, each.shape) for form in (row.forms if row else ()) for each in form.results}
+    return method == "cuda" or found in ({("sometimes", "same")}, {("detached", "same")})
 
 
 def written_parameters(row: Operator, given: set[str]) -> set[str]:

@@ -106,8 +106,8 @@ def union(memories: Iterable[Memory]) -> Memory:
     if len(regions) <= _MOST_REGIONS:
         return regions
     dtypes = dtype_of(regions)
-    whole = (Region(each.root, (), dtypes, None if each.slot is None else ANY_SLOT) for each in regions - NO_TENSOR)
-    return (regions & NO_TENSOR).union(whole)
+    exact = frozenset(each for each in regions if each in NO_TENSOR or any(map(may_repeat_elements, each.steps)))
+    return exact.union(Region(it.root, (), dtypes, None if it.slot is None else ANY_SLOT) for it in regions - exact)
 
 
 def dtype_of(memory: Memory) -> DTypes:

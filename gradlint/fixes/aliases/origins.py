@@ -169,7 +169,7 @@ class Origins:
             lists = frozenset(each for each in self.of(parent.value) if isinstance(each, Items))
             return lists or one(Computed((parent.target, parent.value)))
         if isinstance(parent, cst.For | cst.CompFor):
-            return self.elements(self.of(parent.iter))
+            return self.elements(self.of(parent.iter)) | self.keys(parent.iter)
         if isinstance(parent, cst.Element):
             unpacking = tree.parent(parent)
             assert isinstance(unpacking, cst.Tuple | cst.List)
@@ -189,7 +189,20 @@ class Origins:
             )
 
         matched = [each for each in found if isinstance(each, Items) and is_matched(each)]
-        return self.of_all(each.nodes[index] for each in matched) | self.elements(found.difference(matched))
+        rest = found.difference(matched)
+        return self.of_all(each.nodes[index] for each in matched) | self.elements(rest) | self._keys(rest)
+
+    def keys(self, iterated: cst.CSTNode) -> Found:
+        """What iterating gives besides the `elements`: a dictionary's keys, which are not traced."""
+        return (
+            NOTHING
+            if isinstance(iterated, cst.Call) and callee(iterated) == "values"
+            else self._keys(self.of(iterated))
+        )
+
+    def _keys(self, found: Found) -> Found:
+        entries = (node for each in self.objects(found) if isinstance(each, Items) for node in each.nodes)
+        return UNKNOWN if any(containers.has_key(self.project, node) for node in entries) else NOTHING
 
     def elements(self, found: Found) -> Found:
         """What indexing or iterating gives."""
@@ -279,7 +292,10 @@ def _traced(origins: Origins, node: cst.CSTNode) -> Found:
         is_starred = isinstance(node, cst.StarredElement | cst.StarredDictElement)
         is_spread = is_starred or (isinstance(node, cst.Arg) and node.star)
         is_merged = isinstance(call, cst.Call) and callee(call) in ("extend", "update")
-        return origins.elements(found) if is_spread or is_merged else found
+        is_by_key = getattr(node, "star", "") == "**" or isinstance(node, cst.StarredDictElement)
+        if not (is_spread or is_merged):
+            return found
+        return origins.elements(found) | (NOTHING if is_by_key else origins.keys(node.value))
     if isinstance(node, cst.Tuple | cst.List | cst.Set | cst.Dict):
         return one(Items(tuple(node.elements)))
     if isinstance(node, cst.ListComp | cst.SetComp | cst.GeneratorExp | cst.DictComp):

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import libcst as cst
 
@@ -31,7 +31,6 @@ class Project:
         self.trees_storing, self.modules = cache(self._trees_storing), cache(self._modules)
         self.has_folder = cache(self._has_folder)
         self.has_function, self.has_member = cache(self._has_function), cache(self._has_member)
-        self._hidden = cache(self._find_hidden)
         self.has_operators = cache(self._has_operators)
         self.edits_listed_layers = cache(self._edits_listed_layers)
         self._trees: dict[str, Tree] = {}
@@ -50,17 +49,25 @@ class Project:
     def parent(self, node: cst.CSTNode) -> cst.CSTNode:
         return self._owners[node].parent(node)
 
+    @cached_property
+    def _outlines(self) -> list[Outline]:
+        found = (outline_of(self.read(path)) for path in self._select(ANY_NAME, lambda _: True))
+        return list(filter(None, found))
+
+    @cached_property
+    def _hidden_reads(self) -> set[str]:
+        return {name for each in self._outlines for name in each.hidden_reads}
+
+    @cached_property
+    def _hidden_stores(self) -> set[str]:
+        return {name for each in self._outlines for name in each.hidden_stores}
+
     def may_read_unseen(self, member: str) -> bool:
-        return not self._hidden()[0].isdisjoint((member, ANY_NAME))
+        return not self._hidden_reads.isdisjoint((member, ANY_NAME))
 
     def may_store_unseen(self, member: str, *, by_name: bool = False) -> bool:
         """`by_name` leaves out what only makes or changes classes."""
-        return member in self._hidden()[1] or (not by_name and ANY_NAME in self._hidden()[1])
-
-    def _find_hidden(self) -> tuple[frozenset[str], frozenset[str]]:
-        outlines = [outline_of(self.read(path)) for path in self._select(ANY_NAME, lambda _: True)]
-        reads = frozenset(name for each in outlines if each for name in each.hidden_reads)
-        return reads, frozenset(name for each in outlines if each for name in each.hidden_stores)
+        return member in self._hidden_stores or (not by_name and ANY_NAME in self._hidden_stores)
 
     def _mentions(self, name: str) -> bool:
         return bool(self._select(name, lambda outline: name in outline.names))
@@ -70,6 +77,12 @@ class Project:
 
     def _has_member(self, name: str) -> bool:
         return bool(self._select(name, lambda outline: name in outline.fields or name in outline.functions))
+
+    def watches_operators(self) -> bool:
+        return any(outline.watches_operators for outline in self._outlines)
+
+    def views_reordered(self) -> bool:
+        return any(outline.views_reordered for outline in self._outlines)
 
     def _has_operators(self) -> bool:
         return bool(self._select("def __", lambda outline: any(map(_OPERATOR.fullmatch, outline.functions))))

@@ -144,7 +144,8 @@ def _from_library(origins: Origins, name: str, call: cst.Call) -> Found:
     if name == "builtins.getattr" and call.args and origins.of(call.args[0]) <= _LAYER_MODULES:
         return one(Kind.CHOSEN)
     if library.is_builtin(name, library.LAYER_LISTS) or name in ("builtins.list", "builtins.tuple"):
-        return origins.of_all(call.args[:1]) if call.args else one(Items(()))
+        keys = origins.keys(call.args[0].value) if call.args and name.startswith("builtins.") else NOTHING
+        return origins.of_all(call.args[:1]) | keys if call.args else one(Items(()))
     if name in ("builtins.dict", "collections.OrderedDict") and all(each.keyword or each.star for each in call.args):
         return one(Items(tuple(call.args)))
     if name == "collections.OrderedDict" and isinstance(pairs := call.args[0].value, cst.List | cst.Tuple):

@@ -61,7 +61,6 @@ _MOST_STEPS = 20_000
 _COPY = "copy"
 _ARITHMETIC = frozenset({Kind.ARRAY, Kind.NONE, Kind.NUMBER, Kind.TENSOR})
 _ENABLING_GRAD = words("enable_grad set_grad_enabled")
-_COPY_FOR_SOME_STRIDES = words("contiguous flatten ravel rearrange reshape reshape_as")
 
 
 @dataclass(frozen=True)
@@ -165,6 +164,8 @@ class Flow:
         self.kept = self.written = self.named = self.returned = self.written_at_copy = EMPTY
         self.viewed = self.reshaped = self.written_if_reshaped = EMPTY
         """After the goal: what went into `view`, what went into a call that may copy, and what of that was written."""
+        self.writes: set[Region] = set()
+        """As `written`, with all their steps."""
         self.leaves = EMPTY
         """What the function makes in order to collect gradients in it."""
         self._tree = aliases.project.tree_of(inside)
@@ -199,7 +200,7 @@ class Flow:
             self.leaves |= memory - NO_TENSOR
         if self.seen and isinstance(node, cst.Call):
             self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
-            self.reshaped |= memory - NO_TENSOR if callee(node) in _COPY_FOR_SOME_STRIDES else EMPTY
+            self.reshaped |= memory - NO_TENSOR if callee(node) in library.RESHAPES else EMPTY
             self.written_if_reshaped |= memory - NO_TENSOR if callee(node) in library.BY_STORAGE else EMPTY
         self.note_use(node, memory)
         self.values[node] = memory
@@ -216,11 +217,6 @@ class Flow:
         if node in self._around_copy and all(region.root != _COPY for region in result):
             self._original = EMPTY
 
-    def _is_reshape_elsewhere(self, step: cst.CSTNode | Piece) -> bool:
-        if not isinstance(step, cst.Call) or callee(step) not in _COPY_FOR_SOME_STRIDES:
-            return False
-        return owner_of(self.aliases.project.tree_of(step), step) is not self._scope
-
     def undergo(self, done: Effect, variables: Variables) -> None:
         self.keep(done.kept, variables)
         self.note_write(done.written)
@@ -232,9 +228,7 @@ class Flow:
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
         self.written = union([self.written, memory - NO_TENSOR])
         self.written_if_reshaped |= memory if overlap(memory, self.reshaped) else EMPTY
-        self.written_if_reshaped |= {
-            each for each in memory if self.seen and any(map(self._is_reshape_elsewhere, each.steps))
-        }
+        self.writes |= memory
         self.written_at_copy |= memory if self._is_at_copy else EMPTY
 
     def note_tensor(self, operand: cst.CSTNode, variables: Variables) -> None:
@@ -273,7 +267,7 @@ class Flow:
         """Assign to an attribute or a subscript. A tensor takes a copy of the value; anything else holds it."""
         if isinstance(target, cst.Subscript):
             owner = self.values[target.value]
-            self.note_write(owner)
+            self.note_write(owner | part(owner, target))
             is_tensor = expressions.indexes_a_tensor(target, owner)
             keys = union(self.values[each.slice.value] for each in target.slice if isinstance(each.slice, cst.Index))
             if is_tensor or not (memory | keys) - NO_TENSOR:
