@@ -241,9 +241,13 @@ def _require_same_dtype(aliases: Aliases, site: WriteSyntax) -> None:
 
 
 def _tensor_dtypes(aliases: Aliases, dtypes: DTypes) -> DTypes:
-    """Less those of Python numbers."""
-    sources = {each: each.source.name if isinstance(each.source, cst.Param) else each.source for each in dtypes}
-    return frozenset(each for each, node in sources.items() if not node or aliases.origins.kinds(node) != {Kind.NUMBER})
+    """The result of a tensor and a Python number counts as having the tensor's."""
+    found: DTypes = frozenset()
+    for each in dtypes:
+        tensors = [its for node, its in each.operands if aliases.origins.kinds(node) != {Kind.NUMBER}]
+        parts = frozenset().union(*(_tensor_dtypes(aliases, its) for its in tensors))
+        found |= parts if len(tensors) == 1 and parts else {each}
+    return found
 
 
 def _promoting_operands(aliases: Aliases, site: WriteSyntax, call: cst.Call) -> list[cst.BaseExpression]:

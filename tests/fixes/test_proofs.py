@@ -266,7 +266,7 @@ TRAPS = {
         f"{loop} takes the keys of {table}": used(
             f"y = self.fc(x).exp()\n{loop}\n    y *= scale\nreturn y",
             "model(x, table)",
-            f"model, wide = Net(), torch.ones(3).double()\n{table}",
+            f"model = Net()\nwide = torch.ones(3).double()\n{table}",
         )
         for loop, table in (
             ("for scale in extra:", "table = {wide: 1}"), ("for scale in list(extra):", "table = {}\ntable[wide] = 1"),
@@ -281,6 +281,19 @@ TRAPS = {
         "y = torch.ones(3).exp()\ntorch.set_default_dtype(torch.float64)\nz = torch.ones(3)\n"
         "torch.set_default_dtype(torch.float32)\ny += z\nreturn y"
     ),
+    **{
+        f"{operand} is wider than its number": used(f"y = x.exp()\ny += {operand}\nreturn y", "model(x.half())")
+        for operand in (
+            "(x > 0) * self.scale", "(x > 0) * self.scale * x", "torch.full((3,), self.scale) * x",
+            "torch.cat([x[:1], self.level[None]])",
+        )
+    },
+    **{
+        f"{loop} gives a layer that returns its input": used(
+            f"for {loop}:\n    y = layer(x)\n    y += 1\nreturn y", "model(x, [nn.Tanh(), nn.Identity()])"
+        )
+        for loop in ("_, layer in enumerate(extra)", "_, layer in zip([self.act] * 2, extra)")
+    },
     "a generator writes the operand": used(
         "steps = count(self.level)\nreturn torch.addcmul(x, self.level, x * next(steps))",
         before="def count(level):\n    level += 1\n    yield 2",
@@ -384,3 +397,18 @@ def test_a_layer_is_still_proven_beside_ordinary_uses(statements):
 def test_a_write_that_cannot_spread_is_proven(view, write):
     files = project(*used(f"y = {view}\n{write}\nreturn y"))
     assert any("y = y.clone()" in library for library in edited_libraries(files, safe=True))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = x.exp()\ny += y.mean(0) * self.scale + self.scale",
+        "y = torch.cat([x.exp(), x.tanh()])\ny += x.repeat(2, 1)",
+        "for _, layer in enumerate([self.fc, nn.Tanh()]):\n    y = layer(x)\n    y += 1",
+        "for layer, _ in zip([self.fc], [nn.Identity()]):\n    y = layer(x)\n    y += 1",
+    ],
+)
+def test_the_plain_form_is_proven(body):
+    files = project(*used(f"{body}\nreturn y"))
+    assert any("y = y + " in library for library in edited_libraries(files, safe=True))
+    assert list(harms(files, "other", safe=True)) == []

@@ -148,10 +148,11 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
     joins: dict[Joined, Memory] = {}
     dtypes: dict[DType, DTypes] = {each: frozenset({each}) for each in DEFAULT_FLOAT | WIDENED}
 
-    def own_dtypes(region: Region) -> DTypes:
-        for each in region.dtypes - dtypes.keys():
-            dtypes[each] = dtype_of(passed[each.source]) if each.source in passed else new_dtype(each.source)
-        return frozenset().union(*(dtypes[each] for each in region.dtypes))
+    def own_dtypes(theirs: DTypes) -> DTypes:
+        for each in theirs - dtypes.keys():
+            own = frozenset({DType(each.source, tuple((node, own_dtypes(it)) for node, it in each.operands))})
+            dtypes[each] = dtype_of(passed[each.source]) if each.source in passed else own
+        return frozenset().union(*(dtypes[each] for each in theirs))
 
     def own(region: Region) -> Memory:
         if region in NO_TENSOR:
@@ -159,15 +160,16 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
         if isinstance(region.root, Joined):
             if region.root not in joins:
                 joins[region.root] = joined((passed.get(each, EMPTY) for each in region.root.parameters), frozenset())
-            made = with_dtype(joins[region.root], own_dtypes(region))
+            made = with_dtype(joins[region.root], own_dtypes(region.dtypes))
             return made if region.slot is None else contained(made, region.slot)
         if region.root not in passed:
             root = roots.setdefault(region.root, object())
-            return frozenset({replace(region, root=root, dtypes=own_dtypes(region))})
+            return frozenset({replace(region, root=root, dtypes=own_dtypes(region.dtypes))})
         memory = passed[region.root] - NO_TENSOR
         for step in region.steps:
             memory = part(memory, call if bounding_names(step) else step)  # its bounds are those of this call alone
-        return with_dtype(memory if region.slot is None else contained(memory, region.slot), own_dtypes(region))
+        memory = memory if region.slot is None else contained(memory, region.slot)
+        return with_dtype(memory, own_dtypes(region.dtypes))
 
     return Effect(union(map(own, summary.result)), union(map(own, summary.kept)), union(map(own, summary.written)))
 
@@ -283,16 +285,25 @@ def _result_dtype(row: Operator, bound: list[tuple[str, cst.BaseExpression]], va
     if measured != {"same"} or not bound or "" in dict(bound) or (is_cast and row.variadic):
         return new_dtype()
     promoting = {row.parameters[0], *(name for form in row.forms for name in form.grad_from)}
-    operands = [dtype_of(values[node]) for key, node in bound if key in promoting]
+    operands = [dtype_of(values[each]) for key, node in bound if key in promoting for each in _spelled_out(node)]
     if "weight" in row.parameters and "target" not in row.parameters and ("same", True) not in kinds:
         operands = operands[:1]  # a layer's weights must suit its input, whereas a loss promotes
     return promoted(operands)
 
 
-def promoted(operands: list[DTypes]) -> DTypes:
+def _spelled_out(operand: cst.BaseExpression) -> list[cst.BaseExpression]:
+    """Nothing can have been added to a list that is written in the call."""
+    return [each.value for each in operand.elements] if isinstance(operand, cst.List) else [operand]
+
+
+def promoted(operands: list[DTypes], nodes: Iterable[cst.CSTNode] = ()) -> DTypes:
     """What two dtypes promote to depends on the operands' shapes too."""
     together: DTypes = frozenset().union(*operands)
-    return together if len(together - WIDENED) == 1 else new_dtype()
+    return (
+        together
+        if len(together - WIDENED) == 1
+        else frozenset({DType(operands=tuple(zip(nodes, operands, strict=False)))})
+    )
 
 
 def touches_tensors(aliases: Aliases, hook: Found) -> bool:

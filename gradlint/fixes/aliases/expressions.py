@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -63,9 +64,10 @@ def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
     if isinstance(node, COMPREHENSIONS):
         return _comprehension(flow, node, variables)
     if isinstance(node, cst.BinaryOperation):
-        operands = [flow.evaluate(side, variables) for side in (node.left, node.right)]
-        flow.tensors.update((node.left, node.right) if isinstance(node.operator, cst.MatrixMultiply) else ())
-        return overloaded(flow, node, [node.left, node.right], variables) or arithmetic(node.operator, operands)
+        sides: list[cst.CSTNode] = [node.left, node.right]
+        operands = [flow.evaluate(side, variables) for side in sides]
+        flow.tensors.update(sides if isinstance(node.operator, cst.MatrixMultiply) else ())
+        return overloaded(flow, node, sides, variables) or arithmetic(node.operator, operands, sides)
     if isinstance(node, cst.UnaryOperation):
         operand = flow.evaluate(node.expression, variables)
         own = operand if isinstance(node.operator, cst.Plus) else arithmetic(node.operator, [operand])
@@ -110,11 +112,11 @@ def overloaded(flow: Flow, node: cst.CSTNode, operands: list[cst.CSTNode], varia
     return done.result
 
 
-def arithmetic(operator: cst.CSTNode, operands: list[Memory]) -> Memory:
+def arithmetic(operator: cst.CSTNode, operands: list[Memory], nodes: Iterable[cst.CSTNode] = ()) -> Memory:
     dtypes = [dtype_of(each) for each in operands]
     if all(each <= NO_TENSOR for each in operands):
         return frozenset({PLAIN})
-    own: DTypes = frozenset() if isinstance(operator, _BITWISE) and not any(dtypes) else effects.promoted(dtypes)
+    own: DTypes = frozenset() if isinstance(operator, _BITWISE) and not any(dtypes) else effects.promoted(dtypes, nodes)
     # A list can be repeated by a tensor too.
     has_items = any(region.slot is not None for each in filter(is_written_out, operands) for region in each)
     if not (has_items or all(PLAIN in each for each in operands)):

@@ -29,7 +29,9 @@ class DType:
     """A dtype that is not known, but equal to itself."""
 
     source: cst.CSTNode | None = None
-    """The expression that has it, which may turn out to be a Python number."""
+    """The expression that has it."""
+    operands: tuple[tuple[cst.CSTNode, DTypes], ...] = ()
+    """Those that promote to it, if it is an operator's result. One may turn out to be a Python number."""
 
 
 DTypes = frozenset[DType]

@@ -45,7 +45,7 @@ from gradlint.fixes.aliases.scopes import (
     occurrences,
     scope_of,
 )
-from gradlint.fixes.tree import Tree, callee, dotted, is_number
+from gradlint.fixes.tree import Tree, callee, dotted, is_number, positional
 
 T = TypeVar("T")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "abstractmethod", "override", "dataclass")
@@ -169,11 +169,14 @@ class Origins:
             lists = frozenset(each for each in self.of(parent.value) if isinstance(each, Items))
             return lists or one(Computed((parent.target, parent.value)))
         if isinstance(parent, cst.For | cst.CompFor):
-            return self.elements(self.of(parent.iter)) | self.keys(parent.iter)
+            return self._in_turn(parent.iter)
         if isinstance(parent, cst.Element):
             unpacking = tree.parent(parent)
             assert isinstance(unpacking, cst.Tuple | cst.List)
-            return self._unpacked(self.bound(unpacking), unpacking, list(unpacking.elements).index(parent))
+            index, zipped = list(unpacking.elements).index(parent), _zipped(self, tree.parent(unpacking), unpacking)
+            if not zipped:
+                return self._unpacked(self.bound(unpacking), unpacking, index)
+            return self._in_turn(source) if (source := zipped[index]) else one(Kind.NUMBER)
         if isinstance(parent, cst.Param):
             return _parameter(self, tree, parent)
         if isinstance(parent, cst.FunctionDef | cst.ClassDef):
@@ -191,6 +194,9 @@ class Origins:
         matched = [each for each in found if isinstance(each, Items) and is_matched(each)]
         rest = found.difference(matched)
         return self.of_all(each.nodes[index] for each in matched) | self.elements(rest) | self._keys(rest)
+
+    def _in_turn(self, iterated: cst.CSTNode) -> Found:
+        return self.elements(self.of(iterated)) | self.keys(iterated)
 
     def keys(self, iterated: cst.CSTNode) -> Found:
         """What iterating gives besides the `elements`: a dictionary's keys, which are not traced."""
@@ -243,6 +249,17 @@ class Origins:
             elif each is not Kind.NONE:
                 members.add(Kind.UNKNOWN)
         return frozenset(members)
+
+
+def _zipped(origins: Origins, loop: cst.CSTNode, targets: cst.Tuple | cst.List) -> list[cst.BaseExpression | None]:
+    """What each target of a loop over `zip` or `enumerate` goes through; None for the count. Empty for other loops."""
+    call = loop.iter if isinstance(loop, cst.For | cst.CompFor) else None
+    if not isinstance(call, cst.Call) or origins.of(call.func) != {Library(f"builtins.{callee(call)}")}:
+        return []
+    given: list[cst.BaseExpression | None] = [each.value for each in positional(call)]
+    sources = {"zip": given, "enumerate": [None, *given[:1]]}.get(callee(call), [])
+    is_spread = any(each.star for each in call.args) or cst.StarredElement in map(type, targets.elements)
+    return sources if len(sources) == len(targets.elements) and not is_spread else []
 
 
 def _patches(origins: Origins, module: Library, name: str) -> Found:
