@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.fixes import copies, intent, layer_proof, layers, out_of_place, proofs
+from gradlint.fixes import copies, intent, layer_proof, out_of_place, proofs
 from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Refusal, Tree, Unproven
@@ -34,12 +34,12 @@ class Codemod(NamedTuple):
 
 CODEMODS: dict[str, Codemod] = {
     "out-of-place": Codemod(out_of_place.out_of_place, proofs.out_of_place),
-    "layer-out-of-place": Codemod(layers.layer_out_of_place, layer_proof.layer_out_of_place),
+    "layer-out-of-place": Codemod(out_of_place.layer_out_of_place, layer_proof.layer_out_of_place),
     "clone": Codemod(copies.clone, proofs.clone),
     "write-to-copy": Codemod(copies.write_to_copy, proofs.write_to_copy),
     "copy-result": Codemod(copies.copy_result, proofs.copy_result),
     "result-only": Codemod(out_of_place.result_only),
-    "layer-result-only": Codemod(layers.layer_result_only),
+    "layer-result-only": Codemod(out_of_place.layer_result_only),
     "no-grad": Codemod(intent.no_grad),
     **{
         f"detach-{holder}{'-or-none' * may_be_none}": Codemod(partial(intent.detach, holder, may_be_none))

@@ -13,7 +13,7 @@ from gradlint.fixes.edits import add_argument, append_call, insert, insert_befor
 from gradlint.fixes.imports import torch_name
 from gradlint.fixes.proofs import other_kinds
 from gradlint.fixes.tree import Refusal, Tree, assigned, callee, dotted, keyword, positional, walk
-from gradlint.fixes.write_syntax import site_of
+from gradlint.fixes.write_syntax import site_of, subscripted
 from gradlint.source.document import TextEdit
 
 
@@ -92,11 +92,8 @@ def detach_target(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> list[TextE
     """Cut the history off a tensor that is about to be written. `node` is the write or its target."""
     parent = tree.parent(node)
     is_write = isinstance(node, cst.BaseSmallStatement) or (isinstance(node, cst.Call) and callee(node).endswith("_"))
-    target = site_of(aliases, node).target if is_write else node
-    while isinstance(target, cst.Subscript):
-        target = target.value
-    name = dotted(target)
-    if not isinstance(target, cst.BaseExpression) or not name:
+    written = site_of(aliases, node).target if is_write else node
+    if not isinstance(written, cst.BaseExpression) or not (name := dotted(target := subscripted(written))):
         raise Refusal("the tensor has no name")
     if _shown_kinds(aliases, target) and not isinstance(parent, cst.Subscript):
         raise Refusal("it may be no tensor")

@@ -1,22 +1,17 @@
-"""Turn a write into the expression that computes a new tensor."""
+"""Turn a write into the expression that computes a new tensor, or its layer into one that does."""
 
 from __future__ import annotations
 
 import libcst as cst
 
+from gradlint.fixes.aliases import uses
 from gradlint.fixes.aliases.liveness import is_seen_later, reads
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.edits import insert, remove_argument, replace
-from gradlint.fixes.flags import switch_off_flag
+from gradlint.fixes.flags import switch_off_flag, switch_off_layer
 from gradlint.fixes.imports import torch_name
 from gradlint.fixes.tree import Refusal, Tree, assigned, callee, is_number, keyword, walk, words
-from gradlint.fixes.write_syntax import (
-    WriteSyntax,
-    is_repeated,
-    require_rebindable,
-    require_same_graph,
-    site_of,
-)
+from gradlint.fixes.write_syntax import WriteSyntax, is_repeated, require_rebindable, require_same_graph, site_of
 from gradlint.operators import table
 from gradlint.source.document import TextEdit
 
@@ -35,11 +30,31 @@ def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> list[TextE
 def result_only(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> list[TextEdit]:
     """For a call that is there for its result: leave the target as it was, for its own variable too."""
     site = site_of(aliases, write)
-    require_used_result(site)
+    _require_used_result(site)
     return _drop_the_write(tree, site)
 
 
-def require_used_result(site: WriteSyntax) -> None:
+def layer_out_of_place(aliases: Aliases, tree: Tree, constructor: cst.CSTNode) -> list[TextEdit]:
+    if not isinstance(constructor, cst.Call):
+        raise Refusal("the layer is not built by a call")
+    if any(site_of(aliases, call).is_statement for call in _calls(aliases, constructor)):
+        raise Refusal("a call of the layer is there for its side effect")
+    return switch_off_layer(tree, constructor)
+
+
+def layer_result_only(aliases: Aliases, tree: Tree, constructor: cst.CSTNode) -> list[TextEdit]:
+    """For a layer that is given a leaf: no call may put the result in the leaf's place."""
+    for call in _calls(aliases, constructor):
+        _require_used_result(site_of(aliases, call))
+    return layer_out_of_place(aliases, tree, constructor)
+
+
+def _calls(aliases: Aliases, constructor: cst.CSTNode) -> list[cst.Call]:
+    parents = map(aliases.project.parent, uses.ends(aliases.origins, [constructor]))
+    return [parent for parent in parents if isinstance(parent, cst.Call)]
+
+
+def _require_used_result(site: WriteSyntax) -> None:
     if site.is_statement:
         raise Refusal("its result is not used")
     if any(not isinstance(target, cst.Name) or target.value == site.variable for target in assigned(site.statement)):

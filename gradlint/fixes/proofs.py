@@ -42,7 +42,6 @@ from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
 _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
-_RESHAPING = words("squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_")
 _DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
 _WIDENED_BY_OUT = words("logsumexp std var")
 
@@ -157,11 +156,12 @@ def require_private(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
 def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apart_from: cst.CSTNode) -> None:
     """Nothing but the target's own variable may see the write. Reads under `apart_from` come before it."""
     _require_recorded(aliases, tree, site)
+    is_reshaped = any(shape != "same" for link in site.chain for _, shape in library.results_of(callee(link)))
     for moment in aliases.moments(site.whole):
         others = {name: memory for name, memory in moment.variables.items() if name != site.variable}
         target = moment.values[site.target]
         require_unseen(aliases, tree, target, others, site.statement, apart_from)
-        if _RESHAPING.intersection(map(callee, site.chain)) and any(overlap(target, each) for each in others.values()):
+        if is_reshaped and any(overlap(target, each) for each in others.values()):
             raise Unproven("another variable may show the new shape")
     stride_proofs.require_same_sharing(aliases, site.whole, site.target)
 

@@ -80,8 +80,10 @@ def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
     parts: list[cst.CSTNode] = [node.params] if isinstance(node, cst.Lambda) else children(node)
     inner = evaluate_within(flow, parts, variables)
     if isinstance(node, cst.Comparison):
-        sides = (each.comparator for each in node.comparisons if isinstance(each.operator, _BY_IDENTITY))
-        flow.keep(inner if any(dotted(each) not in ("None", "True", "False") for each in sides) else EMPTY, variables)
+        compared = (each.comparator for each in node.comparisons if isinstance(each.operator, _BY_IDENTITY))
+        flow.keep(
+            inner if any(dotted(each) not in ("None", "True", "False") for each in compared) else EMPTY, variables
+        )
         return allocation(frozenset()) | {PLAIN}
     if isinstance(node, cst.BaseString):
         return frozenset({PLAIN})

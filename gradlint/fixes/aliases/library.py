@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradlint.fixes.tree import words
 from gradlint.operators import table
-from gradlint.operators.rows import Layer, Operator
+from gradlint.operators.rows import Alias, Layer, Operator
 
 METADATA = words(
     "shape size dim ndim ndimension numel nelement dtype device is_cuda is_floating_point "
@@ -85,11 +85,15 @@ def may_alias(name: str, row: Operator) -> bool:
     return measured or "dropout" in name.lower() or (last(name) in WRAPPERS and last(name) != "repeat")
 
 
-def is_cast(method: str) -> bool:
-    """Whether a tensor's method may give its receiver again, with each element in its place."""
+def results_of(method: str) -> set[tuple[Alias, str]]:
+    """What a tensor's method shares with its receiver, and its shape, in each of its forms."""
     row = operator(f"Tensor.{method}")
-    found = {(each.alias, each.shape) for form in (row.forms if row else ()) for each in form.results}
-    return method == "cuda" or found in ({("sometimes", "same")}, {("detached", "same")})
+    return {(each.alias, each.shape) for form in (row.forms if row else ()) for each in form.results}
+
+
+def is_cast(method: str) -> bool:
+    """Whether it may give its receiver again, with each element in its place."""
+    return method == "cuda" or results_of(method) in ({("sometimes", "same")}, {("detached", "same")})
 
 
 def written_parameters(row: Operator, given: set[str]) -> set[str]:

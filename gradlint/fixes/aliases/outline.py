@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 from gradlint.fixes.aliases.reflection import CHILDREN, DESCENDANTS, HOOK_METHODS, SETTERS, TABLES
+from gradlint.fixes.aliases.reordering import views_reordered
 from gradlint.fixes.tree import words
 from gradlint.source.document import Document
 
@@ -24,9 +26,9 @@ _COLLECTED = (ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.List)
 _STORING_ALL = ("setattr", "exec", "new_class")
 _INTERCEPTING = words("__torch_dispatch__ __torch_function__")
 _TRACING = words("create_feature_extractor make_fx prepare_fx prepare_qat_fx symbolic_trace")
-_REORDERING = words("H T adjoint einsum mH mT moveaxis movedim permute rearrange swapaxes swapdims t transpose")
-_IN_ORDER = words("bmm contiguous matmul mm repeat reshape shape size view")
-_OF_FX = words("GraphModule Interpreter Tracer Transformer")
+_OF_FX = words("GraphModule Interpreter Tracer")
+_KIND_OF_NODE = re.compile(r"""["']call_(function|method|module)["']""")
+"""What code that walks such a graph tests its nodes for, wherever it has the graph from."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,6 @@ class Outline:
     watches_operators: bool
     """It intercepts torch's operators, or gets them as a graph, and so can keep any tensor that a model computes."""
     views_reordered: bool
-    """It calls `view` on a tensor whose dimensions it has reordered, which works for some strides only."""
     hidden_reads: frozenset[str]
     """The members that it may read, of any object, by reflection that the analysis does not follow."""
     hidden_stores: frozenset[str]
@@ -93,10 +94,10 @@ def outline_of(document: Document) -> Outline | None:
     is_editing = any(_edits_its_layer(node) for node in ast.walk(module) if isinstance(node, ast.For))
     reads, stores = _hidden(module)
     stores |= {ANY_GLOBAL} if imported & patched else set()
-    has_graph = names & _TRACING or ("fx" in names and names & _OF_FX) or ".graph.nodes" in document.text
+    has_graph = names & _TRACING or ("fx" in names and names & _OF_FX) or _KIND_OF_NODE.search(document.text)
     is_watching = bool(has_graph or (names | functions) & _INTERCEPTING)
     sets = frozenset(names), frozenset(stored), frozenset(functions), frozenset(fields)
-    return Outline(*sets, is_editing, is_watching, _views_reordered(module), reads, stores)
+    return Outline(*sets, is_editing, is_watching, ".view" in document.text and views_reordered(module), reads, stores)
 
 
 def _hidden(module: ast.Module) -> tuple[frozenset[str], frozenset[str]]:
@@ -181,37 +182,6 @@ def _edits_its_layer(loop: ast.For) -> bool:
     own = {node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
     items = (node for node in ast.walk(loop) if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load))
     return any(getattr(node.value, "id", "") in own for node in items)
-
-
-def _views_reordered(module: ast.Module) -> bool:
-    for scope in (node for node in ast.walk(module) if isinstance(node, ast.Module | ast.FunctionDef)):
-        reordered: set[str] = set()
-        for statement in (each for each in scope.body if not isinstance(each, ast.FunctionDef | ast.ClassDef)):
-            nodes = list(ast.walk(statement))
-            for inner in (node for node in nodes[1:] if isinstance(node, ast.Assign)):
-                reordered |= _targets(inner) if _is_reordered(inner.value, reordered) else set()
-            viewed = (it.value for it in nodes if isinstance(it, ast.Attribute) and it.attr in ("view", "view_as"))
-            if any(_is_reordered(each, reordered) for each in viewed):
-                return True
-            if isinstance(statement, ast.Assign):
-                names = _targets(statement)
-                reordered = reordered | names if _is_reordered(statement.value, reordered) else reordered - names
-    return False
-
-
-def _targets(assignment: ast.Assign) -> set[str]:
-    return {_last(node) for target in assignment.targets for node in ast.walk(target) if _is_binding(node)}
-
-
-def _is_reordered(node: ast.AST, reordered: set[str]) -> bool:
-    """Most operators hand the order of their operands' strides on to their result."""
-    name = _last(node.func if isinstance(node, ast.Call) else node)
-    if name in _IN_ORDER or isinstance(getattr(node, "op", None), ast.MatMult):
-        return False
-    if name in reordered or (name.removesuffix("_") in _REORDERING and not isinstance(node, ast.Name)):
-        return True
-    parts = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
-    return any(_is_reordered(each, reordered) for each in parts)
 
 
 def _access(node: ast.AST) -> tuple[ast.expr, ast.expr, bool] | None:
