@@ -84,6 +84,8 @@ def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
     if copy.is_kept or copy.is_written:
         require_private(aliases, tree, node)
         flow = aliases.flow_through(node)
+        if overlap(stride_proofs.expansions(aliases, node, node), flow.kept | flow.returned):
+            raise Unproven("its elements may share memory, and other code may write some of them")
         if any(overlap(moment.values[node], flow.leaves) for moment in flow.seen):
             raise Unproven("a copy of a leaf is no leaf, and gets no gradient of its own")
     if copy.is_outdated:

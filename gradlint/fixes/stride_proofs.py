@@ -19,6 +19,10 @@ def views(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> Memory:
     return frozenset(region for moment in aliases.moments(at) for region in moment.values[tensor] if region.steps)
 
 
+def expansions(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> Memory:
+    return frozenset(filter(_since_expansion, views(aliases, at, tensor)))
+
+
 def require_free_order(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
     """For a stand-in that is contiguous, whatever the order of the original's strides."""
     flow = aliases.flow_through(at)
@@ -31,9 +35,8 @@ def require_free_order(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -
 
 def require_same_sharing(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
     """For a stand-in that is dense, whereas a slice has gaps and an expansion repeats elements."""
-    own = views(aliases, at, tensor)
-    _require_same_copies(aliases, at, own)
-    expanded = frozenset(each for each in own if _since_expansion(each))
+    _require_same_copies(aliases, at, views(aliases, at, tensor))
+    expanded = expansions(aliases, at, tensor)
     if any(overlap(frozenset({it}), expanded) and _spreads(aliases, it) for it in aliases.flow_through(at).writes):
         raise Unproven("its elements may share memory, so that a write to some of them reaches others")
 

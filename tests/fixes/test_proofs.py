@@ -1,5 +1,7 @@
 """The proofs by themselves: of all edits to a library, none that they allow may harm a script that uses it."""
 
+from textwrap import indent
+
 import pytest
 
 pytest.importorskip("torch")
@@ -41,7 +43,7 @@ def overridden(statements, library=METHOD):
 def scaled(statements, call="model(x)", operand="self.scale", before=""):
     """The other script puts a tensor of a wider dtype in the place of a number."""
     body = f"y = self.fc(x).exp()\ny *= {operand}\nreturn y"
-    setup = f"wide, model = torch.ones(3).double(), Net()\n{statements}"
+    setup = f"wide = torch.ones(3).double()\nmodel = Net()\n{statements}"
     return f"{before}\n{net(body)}", "Net()(x, 2)", served(call, setup)
 
 
@@ -50,6 +52,17 @@ def in_stack(statements, layers=IN_TURN):
     library = net("return self.act(x)").replace("act()", f"nn.Sequential({layers})")
     setup = f"{PROBE}model = Net()\ntorch.set_grad_enabled(False)\n{statements}"
     return f"from collections import OrderedDict\n{library}", "Net()(x)", served("x", setup)
+
+
+def built_up(statements):
+    """A list of layers is made step by step, and one of them keeps its input."""
+    keep = "class Keep(nn.Module):\n    def forward(self, y):\n        self.seen = y\n        return y\n"
+    library = net("return self.act(x)").replace("self.act = act()", "self.act = stack()")
+    return (
+        f"{keep}def stack():\n{indent(statements, '    ')}\n    return nn.Sequential(*layers)\n{library}",
+        "Net()(x)",
+        served("model(x)"),
+    )
 
 
 def looked_up(statements, table="{'exp': torch.exp}", entry="KINDS[extra]"):
@@ -180,6 +193,22 @@ TRAPS = {
             "model.act[2].eval()(x)", "model.act.apply(lambda layer: None)[2](x)",
         )
     },
+    "an earlier pass adds the layer before": built_up(
+        "layers = [nn.Tanh()]\nfor _ in range(2):\n    layers += [nn.ReLU(inplace=True), nn.Linear(3, 3), Keep()]"
+    ),
+    "the list has two names": built_up(
+        "layers = same = [nn.Linear(3, 3)]\nsame.append(Keep())\nlayers.append(nn.ReLU(inplace=True))"
+    ),
+    **{
+        f"the options are changed by {statement}": scaled(
+            f"def build(**options):\n    {statement}\n    return Net(**options)\nmodel = build()"
+        )
+        for statement in ("options['scale'] = wide", "options.setdefault('scale', wide)")
+    },
+    "a list is given the keys": scaled("scales = []\nscales += {wide: 1}\nmodel = Net(scale=scales[0])"),
+    "a helper returns an expansion": used(
+        "y = grow(x)\ny[0] = 0\nreturn y * 1", before="def grow(y):\n    return y.exp()[0].expand(2, -1)"
+    ),
     "a named entry is replaced": in_stack("model.act.squash = Probe()\nmodel(x)", BY_NAME),
     "a named entry is called": in_stack("model.act.last(x)", BY_NAME),
     "the values of a dictionary are taken apart": (
@@ -411,4 +440,12 @@ def test_a_write_that_cannot_spread_is_proven(view, write):
 def test_the_plain_form_is_proven(body):
     files = project(*used(f"{body}\nreturn y"))
     assert any("y = y + " in library for library in edited_libraries(files, safe=True))
+    assert list(harms(files, "other", safe=True)) == []
+
+
+def test_a_layer_is_proven_in_a_list_that_a_loop_builds():
+    files = project(
+        *built_up("layers = []\nfor _ in range(2):\n    layers += [nn.Linear(3, 3), nn.ReLU(inplace=True)]")
+    )
+    assert any("nn.ReLU(inplace=False)]" in library for library in edited_libraries(files, safe=True))
     assert list(harms(files, "other", safe=True)) == []

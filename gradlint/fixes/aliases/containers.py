@@ -32,7 +32,11 @@ def with_edits(origins: Origins, node: cst.CSTNode, made: Found) -> Found:
     is_plain = isinstance(node, _DISPLAYS) or name in _PLAIN
     if not (is_plain or name in library.CONTAINERS) or not any(map(_is_container, made)):
         return made
-    ends = uses.ends(origins, [node], into_attributes=not is_plain)  # there are too many to follow them all that far
+    return edited(origins, [node], made, is_plain=is_plain)
+
+
+def edited(origins: Origins, start: list[cst.CSTNode], made: Found, *, is_plain: bool) -> Found:
+    ends = uses.ends(origins, start, into_attributes=not is_plain)  # there are too many to follow them all that far
     lost = [end for end in ends if is_plain and _is_out_of_sight(origins, end)]
     return made | _edits(origins, ends, made) | _with_any_item(origins, lost)
 

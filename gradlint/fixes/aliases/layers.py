@@ -12,7 +12,7 @@ from gradlint.fixes.aliases.origin_kinds import Defined, Found, Instance, Items,
 from gradlint.fixes.aliases.origins import Origins
 from gradlint.fixes.aliases.reflection import HOOK_METHODS
 from gradlint.fixes.aliases.scopes import home_of, is_bound, is_self, occurrences, owner_of
-from gradlint.fixes.tree import Tree, callee, dotted, keyword, positional
+from gradlint.fixes.tree import Tree, assigned, callee, dotted, keyword, positional
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.sharing import Aliases
@@ -136,12 +136,17 @@ def _built_up(tree: Tree, variable: cst.Name) -> list[Step] | None:
     if mentions[-1] is not variable or any(owner_of(tree, each) is not home for each in mentions):
         return None
     found: list[Step] = []
+    entered = set(tree.ancestors(mentions[0]))
     for index, mention in enumerate(mentions[:-1]):
         statement = tree.statement(mention)
+        loops = {outer for outer in tree.ancestors(mention) if isinstance(outer, cst.For | cst.While)} - entered
+        found += [Step(variable, False)] if loops else []  # what the earlier passes have added
+        entered |= loops
         call = statement.value if isinstance(statement, cst.Expr) and isinstance(statement.value, cst.Call) else None
         method = dotted(call.func).removeprefix(f"{variable.value}.") if call and len(call.args) == 1 else ""
         if isinstance(statement, cst.Assign | cst.AnnAssign | cst.AugAssign) and is_bound(tree, mention):
-            if isinstance(statement, cst.AugAssign) == (index == 0) or statement.value is None:
+            is_shared = not index and assigned(statement) != [mention]
+            if isinstance(statement, cst.AugAssign) == (index == 0) or statement.value is None or is_shared:
                 return None
             found += _listed(tree, statement.value)
         elif call and index and method in ("append", "extend"):

@@ -167,7 +167,7 @@ class Origins:
             return self.of(parent.value) if parent.value else NOTHING
         if isinstance(parent, cst.AugAssign):
             lists = frozenset(each for each in self.of(parent.value) if isinstance(each, Items))
-            return lists or one(Computed((parent.target, parent.value)))
+            return lists | self.keys(parent.value) if lists else one(Computed((parent.target, parent.value)))
         if isinstance(parent, cst.For | cst.CompFor):
             return self._in_turn(parent.iter)
         if isinstance(parent, cst.Element):
@@ -426,6 +426,8 @@ def _passed(origins: Origins, parameter: cst.Param, uncalled: Found) -> Found:
     function = scope_of(origins.project.tree_of(parameter), parameter.name)
     assert isinstance(function, Function)
     found = origins.of(parameter.default) if parameter.default else NOTHING
+    if parameter is function.params.star_kwarg:
+        found = containers.edited(origins, uses.readers(origins, parameter.name), found, is_plain=True)
     calls = uses.callers(origins, function)
     is_constructor = isinstance(function, cst.FunctionDef) and function.name.value == "__init__"
     found |= uncalled & {Kind.CHOSEN} if is_constructor else NOTHING
