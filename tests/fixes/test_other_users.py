@@ -363,6 +363,11 @@ CASES = {
         "Net()(x)",
         served("model(x[0])"),
     ),
+    "one caller writes all of an expansion, and another one row": (
+        net("return self.fc(x)[0].exp().expand(2, -1)"),
+        "Net()(x).mul_(2)",
+        served("model(x)\n    result[0] = 0"),
+    ),
     "a layer is deleted": in_sequence("del model.act[-1]"),
     "a layer is popped": in_sequence("model.act.pop(-1)"),
     "a helper replaces a layer": in_sequence("def strip(layers):\n    layers[-1] = nn.Identity()\nstrip(model.act)"),

@@ -206,9 +206,6 @@ TRAPS = {
         for statement in ("options['scale'] = wide", "options.setdefault('scale', wide)")
     },
     "a list is given the keys": scaled("scales = []\nscales += {wide: 1}\nmodel = Net(scale=scales[0])"),
-    "a helper returns an expansion": used(
-        "y = grow(x)\ny[0] = 0\nreturn y * 1", before="def grow(y):\n    return y.exp()[0].expand(2, -1)"
-    ),
     "a named entry is replaced": in_stack("model.act.squash = Probe()\nmodel(x)", BY_NAME),
     "a named entry is called": in_stack("model.act.last(x)", BY_NAME),
     "the values of a dictionary are taken apart": (
