@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -33,6 +34,8 @@ class Bindings:
     """Each an expression or its kind, with the variables that it sees. None stands for any value."""
     containers: set[str] = field(default_factory=set)
     """Those on which a method is called that only lists and dicts have."""
+    updates: Counter[str] = field(default_factory=Counter)
+    """How many of a name's values are only added to it, which does not show what a buffer or an inherited one is."""
     outer: Bindings | None = None
     attributes: Bindings | None = None
     receiver: str | None = None
@@ -64,6 +67,11 @@ class Bindings:
             self.values.setdefault(target.id, []).append((value, self))
         elif home := self.home(target):
             home[0].values.setdefault(home[1], []).append((value, self))
+
+    def update(self, target: ast.expr, value: ast.expr) -> None:
+        self.bind(target, value)
+        if home := self.home(target):
+            home[0].updates[home[1]] += 1
 
     def bind_items(self, target: ast.expr, iterable: ast.expr) -> None:
         """For a loop, whose counter is a number."""
@@ -124,11 +132,18 @@ class Bindings:
             found = self.values.get(name) or [(None, self)]
             self._kinds[name] = ""  # in `total += 1`, the old value adds nothing
             before = set(self._kinds)
-            kind = _common(scope.kind(value) for value, scope in found)
+            assigned = len(found) - self.updates[name] - sum(_is_none(value) for value, _ in found)
+            kind = _common(scope.kind(value) for value, scope in found) if assigned else None
             if kind is None:  # what was concluded from the guess above does not stand
                 self._kinds = {each: self._kinds[each] for each in before}
-            self._kinds[name] = CONTAINER if name in self.containers else kind or None
+            # A call of `append` speaks for one value only: the next may be what `torch.stack` has made of the list.
+            is_shown = name in self.containers and assigned <= 1
+            self._kinds[name] = CONTAINER if is_shown else kind or None
         return self._kinds[name]
+
+
+def _is_none(value: ast.expr | str | None) -> bool:
+    return type(value) is ast.Constant and value.value is None
 
 
 def _common(kinds: Iterator[str | None]) -> str | None:

@@ -180,7 +180,7 @@ class Walk:
                 return ()
             left = [node.value]
             for target in node.targets if kind is ast.Assign else [node.target]:
-                variables.bind(target, node.value)
+                (variables.update if kind is ast.AugAssign else variables.bind)(target, node.value)
                 for each in getattr(target, "elts", [target]):
                     into.stores.append((node, each, node.value if each is target else ast.Starred(node.value), is_off))
                     if kind is ast.AugAssign or type(each) is ast.Subscript:
