@@ -26,6 +26,11 @@ def program(body):
     return {"main.py": PRELUDE + textwrap.dedent(body)}
 
 
+def unseen(driver):
+    """A program that torch runs and gradlint cannot read."""
+    return program(f"exec(bytes.fromhex('{driver.encode().hex()}'))")
+
+
 def lay_out(folder, files):
     """Write the project, and return its marked lines."""
     files = {"pyproject.toml": "", **{name: textwrap.dedent(text) for name, text in files.items()}}

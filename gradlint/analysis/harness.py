@@ -8,7 +8,7 @@ from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
 from gradlint.analysis.triage import settle_hazards
 from gradlint.autograd import backward
-from gradlint.autograd.state import Backward, Freed, Hazard, Stale
+from gradlint.autograd.state import Backward, Freed, Hazard, Stale, Uses
 from gradlint.index.project import Project
 from gradlint.index.summary import STEP_HOOKS
 from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
@@ -186,8 +186,10 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     if type(result) is Generator:
         result = iteration.items(run, result)
     tape, roots = session(run).tape, tensors.inside(run, [result])
-    results.differentiates |= any(tensor.base.node for _, tensor in roots)
     is_loss = any(tensor.base.needs and tensor.layout.sizes in ((), (1,)) for _, tensor in roots)
+    is_module = owner is not None and modules.is_module(owner)
+    roots += _handed_back(run) if is_module and not tape.backwards else []
+    results.differentiates |= any(tensor.base.node for _, tensor in roots)
     if tape.writes or tape.has_custom_nodes:
         # A method with a backward pass of its own has shown what it differentiates of its object's state.
         has_trained = any(each.goals is None for each in tape.backwards)
@@ -195,9 +197,18 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
         roots += [use for use in kept if not use[1].is_parameter and use[1].memory not in session(run).refreshed]
         backward.assumed_backward(tape, roots)
     results.returns_loss |= is_loss
+    results.has_layers &= bool(tape.weights_saved or not is_loss)
     results.is_helper = not is_loss and EntryPoints(run.graph).is_helper(results.entry)
     public = definition if definition and _is_public(definition.name) else None
-    settle_hazards(run, results, True, public, is_plain=not (is_loss or (owner and modules.is_module(owner))))
+    settle_hazards(run, results, True, public, is_plain=not (is_loss or is_module))
+
+
+def _handed_back(run: Run) -> Uses:
+    """The results that a module leaves in its arguments: stored in an object, or written into a tensor."""
+    state = session(run)
+    stored = [use for guard, value in state.handed_back for use in tensors.uses(run, value, guard=guard)]
+    written = [(each.guard, each.tensor) for each in state.tape.writes if each.tensor.memory.assumption]
+    return [use for use in stored + written if use[1].has_graph()]
 
 
 def _call(run: Run, results: Results, callee: Value, function: Function, skip: int) -> Value:

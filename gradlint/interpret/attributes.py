@@ -236,7 +236,7 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         note_store(run, owner.site.frame.time if owner.site else 0, value)
         owner.members[name] = overwrite(run, owner.member(name), value, ALWAYS)
         run.library.set_attribute(owner, name, value)
-        run.library.stored_out_of_sight(value)
+        run.library.stored_out_of_sight(owner, value)
     elif isinstance(owner, Foreign):
         owner.set_attribute(run, name, value)
     elif type(owner) is Function or (type(owner) is Class and owner.definition is not None):

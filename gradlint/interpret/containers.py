@@ -32,6 +32,7 @@ MAX_ITEMS = 512
 MAX_GUESSED_KEYS = 6
 MAX_KEY_DEPTH = 2
 """A tuple that holds one tuple twice, and so on, has a size that doubles with each level."""
+UNKNOWN_KEY = "it is an entry whose key is not known"
 
 
 def sequence(run: Run, kind: str, items: list[Value], is_open: bool = False) -> Sequence:
@@ -319,6 +320,12 @@ def _is_vague(key: Hashable) -> bool:
     return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External, Foreign))
 
 
+def _may_be_equal(one: Hashable, other: Hashable) -> bool:
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(_may_be_equal, one, other))
+    return one == other or any(_is_vague(key) for key in (one, other) if not isinstance(key, tuple))
+
+
 def pairs(run: Run, table: Mapping) -> list[tuple[Guard, Hashable, Value]]:
     found = []
     for key, slot in list(table.entries.items()):
@@ -374,7 +381,11 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
 
 def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
     def unknown() -> Value:
-        return rest(run, table).member(("[]", key_of(key)))
+        wanted, others = key_of(key), rest(run, table)
+        possible = [value for name, value in table.entries.items() if _may_be_equal(name, wanted)]
+        if ("[]", wanted) not in others.members and run.library.holds_data(possible):
+            others.members["[]", wanted] = run.library.one_of(possible, UNKNOWN_KEY, is_unlisted=True)
+        return others.member(("[]", wanted))
 
     if type(key) is not Unknown:
         return unknown()
@@ -383,7 +394,7 @@ def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
     known = {name: value for _, name, value in pairs(run, table) if isinstance(name, (str, int, Member))}
     spent = [name for name, value in known.items() if run.library.is_spent(value)]
     for name in spent if len(spent) < len(known) else ():  # such as the last step's total, which is kept for a log
-        known[name] = run.library.one_of([known[name]], "it is an entry whose key is not known", is_unlisted=True)
+        known[name] = run.library.one_of([known[name]], UNKNOWN_KEY, is_unlisted=True)
     if not table.open and 0 < len(known) <= MAX_GUESSED_KEYS:
         return narrow(run, merge(run, [(facts.equals(run, key, name), value) for name, value in known.items()]))
     return guesses.picked(run, key, known.get, unknown) if known else unknown()

@@ -281,5 +281,5 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
             run.unresolved[run.site.node] = target
         target.members["[]", key] = overwrite(run, target.member(("[]", key)), value, ALWAYS)
         run.library.retained(value)
-        run.library.stored_out_of_sight(value)
+        run.library.stored_out_of_sight(target, value)
     return target

@@ -168,7 +168,7 @@ class Library(Protocol):
     def retained(self, value: Value) -> None:
         """The value is stored where it outlives the running function."""
 
-    def stored_out_of_sight(self, value: Value) -> None:
+    def stored_out_of_sight(self, owner: Unknown, value: Value) -> None:
         """The value is put into an object that is not known, whose code may use it."""
 
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:

@@ -13,6 +13,7 @@ from gradlint.interpret.models.python import Python
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
+    FROM_CALLER,
     Arguments,
     Choice,
     Class,
@@ -269,10 +270,13 @@ class Torch(Session):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
 
-    def stored_out_of_sight(self, value: Value) -> None:
-        held = tensors.references(self.run, [value], deep=False)
+    def stored_out_of_sight(self, owner: Unknown, value: Value) -> None:
+        run = self.run
+        held = tensors.references(run, [value], deep=False)
         if any(type(each) is TensorValue and each.tensor.has_graph() for _, each in held):
-            self.graph_lent_at = self.run.clock
+            self.graph_lent_at = run.clock
+        if owner.origin == FROM_CALLER:
+            self.handed_back += [(run.logic.both(run.guard, guard), each) for guard, each in held]
 
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):

@@ -10,7 +10,19 @@ from gradlint.interpret import calls, conditions, containers, facts
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import merge, note_store, on_paths, or_else, overwrite
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Keywords, Native, Unknown, Value, integer
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Class,
+    Const,
+    External,
+    Keywords,
+    Native,
+    Unknown,
+    Value,
+    integer,
+)
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
 from gradlint.torch_api import arguments as read
@@ -251,9 +263,19 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
     if type(owner) is TensorValue:
         added = session(run).added.setdefault(owner.tensor, {})
         run.lookups.append((added, name, value := added.get(name, MISSING), owner.tensor.memory.born))
-        reason = f"the tensor's `{name}` is not modelled"
-        return or_else(run, value, lambda: run.library.unknown_from([owner], reason))
+        return or_else(run, value, lambda: _unmodelled(run, owner, name))
     return None
+
+
+def _unmodelled(run: Run, owner: TensorValue, name: str) -> Value:
+    """A method is unknown code that is given the tensor, so its result stays in the graph."""
+    reason = f"the tensor's `{name}` is not modelled"
+    if run.site.keywords is None or run.site.first is not owner:
+        return run.library.unknown_from([owner], reason)
+    method = External(f"torch.Tensor.{name}")
+    return Native(
+        name, lambda run, given, keywords: run.library.unknown_call(method, [owner, *given], keywords, reason)
+    )
 
 
 PROPERTIES = frozenset({

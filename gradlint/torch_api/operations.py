@@ -143,6 +143,8 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
     if form.returns == "python":
         return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")
     _note_roles(run, form, operands)
+    if "target" in operands:  # what goes into a loss beside a target is a prediction
+        note_activation(run, bound.get("input"))
     if form.writes - RUNNING:
         written = next(name for name in (*row.parameters, *form.writes) if name in form.writes)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import Instance, Model, Unknown, Value
+from gradlint.interpret.values import Instance, Model, Options, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 
@@ -28,6 +28,8 @@ class Provenance:
     holds_tensors: bool = False
     """It comes out of a layer or a data loader, so it or its item is a tensor if it takes part in arithmetic."""
     device: Device = None
+    is_strange: bool = False
+    """It comes from an unknown object, which may have weights."""
 
 
 @dataclass(slots=True, eq=False)
@@ -101,10 +103,12 @@ class Session:
     """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
-    graph_lent_at: int = -1
-    """When a tensor with a graph was last stored in an unknown object."""
     has_lent_training: bool = False
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
+    graph_lent_at: int = -1
+    """When a tensor with a graph was last stored in an unknown object."""
+    handed_back: Options = field(default_factory=list)
+    """The data that the entry point has stored in its caller's objects, such as the dict of a batch."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None
     """Inside `parametrize.cached()`: the weights that have been computed."""
     callables: dict[Value, Model] = field(default_factory=dict)

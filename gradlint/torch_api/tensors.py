@@ -95,7 +95,7 @@ def as_tensor(run: Run, value: Unknown) -> TensorValue:
             tensor.needs = memory.assumption.atom
         elif origin is not None:
             tensor.node, tensor.needs, tensor.device = origin.node, origin.needs, origin.device
-            tensor.part = _part(value)
+            tensor.part, memory.is_strange = _part(value), origin.is_strange
         else:
             tensor.needs, memory.is_strange = session(run).strangers_need_grad, True
         value.as_tensor = TensorValue(tensor, 0)

@@ -8,6 +8,7 @@ from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Tensor, Uses
 from gradlint.index import effects
 from gradlint.interpret import attributes, calls, containers, shortcuts
+from gradlint.interpret.choices import overwrite
 from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -129,6 +130,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
             node, NEVER if node is None else ALWAYS if node.guard == run.guard else node.guard
         )
         result.provenance.device = _gpu_of(found)
+        is_strange = type(callee) is Unknown or any(tensor.memory.is_strange for _, tensor in found)
+        result.provenance.is_strange = is_strange and node is None and bool(run.under(state.tape.grad))
         result.provenance.holds_tensors = weight is not None and (not found or any(t.memory.proven for _, t in found))
     return result
 
@@ -239,6 +242,8 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
             value.hint = arguments[1]
         return value
+    if name in ("append", "extend", "update"):
+        _add_items(run, receiver, arguments, keywords)
     if name in configs.MERGES:
         configs.merge_settings(run, receiver)
         return NONE
@@ -255,6 +260,16 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         _step(run, receiver)
         return NONE
     return None
+
+
+def _add_items(run: Run, receiver: Unknown, arguments: Arguments, keywords: Keywords) -> None:
+    """It may be a list or a dict, which then holds what it is given."""
+    for value in (*arguments, containers.mapping(run, {**keywords})):
+        run.library.stored_out_of_sight(receiver, value)
+        for guard, key, item in containers.pairs(run, value) if type(value) is Mapping else ():
+            if tensors.carries_data(run, item):
+                old = receiver.member(("[]", key))
+                receiver.members["[]", key] = overwrite(run, old, item, ALWAYS, run.under(guard))
 
 
 def _step(run: Run, optimizer: Unknown) -> None:

@@ -160,7 +160,7 @@ def _custom_forward(run: Run, arguments: Arguments, keywords: Keywords) -> Value
             run, on, lambda: cast(run, given, named), lambda: calls.call(run, function, given, named)
         )
 
-    return function if dtype is NONE else Native("custom_fwd", wrapper)
+    return function if dtype is NONE else Native("custom_fwd", wrapper, binds=True)
 
 
 MODELS: dict[str, Model] = dict.fromkeys(("torch.amp.custom_fwd", "torch.cuda.amp.custom_fwd"), _custom_forward)

@@ -1,0 +1,112 @@
+"""A graph is followed to its backward pass however the program carries it there."""
+
+import pytest
+from judged import agree, lay_out, program, unseen
+
+from gradlint.runner.check import Checker, Task
+
+SPOILED = "y = net(x).sigmoid()\ny += 1  # fails\n"
+WAYS = {
+    "a method that is not modelled": "y.to_sparse_coo().to_dense().sum().backward()",
+    "a key with an unknown part": """
+import random
+outputs = {("scale", 0): y, ("mask", 0): x}
+outputs["scale", random.randrange(1)].sum().backward()
+""",
+    "an entry under an unknown key": """
+import os
+losses = {os.path.basename("total"): y.sum()}
+losses["total"].backward()
+""",
+    "the update of an unknown dict": """
+import pickle
+batch = pickle.loads(pickle.dumps({}))
+batch.update({"loss": y.sum()})
+batch["loss"].backward()
+""",
+    "a method under custom_fwd": """
+class Head(nn.Module):
+    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
+    def total(self, rows):
+        return rows.sum()
+Head().total(y).backward()
+""",
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_way_to_the_loss(tmp_path, way):
+    agree(tmp_path, program(SPOILED + WAYS[way]))
+
+
+def test_a_key_that_cannot_be_equal_leads_to_no_other_entry(tmp_path):
+    ending = """
+import random
+outputs = {("scale", 0): y, ("mask", 0): net(x)}
+outputs["mask", random.randrange(1)].sum().backward()
+"""
+    agree(tmp_path, program(SPOILED.replace("  # fails", "") + ending))
+
+
+HEAD = """
+import torch
+from torch import nn
+
+class Head(nn.Linear):
+    def forward(self, x, batch):
+        y = super().forward(x).sigmoid()
+        y += 1  # fails
+        {store}
+"""
+STORES = {
+    "batch['out'] = y": ("{}", "batch['out']"),
+    "batch.update(out=y)": ("{}", "batch['out']"),
+    "batch.append(y)": ("[]", "batch[0]"),
+    "batch.out = y": ("nn.Module()", "batch.out"),
+    "batch[:, :3] = y": ("torch.zeros(2, 3)", "batch"),
+}
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_module_leaves_its_result_in_an_argument(tmp_path, store):
+    made, result = STORES[store]
+    driver = f"from head import Head; batch = {made}; Head(3, 3)(x, batch); {result}.sum().backward()"
+    agree(tmp_path, {"head.py": HEAD.format(store=store), **unseen(driver)})
+
+
+UNPROVEN = {
+    "a list that becomes a tensor": """
+class Model(nn.Linear):
+    def forward(self, x):
+        parts = []
+        parts.append(super().forward(x))
+        parts = torch.stack(parts).tanh()
+        parts += 1  # fails
+        return parts
+""",
+    "a buffer that is only counted up": """
+class Model(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.register_buffer("steps", torch.ones(()))
+
+    def forward(self, x):
+        y = super().forward(x) / self.steps
+        self.steps += 1  # fails
+        return y
+""",
+}
+
+
+@pytest.mark.parametrize("model", UNPROVEN)
+def test_the_index_takes_no_tensor_for_a_list_or_a_number(tmp_path, model):
+    driver = "from model import Model; Model(3, 3)(x).sum().backward()"
+    files = {"model.py": "import torch\nfrom torch import nn\n" + UNPROVEN[model]}
+    agree(tmp_path, {**files, **unseen(driver)})
+
+
+def test_a_write_behind_the_method_of_an_unknown_object_is_not_safe(tmp_path):
+    script = "from somewhere import build\ny = build().head(x).sigmoid()\ny += 1\ny.sum().backward()"
+    lay_out(tmp_path, program(script))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == ["undecided"]
