@@ -111,7 +111,9 @@ class Callers:
                 answers += [seen[caller]] if seen[caller].kind != "live" else []
             elif caller.path not in witnesses:  # one in each file, where a comment can silence it
                 seen[caller] = Answer("silent")
-                answer = seen[caller] = self._ask(question, self._deputy(question, caller, inner), inner, seen)
+                answer = self._ask(question, self._deputy(question, caller, inner), inner, seen)
+                is_void = answer.kind == "dormant" and self._is_convenience(caller, inner)
+                answer = seen[caller] = Answer("silent") if is_void else answer
                 answers.append(answer)
                 if answer.kind == "live":
                     (repeating if answer.is_repeated else witnesses).setdefault(caller.path, answer.witnesses)
@@ -129,6 +131,11 @@ class Callers:
         if question.hazard.span not in self._in_training and (firm := [each for each in answers if each.is_firm]):
             return firm[0]
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
+
+    def _is_convenience(self, caller: Entry, inner: Entry) -> bool:
+        """That a module has a method such as `generate` does not say that nobody trains its `forward`."""
+        is_own = caller.place == inner.place and inner.method in MAIN_METHODS
+        return is_own and caller.method not in MAIN_METHODS and not self.entries.has_backward(caller)
 
     def _veto_of_holders(self, inner: Entry, seen: dict[Entry, Answer]) -> Answer | None:
         """A computed name does not outvote all the classes that hold a part, unless the project spells that name."""
@@ -155,7 +162,10 @@ class Callers:
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
         if report.entered.get(hazard.holder) or report.unknown_methods.get(inner.method):
             self._in_training.add(hazard.span)
-        if report.trains_out_of_sight and report.reached(question.entry.place) and not caller.key:
+        if inner.method in effects.FRAMEWORK_STEPS and whole.is_application and not report.differentiates:
+            return self._ask_callers(question, caller, seen)  # to serve a model says nothing of its training step
+        is_unseen = report.trains_out_of_sight or (report.has_gaps and not report.has_backward and whole.trains(caller))
+        if is_unseen and report.reached(question.entry.place) and not caller.key:
             return Answer("undecided")
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
@@ -212,7 +222,8 @@ class Callers:
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
         if report.has_gaps or (report.is_sketch and not self._ran(report, entry)):
             return Answer("undecided")
-        if self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place)):
+        has_run = self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place))
+        if has_run and not self._has_only_built(report, entry, hazard):
             return Answer("dormant", waking=SETTINGS)
         is_unused = not caller.key and report.knows_its_models and report.reached(entry.place)
         if is_unused or (is_passed_by and caller.place == entry.place):
@@ -230,8 +241,8 @@ class Callers:
 
     def _without_backward(self, hazard: Observation, caller: Entry, report: Report) -> Answer:
         """A smoke test says nothing about training, but another file's script shows what plain code is for."""
-        if report.has_gaps and self.runs.whole.trains(caller):
-            return Answer("undecided")  # its backward pass may lie in a gap
+        if caller.method in effects.FRAMEWORK_STEPS or (report.has_gaps and self.runs.whole.trains(caller)):
+            return Answer("undecided")  # its loss was lost, or its backward pass may lie in a gap
         is_served = "plain code" in hazard.rests_on and not caller.key and caller.path != hazard.span.path
         return Answer("dormant", waking=INPUT) if is_served else Answer("silent")
 
@@ -248,6 +259,14 @@ class Callers:
         """Whether a run went through an entry point's own function."""
         places = self.graph.methods(entry.place).get(entry.method, []) if entry.method else [entry.place]
         return report.reached(entry.place) and any(map(report.reached, places[:1]))
+
+    def _has_only_built(self, report: Report, factory: Entry, hazard: Observation) -> bool:
+        """Whether a run has had a function build the faulty model, and was not seen to call that."""
+        path, _, key = hazard.holder.rpartition(":")
+        if factory.method or "." not in key or not report.reached(Place(path, key).outermost):
+            return False
+        steps = (each for each in self.runs.report(factory).entered if each.rpartition(".")[2] in MAIN_METHODS)
+        return report.entered.keys().isdisjoint(steps)
 
     def _calls_by_name(self, caller: Entry, function: Place) -> bool:
         return any(function in self.graph.places(caller.path, scope.called) for scope in self.entries.scopes(caller))

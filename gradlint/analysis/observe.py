@@ -9,7 +9,7 @@ from gradlint.analysis.places import calls_to, holding, span
 from gradlint.analysis.reports import Observation, Report, State
 from gradlint.analysis.results import Results, WriteRun, place_of
 from gradlint.analysis.triage import UNNOTICED
-from gradlint.autograd.state import Forbidden, Hazard, Stale, Write
+from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.index.summary import MAIN_METHODS, Site
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import FALSE, FROM_CALLER, FROM_OUTSIDE, Const, External, Instance, Unknown, Value
@@ -143,11 +143,14 @@ class _Observer:
             is_open=self.has_callers,
             is_write=write is not None,
             on_leaf=type(hazard) is Forbidden and hazard.kind == "leaf",
-            needs_backward=type(hazard) is not Forbidden,
+            needs_backward=type(hazard) is not Forbidden and not self._has_own_pass(hazard),
             rests_on=self.results.rests_on[hazard],
             flags=tuple(sorted({self.results.flags[each] for each in hazards})),
             variants=tuple(sorted(set.intersection(*(self.results.variants[each] for each in hazards)))),
         )
+
+    def _has_own_pass(self, hazard: Hazard) -> bool:
+        return isinstance(hazard, (Stale, Freed)) and bool(hazard.backward.place) and self.results.entry.mode != "twice"
 
     def of_writes(self, runs: list[WriteRun]) -> Observation:
         proven = [each for each in runs if each.write.tensor.memory.proven]

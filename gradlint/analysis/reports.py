@@ -89,7 +89,7 @@ class Observation:
     on_leaf: bool = False
     """It writes a leaf, which torch refuses whether or not anything is trained."""
     needs_backward: bool = False
-    """Nothing fails until a backward pass follows."""
+    """Nothing fails until a backward pass follows, which the run does not hold."""
     rests_on: tuple[Assumption, ...] = ()
     flags: tuple[tuple[str, ...], ...] = ()
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""
@@ -116,6 +116,7 @@ class Report:
     """A backward pass ran, or was assumed for a result that has a graph."""
     has_backward: bool = False
     has_layers: bool = False
+    """Its object has weights, and the run is not that of a loss which uses none."""
     took_defaults: bool = False
     exhausted: bool = False
     has_gaps: bool = False

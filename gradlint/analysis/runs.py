@@ -130,11 +130,11 @@ class Runs:
         return set(found)
 
     def _is_cut_off(self, entry: Entry, report: Report) -> bool:
-        """Whether a caller's budget may have run out before an entry point's backward pass."""
+        """Whether a caller's budget may have run out before one of an entry point's backward passes."""
         if entry.method:
             return True
         passes = [site.span for site in self.entries.graph.scope(entry.place).sites if site.kind == "backward"]
-        return bool(passes) and report.by_source.keys().isdisjoint(passes)
+        return not report.by_source.keys() >= set(passes)
 
     def results(self, entry: Entry) -> Results:
         """The tensors and graphs of a run, from which events are made. They are large, so most are made again."""

@@ -44,6 +44,8 @@ def reach(graph: CallGraph, place: Place) -> Reach | None:
 def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:
     """Each user, with the names by which it uses a definition. Methods go by name."""
     scope = graph.scope(place)
+    if scope.name == "__init__":  # what it computes or builds goes wherever the object does
+        return [(user, []) for user in graph.users(place.outermost) if user.outermost != place.outermost]
     if scope.kind == "method":
         users = graph.scopes_with(scope.name, lambda each: scope.name in each.own or scope.name in each.attributes)
         return [(user, [scope.name]) for user in users if user != place and not _means_own(graph, user, place)]

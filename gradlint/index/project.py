@@ -14,7 +14,7 @@ from gradlint.index.files import STAR, Disk, words_of
 from gradlint.index.layout import Layout, ancestors, is_inside
 from gradlint.index.search_path import OWN_FOLDER
 from gradlint.index.summary import Summary
-from gradlint.source import installed, resolver
+from gradlint.source import data, installed, resolver
 from gradlint.source.document import Document, SourceError
 from gradlint.source.resolver import ModulePath
 
@@ -111,6 +111,13 @@ class Project:
         """The project's configuration files, launch scripts and instructions."""
         self.reads.data_fingerprint = self.disk.data_fingerprint(self.layout)
         return self.disk.data_documents(self.layout)
+
+    def is_distributed(self) -> bool:
+        """Whether it is built into a package for others to install."""
+        setup, pyproject = (os.path.join(self.layout.root, name) for name in ("setup.py", "pyproject.toml"))
+        settings = self.document(pyproject)
+        tables = data.parse(settings.text, "toml") if settings else None
+        return self.exists(setup) or (isinstance(tables, dict) and "build-system" in tables)
 
     def passed(self, option: str) -> list[Setting]:
         """The values that the project's scripts and instructions pass to a command-line option."""

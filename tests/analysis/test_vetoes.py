@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from judged import agree, lay_out, program, reported, run_main
+from judged import agree, lay_out, program, reported, run_main, unseen
 
 from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Task
@@ -486,3 +486,156 @@ def test_a_library_updates_a_bank_whose_rows_it_has_saved(tmp_path, decorator, r
     marked = lay_out(tmp_path, {"library.py": library})
     assert reported(tmp_path) == marked
     agree(tmp_path, {"library.py": library, **program("from library import Contrast\nContrast()(x).backward()\n")})
+
+
+NET = """
+import torch
+from torch import nn
+
+class Net(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x).sigmoid()
+        y += 1  # fails
+        return y
+"""
+UNSEEN = "import pickle\nmodel = pickle.loads(pickle.dumps({}))\nmodel(x).sum().backward()\n"
+
+
+def test_a_builder_that_returns_the_model_among_other_things(tmp_path):
+    builders = """
+def make_net():
+    return Net(3, 3)
+
+def make_all():
+    return make_net(), nn.Linear(3, 3).weight * 2
+"""
+    agree(
+        tmp_path, {"net.py": NET + builders, **program("from net import make_all\n" + UNSEEN.format("make_all()[0]"))}
+    )
+
+
+def test_a_factory_whose_model_another_one_holds(tmp_path):
+    holder = """
+def make_net():
+    return Net(3, 3)
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = pickle.loads(pickle.dumps(make_net()))
+
+    def forward(self, x):
+        return self.net(x)
+"""
+    main = "from net import Holder\nHolder()(x).sum().backward()"
+    agree(tmp_path, {"net.py": "import pickle\n" + NET + holder, **program(main)})
+
+
+def test_a_method_of_the_model_that_serves_it(tmp_path):
+    serving = "\n    @torch.no_grad()\n    def generate(self, x):\n        return self.forward(x)\n"
+    agree(tmp_path, {"net.py": NET + serving, **unseen("from net import Net; Net(3, 3)(x).sum().backward()")})
+
+
+def test_a_step_with_its_own_backward_pass_needs_no_other(tmp_path):
+    trainer = """
+class Trainer:
+    def __init__(self, model):
+        self.model = model
+
+    def train_step(self, x):
+        loss = self.model(x).sum().sigmoid()
+        loss += 1  # fails
+        loss.backward()
+"""
+    loop = "def train(trainer, x):\n    trainer.train_step(x)\n"
+    main = "from loop import train; from trainer import Trainer; train(Trainer(net), x)"
+    other = program("net(x).sum().backward()")["main.py"]
+    agree(tmp_path, {"trainer.py": trainer, "loop.py": loop, "other.py": other, **unseen(main)})
+
+
+def test_a_demo_says_nothing_of_a_training_step(tmp_path):
+    task = """
+import lightning, torch
+
+class Task(lightning.LightningModule):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def training_step(self, batch):
+        loss = self.net(batch).sum().sigmoid()
+        loss += 1  # fails
+        return loss
+"""
+    demo = "import torch\nfrom task import Task\ntask = Task(torch.nn.Linear(3, 3)).eval()\ntask.net(torch.ones(3))\n"
+    fit = "import lightning\nfrom somewhere import build\nlightning.Trainer().fit(build())\n"
+    marked = lay_out(tmp_path, {"task.py": task, "demo.py": demo, "fit.py": fit})
+    assert reported(tmp_path) == marked
+
+
+def test_the_input_of_a_loss_method_is_no_raw_data(tmp_path):
+    model = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.linear(x)
+
+    def loss(self, labels, scores):
+        total = nn.functional.mse_loss(scores, labels).sqrt()
+        total += 1  # fails
+        return total
+"""
+    main = """
+    import pickle
+    from net import Net
+    model = pickle.loads(pickle.dumps(Net()))
+    model.loss(x, model(x)).backward()
+    """
+    agree(tmp_path, {"net.py": model, **program(main)})
+
+
+@pytest.mark.parametrize(
+    ("packaging", "is_reported"),
+    [({"setup.py": ""}, True), ({"pyproject.toml": "[build-system]\n"}, True), ({}, False)],
+    ids=["setup.py", "pyproject.toml", "none"],
+)
+def test_the_examples_of_a_package_are_not_all_its_users(tmp_path, packaging, is_reported):
+    model = """
+from torch import nn
+
+class Net(nn.Sequential):
+    def __init__(self, rate=None):
+        super().__init__(nn.Linear(3, 3), nn.ReLU())
+        if rate is not None:
+            self.append(nn.Dropout(rate, inplace=True))  # fails
+"""
+    files = {"nets/__init__.py": "from .model import Net\n", "nets/model.py": model, **packaging}
+    marked = lay_out(tmp_path, {**files, **program("from nets import Net\nNet()(x).sum().backward()")})
+    assert reported(tmp_path) == (marked if is_reported else set())
+
+
+def test_a_script_whose_budget_ends_between_two_backward_passes(tmp_path):
+    script = f"""
+    def train(critic, generator, warm_up, x):
+        critic(x).sum().backward()
+        warm_up(x)
+        loss = generator(x).sum().sigmoid()
+        loss += 1  # fails
+        loss.backward()
+
+    def step(x):
+        net(x).sum().backward()
+        {FILLER}
+
+    def warm_up(x):
+        {"; ".join(["step(x)"] * (LIMITS.work // 50))}
+
+    train(net, net, warm_up, x)
+    """
+    agree(tmp_path, program(script))
