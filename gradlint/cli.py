@@ -8,6 +8,7 @@ import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours, and little that it loads is garbage before it ends
         gc.set_threshold(LIMITS.uncollected)
         atexit.register(gc.freeze)
+        if command != "server":  # as on Ctrl-C, the workers and the temporary files go first
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

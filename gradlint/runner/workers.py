@@ -90,6 +90,7 @@ def _interrupts_deferred() -> Iterator[None]:
 
 def _serve(connection: Any, inherited: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops us
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if inherited is not None:
         inherited.close()
     _watch_self()

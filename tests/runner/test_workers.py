@@ -102,3 +102,17 @@ def test_workers_without_a_cache_share_their_runs_in_a_folder_that_they_remove(t
     )
     assert f"kept {scratch}" in done.stderr and "GL101" in done.stdout
     assert not [*scratch.iterdir(), *tmp_path.glob("project/.*")]
+
+
+def test_a_command_that_is_terminated_removes_that_folder(tmp_path, request):
+    write(tmp_path / "project", {f"hangs{n}.py": BUG for n in range(8)})
+    (scratch := tmp_path / "scratch").mkdir()
+    environment, deadline = {**os.environ, **faults(tmp_path), "TMPDIR": str(scratch)}, time.monotonic() + 60
+    process = subprocess.Popen(["gradlint", "--no-cache", "-j2"], cwd=tmp_path / "project", env=environment)
+    request.addfinalizer(process.kill)
+    while len(list(tmp_path.glob("project/*.py.*"))) < 2:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert list(scratch.iterdir())
+    process.terminate()
+    assert process.wait(timeout=10) == 143 and not list(scratch.iterdir())
