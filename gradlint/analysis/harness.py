@@ -27,6 +27,7 @@ from gradlint.interpret.values import (
     Function,
     Generator,
     Instance,
+    Sequence,
     Value,
 )
 from gradlint.model.guards import ALWAYS, NEVER, OutOfBudgetError
@@ -188,7 +189,7 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     tape, roots = session(run).tape, tensors.inside(run, [result])
     is_loss = any(tensor.base.needs and tensor.layout.sizes in ((), (1,)) for _, tensor in roots)
     is_module = owner is not None and modules.is_module(owner)
-    roots += _handed_back(run) if is_module and not tape.backwards else []
+    roots += _handed_back(run, result) if is_module and not tape.backwards else []
     results.differentiates |= any(tensor.base.node for _, tensor in roots)
     if tape.writes or tape.has_custom_nodes:
         # A method with a backward pass of its own has shown what it differentiates of its object's state.
@@ -203,10 +204,13 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     settle_hazards(run, results, True, public, is_plain=not (is_loss or is_module))
 
 
-def _handed_back(run: Run) -> Uses:
-    """The results that a module leaves in its arguments: stored in an object, or written into a tensor."""
-    state = session(run)
-    stored = [use for guard, value in state.handed_back for use in tensors.uses(run, value, guard=guard)]
+def _handed_back(run: Run, result: Value) -> Uses:
+    """What a module has stored in unknown objects that its caller gets to see, or has written into its arguments."""
+    state, returned = session(run), {each for _, each in options(run, result)}
+    returned |= {item for each in returned if type(each) is Sequence for item in each.items}
+    owners = [each for each in state.stored_in if each.origin == FROM_CALLER or each in returned]
+    held = [pair for owner in owners for pair in state.stored_in[owner]]
+    stored = [use for guard, value in held for use in tensors.uses(run, value, guard=guard)]
     written = [(each.guard, each.tensor) for each in state.tape.writes if each.tensor.memory.assumption]
     return [use for use in stored + written if use[1].has_graph()]
 

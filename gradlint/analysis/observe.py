@@ -172,7 +172,7 @@ class _Observer:
         elif any(each.spoils and _may_be_lent(self.run, each.write) for each in runs):
             judgement = (
                 "suspect",
-                "it overwrites a saved tensor, whose graph may have gone into an unknown object",
+                "it overwrites a saved tensor, whose graph may come back through an unknown object",
                 None,
             )
         else:

@@ -87,7 +87,7 @@ def call_site(call: ast.Call, name: str, origin: str, is_discarded: bool) -> tup
     receiver = call.func.value if type(call.func) is ast.Attribute and not origin else None
     if name.endswith("_") and origin.startswith("torch.nn.init."):
         return "unrecorded", first
-    if is_writer(name):
+    if is_writer(name) or (name == "__setitem__" and isinstance(receiver, ast.Name) and len(call.args) == 2):
         return "write", receiver or first
     if name in _REWRITE_A_MODULE:
         return "unrecorded", receiver

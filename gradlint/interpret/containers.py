@@ -320,6 +320,10 @@ def _is_vague(key: Hashable) -> bool:
     return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External, Foreign))
 
 
+def _possible(table: Mapping, wanted: Hashable) -> list[Value]:
+    return [value for key, value in table.entries.items() if _may_be_equal(key, wanted)]
+
+
 def _may_be_equal(one: Hashable, other: Hashable) -> bool:
     if isinstance(one, tuple) and isinstance(other, tuple):
         return len(one) == len(other) and all(map(_may_be_equal, one, other))
@@ -365,6 +369,7 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
         if default is not None:
             return default
         if table.factory is not None:
+            run.library.stored_out_of_sight(rest(run, table), sequence(run, "list", _possible(table, wanted)))
             made = table.factory()
             set_entry(run, table, key, made)
             return made
@@ -382,8 +387,7 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
 def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
     def unknown() -> Value:
         wanted, others = key_of(key), rest(run, table)
-        possible = [value for name, value in table.entries.items() if _may_be_equal(name, wanted)]
-        if ("[]", wanted) not in others.members and run.library.holds_data(possible):
+        if ("[]", wanted) not in others.members and run.library.holds_data(possible := _possible(table, wanted)):
             others.members["[]", wanted] = run.library.one_of(possible, UNKNOWN_KEY, is_unlisted=True)
         return others.member(("[]", wanted))
 

@@ -9,7 +9,7 @@ from gradlint.interpret.values import Arguments, Const, Keywords, Unknown, Value
 from gradlint.torch_api import operations, scalar_buffers, tensors
 from gradlint.torch_api.operations import Call
 from gradlint.torch_api.overlay import arrays, indexing, refiners, versions
-from gradlint.torch_api.session import session
+from gradlint.torch_api.session import Provenance, session
 
 NAMES = {
     "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul",
@@ -101,6 +101,10 @@ def update(run: Run, symbol: str, target: Value, operand: Value) -> Value | None
         result = Unknown(target.reason, target.site)
         result.as_tensor = target.as_tensor and tensors.TensorValue(target.as_tensor.tensor, run.tick())
         result.provenance, result.facts = target.provenance, {("==", None): 0}
+        if not result.provenance and result.as_tensor and (base := result.as_tensor.tensor.base).node:
+            result.provenance = Provenance(
+                base.node, base.needs
+            )  # a number or a tensor, it now has the operand's graph
     return result
 
 

@@ -13,7 +13,6 @@ from gradlint.interpret.models.python import Python
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
-    FROM_CALLER,
     Arguments,
     Choice,
     Class,
@@ -275,8 +274,8 @@ class Torch(Session):
         held = tensors.references(run, [value], deep=False)
         if any(type(each) is TensorValue and each.tensor.has_graph() for _, each in held):
             self.graph_lent_at = run.clock
-        if owner.origin == FROM_CALLER:
-            self.handed_back += [(run.logic.both(run.guard, guard), each) for guard, each in held]
+        for guard, each in held:
+            self.stored_in.setdefault(owner, []).append((run.logic.both(run.guard, guard), each))
 
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):

@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import calls, conditions, containers, facts
+from gradlint.interpret import calls, conditions, containers, facts, operators
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import merge, note_store, on_paths, or_else, overwrite
 from gradlint.interpret.run import Run
@@ -258,6 +258,8 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
             return None
         bound = {"__self__": owner}
         return Native(name, lambda run, given, keywords: call_method(run, owner, name, given, keywords), False, bound)
+    if name == "__setitem__" and tensors.is_tensor(run, owner):
+        return Native(name, lambda run, given, _: operators.store(run, owner, *(*given, NONE, NONE)[:2]) and NONE)
     if name in PROPERTIES and (tensor := tensors.peek(run, owner)):
         return _property(run, owner, tensor, name)
     if type(owner) is TensorValue:

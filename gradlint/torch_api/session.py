@@ -106,9 +106,9 @@ class Session:
     has_lent_training: bool = False
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
     graph_lent_at: int = -1
-    """When a tensor with a graph was last stored in an unknown object."""
-    handed_back: Options = field(default_factory=list)
-    """The data that the entry point has stored in its caller's objects, such as the dict of a batch."""
+    """When a tensor with a graph last went into an unknown object, or one that may have a graph came out of one."""
+    stored_in: dict[Unknown, Options] = field(default_factory=dict)
+    """The data that has been put into each unknown object, such as the dict of a batch."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None
     """Inside `parametrize.cached()`: the weights that have been computed."""
     callables: dict[Value, Model] = field(default_factory=dict)

@@ -176,7 +176,10 @@ def uses(run: Run, value: Value | None, prove: bool = False, guard: Guard = ALWA
         if not could_be_tensor(run, value) and not (prove and value.kind == "flag"):
             return []
         reference = as_tensor(run, value)
-        reference.tensor.memory.proven |= prove
+        memory = reference.tensor.memory
+        if prove and memory.is_strange and not memory.proven:
+            session(run).graph_lent_at = run.clock
+        memory.proven |= prove
         if prove:
             stand_ins.as_parameter(run, reference.tensor)
         if value.kind == "flag":  # a comparison, of what has now turned out to be a tensor

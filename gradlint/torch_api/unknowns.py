@@ -8,7 +8,7 @@ from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Tensor, Uses
 from gradlint.index import effects
 from gradlint.interpret import attributes, calls, containers, shortcuts
-from gradlint.interpret.choices import overwrite
+from gradlint.interpret.choices import is_stored, overwrite
 from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -89,6 +89,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)
+    if run.site.node is run.discarded and any(tensor.has_graph() for _, tensor in found):
+        state.graph_lent_at = run.clock  # a call whose result is not used is there to store or to change something
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
@@ -242,6 +244,8 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
         if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
             value.hint = arguments[1]
         return value
+    if name in ("values", "items") and not arguments and (stored := _stored_items(run, receiver, name)):
+        return stored
     if name in ("append", "extend", "update"):
         _add_items(run, receiver, arguments, keywords)
     if name in configs.MERGES:
@@ -264,12 +268,26 @@ def _known_method(run: Run, receiver: Unknown, name: object, arguments: Argument
 
 def _add_items(run: Run, receiver: Unknown, arguments: Arguments, keywords: Keywords) -> None:
     """It may be a list or a dict, which then holds what it is given."""
-    for value in (*arguments, containers.mapping(run, {**keywords})):
+    for value in (*arguments, containers.mapping(run, dict(keywords.items()))):
         run.library.stored_out_of_sight(receiver, value)
         for guard, key, item in containers.pairs(run, value) if type(value) is Mapping else ():
             if tensors.carries_data(run, item):
                 old = receiver.member(("[]", key))
                 receiver.members["[]", key] = overwrite(run, old, item, ALWAYS, run.under(guard))
+
+
+def _stored_items(run: Run, table: Unknown, method: object) -> Sequence | None:
+    """For a dict that is not known, such as one of losses, to which the program has added data."""
+    slots = {key[1]: each for key, each in table.members.items() if type(key) is tuple and key[0] == "[]"}
+    if not (
+        own := {key: each for key, each in slots.items() if is_stored(table, each) and tensors.carries_data(run, each)}
+    ):
+        return None
+    other = table.member(method)
+    assert type(other) is Unknown
+    pairs = [(other.member("key"), other.member("value")), *((containers.value_of(run, k), v) for k, v in own.items())]
+    items = [value if method == "values" else Sequence("tuple", [key, value]) for key, value in pairs]
+    return containers.sequence(run, "list", items, is_open=True)
 
 
 def _step(run: Run, optimizer: Unknown) -> None:

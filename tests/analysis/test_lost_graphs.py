@@ -1,7 +1,7 @@
 """A graph is followed to its backward pass however the program carries it there."""
 
 import pytest
-from judged import agree, lay_out, program, unseen
+from judged import agree, lay_out, program, run_main, unseen
 
 from gradlint.runner.check import Checker, Task
 
@@ -23,6 +23,18 @@ import pickle
 batch = pickle.loads(pickle.dumps({}))
 batch.update({"loss": y.sum()})
 batch["loss"].backward()
+""",
+    "the values of an unknown dict": """
+import pickle
+losses = pickle.loads(pickle.dumps({}))
+losses["extra"] = y.sum()
+sum(losses.values()).backward()
+""",
+    "an unknown number that is added to": """
+import pickle
+total = pickle.loads(pickle.dumps(0))
+total += y.sum()
+(total / 2).backward()
 """,
     "a method under custom_fwd": """
 class Head(nn.Module):
@@ -74,6 +86,12 @@ def test_a_module_leaves_its_result_in_an_argument(tmp_path, store):
     agree(tmp_path, {"head.py": HEAD.format(store=store), **unseen(driver)})
 
 
+def test_a_module_adds_its_result_to_an_unknown_dict_that_it_returns(tmp_path):
+    head = HEAD.format(store="import pickle; losses = pickle.loads(self.empty); losses['own'] = y; return losses")
+    driver = "import head, pickle; h = head.Head(3, 3); h.empty = pickle.dumps({}); h(x, 0)['own'].sum().backward()"
+    agree(tmp_path, {"head.py": head, **unseen(driver)})
+
+
 UNPROVEN = {
     "a list that becomes a tensor": """
 class Model(nn.Linear):
@@ -108,5 +126,23 @@ def test_the_index_takes_no_tensor_for_a_list_or_a_number(tmp_path, model):
 def test_a_write_behind_the_method_of_an_unknown_object_is_not_safe(tmp_path):
     script = "from somewhere import build\ny = build().head(x).sigmoid()\ny += 1\ny.sum().backward()"
     lay_out(tmp_path, program(script))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == ["undecided"]
+
+
+UNSEEN_WAYS = {
+    "a queue": "import queue\nwaiting = queue.Queue()\nwaiting.put(y)\nloss = net(x).sum() + waiting.get().sum()",
+    "a computed attribute": "import os\nnet.total = y\nloss = getattr(net, os.path.basename('total')).sum()",
+    "a default dict": "import collections, os\nparts = collections.defaultdict(list)\n"
+    "parts[os.path.basename('a')].append(y)\nloss = torch.cat(parts['a']).sum()",
+    "text that is evaluated": "loss = net(x).sum() + torch.tanh(eval('y' + ' ' * len(sys.argv))).sum()",
+}
+
+
+@pytest.mark.parametrize("way", UNSEEN_WAYS)
+def test_a_write_is_not_safe_if_its_graph_may_come_back(tmp_path, way):
+    lay_out(tmp_path, program(f"import sys\n{SPOILED}{UNSEEN_WAYS[way]}\nloss.backward()"))
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        run_main(tmp_path)
     outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
     assert [each.verdict for each in outcome.verdicts] == ["undecided"]

@@ -93,3 +93,17 @@ list(torch.utils.data.DataLoader(Rows(x)))
 loss.backward()
 """
     assert (compare(source).kind, verdict_of_last_write(source)) == ("saved", "undecided")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "torch.zeros(2, 3, out=x)  # fails",
+        "torch.rand(2, 3, out=x)  # fails",
+        "torch.empty(2, 3, out=x)",
+        "torch.ones(2, 3, out=None)",
+        "x.__setitem__(0, 1)  # fails",
+    ],
+)
+def test_a_factory_or_a_special_method_writes_a_saved_input(tmp_path, write):
+    agree(tmp_path, program(f"y = net(x)\n{write}\ny.sum().backward()"))

@@ -25,7 +25,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import devices, scalar_buffers, stand_ins, tensors
+from gradlint.torch_api import devices, scalar_buffers, stand_ins, tensors, writes
 from gradlint.torch_api.overlay import casts
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
@@ -100,6 +100,8 @@ def _factory(name: str) -> Model:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         first = arguments[0] if arguments else None
         dtype: str | None = "float32"
+        if read.given(keywords.get("out")) and name != "empty":
+            return writes.each_target(run, keywords["out"], lambda target: _fill(run, name, target), prove=True)
         if name in SIZED:
             sizes = read.sizes(run, arguments or [keywords.get("size", NONE)])
         elif name == "full":
@@ -122,6 +124,14 @@ def _factory(name: str) -> Model:
         return made
 
     return model
+
+
+def _fill(run: Run, name: str, target: Tensor) -> Value:
+    write = forward.write(session(run).tape, target, "out", name, None)
+    forward.replace_all(write, None)
+    writes.describe(run, write, [])
+    write.resizes, write.same_dtype_and_strides, target.layout = True, False, strides.UNKNOWN
+    return tensors.wrap(run, target)
 
 
 def _only_number(data: Value | None) -> float | None:

@@ -47,7 +47,10 @@ def _differentiate(
     goals = None
     if inputs is not None and inputs is not NONE:
         goals = tensors.uses(run, inputs if tensors.peek(run, inputs) else iteration.items(run, inputs))
-    done = backward.backward(tape, tensors.uses(run, roots, prove=True), retained, goals, accumulate)
+    starts = tensors.uses(run, roots, prove=True)
+    if any(tensor.memory.is_strange for _, tensor in starts):
+        session(run).graph_lent_at = run.clock
+    done = backward.backward(tape, starts, retained, goals, accumulate)
     first_times.note_backward(run, done)
     if run.truncated:  # a call that was not followed may have cut the graph
         tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
