@@ -164,8 +164,7 @@ class Callers:
             self._in_training.add(hazard.span)
         if inner.method in effects.FRAMEWORK_STEPS and whole.is_application and not report.differentiates:
             return self._ask_callers(question, caller, seen)  # to serve a model says nothing of its training step
-        is_unseen = report.trains_out_of_sight or (report.has_gaps and not report.has_backward and whole.trains(caller))
-        if is_unseen and report.reached(question.entry.place) and not caller.key:
+        if self._may_train_unseen(question, caller, report):
             return Answer("undecided")
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
@@ -181,6 +180,13 @@ class Callers:
         if further.kind == "live" or own.kind == "silent":
             return further
         return further if own.kind == "undecided" and further.kind == "dormant" else own
+
+    def _may_train_unseen(self, question: _Question, caller: Entry, report: Report) -> bool:
+        """In unknown code, in a call that was given up, or through an unknown wrapper."""
+        if report.has_backward:
+            return report.has_wrapped(question.entry.place) and not report.entered.get(question.hazard.holder)
+        is_lost = report.trains_out_of_sight or (report.has_gaps and self.runs.whole.trains(caller))
+        return is_lost and report.reached(question.entry.place) and not caller.key
 
     def _deputy(self, question: _Question, caller: Entry, inner: Entry) -> Entry:
         """The run that answers for a caller."""

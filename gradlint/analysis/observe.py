@@ -18,6 +18,7 @@ from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.source.module import ParsedModule
 from gradlint.torch_api import tensors
+from gradlint.torch_api.overlay import modules
 from gradlint.torch_api.session import session
 
 RESTRICTIONS = {
@@ -79,6 +80,15 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         session(run).has_lent_training and not has_backward,
         results.returns_loss,
         tuple(_name(unit, each) for each, (unit, _) in run.entered.items() if each in run.cut_off),
+        _trained_inside(run),
+    )
+
+
+def _trained_inside(run: Run) -> tuple[str, ...]:
+    parts = (part for whole in session(run).trained_inside for _, _, part in modules.walk(run, whole))
+    classes = {cls for part in parts for cls in (part.cls, *part.cls.ancestors)}
+    return tuple(
+        sorted(f"{cls.scope.unit.path}:{cls.definition.key}" for cls in classes if cls.scope and cls.definition)
     )
 
 

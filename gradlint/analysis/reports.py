@@ -132,6 +132,8 @@ class Report:
     returns_loss: bool = False
     cut_off: tuple[str, ...] = ()
     """The functions that were entered, and given up before their end."""
+    trained_inside: tuple[str, ...] = ()
+    """The classes of the modules that went into an unknown model, which then ran with grad mode on."""
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:
@@ -145,6 +147,9 @@ class Report:
 
     def only_serves(self, cls: Place) -> bool:
         return self.entered.get(f"{cls.path}:{cls.key}") is False
+
+    def has_wrapped(self, cls: Place) -> bool:
+        return f"{cls.path}:{cls.key}" in self.trained_inside
 
     def lacks_settings(self, place: Place) -> bool:
         return any(f"{place.path}:{place.key}{suffix}" in self.open_ended for suffix in ("", ".__init__"))

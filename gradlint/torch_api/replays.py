@@ -144,7 +144,7 @@ def _kind(value: Value) -> Hashable:
     if type(value) is Unknown and not (value.hint or value.usual or value.recipe or isinstance(value.key, str)):
         return value.kind, value.provenance and (value.provenance.needs, value.provenance.parameter)
     if type(value) is Const:
-        return (value.count.counter,) if value.count else (type(value.value), value.value)
+        return value.count.counter if value.count else (type(value.value).__name__, value.value)
     if type(value) is Choice:
         return tuple(guard for guard, _ in value.options)
     if type(value) is Sequence:

@@ -93,6 +93,10 @@ class Session:
     """For each unknown optimizer that has stepped: the stand-ins that it could own."""
     given_weights: dict[Value, Uses] = field(default_factory=dict)
     """The parameters from which unknown code made each object, as it would an optimizer."""
+    wrapping: dict[Value, list[Instance]] = field(default_factory=dict)
+    """The modules from which unknown code made each object, as it would a wrapper for distributed training."""
+    trained_inside: set[Instance] = field(default_factory=set)
+    """Those whose wrapper has been called as a model, with grad mode on."""
     made_by: dict[Unknown, str] = field(default_factory=dict)
     """The dotted name of the unmodelled function or class that returned an unknown, when given no tensor."""
     may_view: dict[Value | None, Tensor] = field(default_factory=dict)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import reduce
 
 from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Tensor, Uses
 from gradlint.index import effects
-from gradlint.interpret import attributes, calls, containers, shortcuts
-from gradlint.interpret.choices import is_stored, overwrite
-from gradlint.interpret.models import configs
+from gradlint.interpret import attributes, containers, shortcuts
+from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_OUTSIDE,
-    NONE,
     Arguments,
     Bound,
     External,
@@ -29,14 +28,12 @@ from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.operators import table
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
-from gradlint.torch_api import arguments as read
-from gradlint.torch_api import stand_ins, tensors
+from gradlint.torch_api import stand_ins, tensors, unknown_methods
 from gradlint.torch_api.frameworks import transformers
 from gradlint.torch_api.overlay import arrays, distributions, modules, training
-from gradlint.torch_api.session import Provenance, session, trained_models
+from gradlint.torch_api.session import Provenance, session
 from gradlint.torch_api.tensors import TensorValue
 
-SELF_RETURNING = frozenset({"to", "cuda", "cpu", "train", "eval", "float", "half", "double"})
 OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "wandb.", "torch.save", "pickle.")
 """Calls that only look at their arguments."""
 
@@ -79,7 +76,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         if (
             is_method
             and receiver is not None
-            and (own := _known_method(run, receiver, callee.key, arguments, keywords))
+            and (own := unknown_methods.call(run, receiver, callee.key, arguments, keywords))
         ):
             return own
     lent = [each.function.definition.name for each in given if type(each) is Bound and type(each.function) is Function]
@@ -96,7 +93,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
     weight = stand_ins.weights(run, model) if model and is_fed and (model is receiver or not is_method) else None
     if weight is not None:
-        state.model_calls[bool(run.under(state.tape.grad))] = run.tick()
+        state.model_calls[is_recorded := bool(run.under(state.tape.grad))] = run.tick()
+        state.trained_inside.update(_wrapped(run, [model]) if is_recorded else ())
     elif type(callee) is Function and callee.definition in run.with_weights and arguments:
         weight = _unread_weights(run, arguments[0])
     # A call that a sketch has given up may use weights that it is not handed.
@@ -125,6 +123,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         state.made_by[result] = callee.name
     if type(callee) is External or (type(callee) is Unknown and callee.origin == FROM_OUTSIDE):
         result.origin = FROM_OUTSIDE
+    if wrapped := _wrapped(run, given):
+        state.wrapping[result] = wrapped
     if handed := _weights_among(run, given, found):
         state.given_weights[result] = handed
     if found or weight:
@@ -165,6 +165,14 @@ def _weights_among(run: Run, given: list[Value], found: Uses) -> Uses:
             weights += training.weights_of(run, each)
         weights += session(run).given_weights.get(each, [])
     return [*dict.fromkeys(weights)]
+
+
+def _wrapped(run: Run, values: Iterable[Value | None]) -> list[Instance]:
+    """The modules among these values, and those that went into the unknown ones."""
+    found = [option for value in values if value for _, option in options(run, value)]
+    sources = (source for each in found if type(each) is Unknown for source in stand_ins.lineage(each))
+    inner = [module for source in sources for module in session(run).wrapping.get(source, ())]
+    return [each for each in found if type(each) is Instance and modules.is_module(each)] + inner
 
 
 def _may_train(run: Run, value: Value) -> bool:
@@ -209,90 +217,3 @@ def _forget(run: Run, given: list[Value]) -> None:
                         held.tensor.leaf = NEVER  # it may have been frozen
                     elif type(held) is TensorValue and held.tensor.base.needs:
                         attributes.put(run, module, name, run.unknown("its module went into an unknown call"))
-
-
-def _is_zeroed_later(run: Run) -> bool:
-    """Whether the code that calls this `step` also calls `zero_grad` on its object, which a scheduler lacks."""
-    node, frame = run.site.node, run.frame
-    if (node, "zeroed") not in run.conditions:
-        owner = ir.dotted(getattr(node, "function", None)).removesuffix("step")
-        body = frame.function.definition.body if frame.function else frame.unit.body
-        run.conditions[node, "zeroed"] = bool(owner) and f"{owner}zero_grad" in map(ir.dotted, ir.walk(body.statements))
-    return bool(run.conditions[node, "zeroed"])
-
-
-def _known_method(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywords: Keywords) -> Value | None:
-    """Methods that mean the same on every model, optimizer or dict."""
-    tape = session(run).tape
-    if name in SELF_RETURNING:
-        return receiver
-    if name in ("parameters", "named_parameters"):
-        weight = TensorValue(stand_ins.weights(run, receiver), 0)
-        weight.tensor.needs = run.logic.choose(trained_models(run), weight.tensor.needs, ALWAYS)
-        session(run).altered.add(receiver)
-        item: Value = (
-            weight if name == "parameters" else Sequence("tuple", [run.unknown("it is a name", "text"), weight])
-        )
-        return Sequence("iterator", [item], open=True)
-    if name in ("requires_grad_", "freeze", "unfreeze"):
-        given = calls.named(arguments, keywords, "requires_grad")[0]
-        wanted = NEVER if name == "freeze" else read.flag(run, given, ALWAYS)
-        forward.set_requires_grad(tape, stand_ins.weights(run, receiver), wanted)
-        return receiver
-    if name == "get" and arguments and not tensors.carries_data(run, arguments[0]):
-        value = receiver.member(("[]", containers.key_of(arguments[0])))
-        if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
-            value.hint = arguments[1]
-        return value
-    if name in ("values", "items") and not arguments and (stored := _stored_items(run, receiver, name)):
-        return stored
-    if name in ("append", "extend", "update"):
-        _add_items(run, receiver, arguments, keywords)
-    if name in configs.MERGES:
-        configs.merge_settings(run, receiver)
-        return NONE
-    if name == "zero_grad":
-        receiver.facts["zeroed"], session(run).may_have_cleared = ALWAYS, True
-        if receiver in session(run).stand_ins:
-            backward.clear_grad(tape, stand_ins.weights(run, receiver))
-        for guard, owned in session(run).given_weights.get(receiver, ()):
-            backward.clear_grad(tape, owned, guard)
-        return NONE
-    if name == "backward" and arguments and tensors.is_tensor(run, arguments[0]):
-        return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
-    if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
-        _step(run, receiver)
-        return NONE
-    return None
-
-
-def _add_items(run: Run, receiver: Unknown, arguments: Arguments, keywords: Keywords) -> None:
-    """It may be a list or a dict, which then holds what it is given."""
-    for value in (*arguments, containers.mapping(run, dict(keywords.items()))):
-        run.library.stored_out_of_sight(receiver, value)
-        for guard, key, item in containers.pairs(run, value) if type(value) is Mapping else ():
-            if tensors.carries_data(run, item):
-                old = receiver.member(("[]", key))
-                receiver.members["[]", key] = overwrite(run, old, item, ALWAYS, run.under(guard))
-
-
-def _stored_items(run: Run, table: Unknown, method: object) -> Sequence | None:
-    """For a dict that is not known, such as one of losses, to which the program has added data."""
-    slots = {key[1]: each for key, each in table.members.items() if type(key) is tuple and key[0] == "[]"}
-    if not (
-        own := {key: each for key, each in slots.items() if is_stored(table, each) and tensors.carries_data(run, each)}
-    ):
-        return None
-    other = table.member(method)
-    assert type(other) is Unknown
-    pairs = [(other.member("key"), other.member("value")), *((containers.value_of(run, k), v) for k, v in own.items())]
-    items = [value if method == "values" else Sequence("tuple", [key, value]) for key, value in pairs]
-    return containers.sequence(run, "list", items, is_open=True)
-
-
-def _step(run: Run, optimizer: Unknown) -> None:
-    state = session(run)
-    if not (owned := state.given_weights.get(optimizer)):
-        return stand_ins.step(run, optimizer)
-    state.trained.update(weight for _, weight in owned if len(owned) == 1)
-    training.update(run, owned)

@@ -639,3 +639,15 @@ def test_a_script_whose_budget_ends_between_two_backward_passes(tmp_path):
     train(net, net, warm_up, x)
     """
     agree(tmp_path, program(script))
+
+
+@pytest.mark.parametrize(("wrapped", "mark"), [("model", "  # fails"), ("net", "")])
+def test_a_model_that_is_validated_as_it_is_and_trained_inside_a_wrapper(tmp_path, wrapped, mark):
+    main = f"""
+    from net import Net
+    model = Net(3, 3)
+    with torch.no_grad():
+        print(model(x))
+    torch.ao.quantization.QuantWrapper({wrapped})(x).sum().backward()
+    """
+    agree(tmp_path, {"net.py": NET.replace("  # fails", mark), **program(main)})

@@ -1,0 +1,114 @@
+"""The methods that mean the same on every model, optimizer, list or dict, also on one that is not known."""
+
+from __future__ import annotations
+
+from gradlint.autograd import backward, forward
+from gradlint.interpret import calls, containers
+from gradlint.interpret.choices import is_stored, overwrite
+from gradlint.interpret.models import configs
+from gradlint.interpret.run import Run
+from gradlint.interpret.values import (
+    NONE,
+    Arguments,
+    Keywords,
+    Mapping,
+    Sequence,
+    Unknown,
+    Value,
+)
+from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.source import ir
+from gradlint.torch_api import arguments as read
+from gradlint.torch_api import stand_ins, tensors
+from gradlint.torch_api.overlay import training
+from gradlint.torch_api.session import session, trained_models
+from gradlint.torch_api.tensors import TensorValue
+
+SELF_RETURNING = frozenset({"to", "cuda", "cpu", "train", "eval", "float", "half", "double"})
+
+
+def _is_zeroed_later(run: Run) -> bool:
+    """Whether the code that calls this `step` also calls `zero_grad` on its object, which a scheduler lacks."""
+    node, frame = run.site.node, run.frame
+    if (node, "zeroed") not in run.conditions:
+        owner = ir.dotted(getattr(node, "function", None)).removesuffix("step")
+        body = frame.function.definition.body if frame.function else frame.unit.body
+        run.conditions[node, "zeroed"] = bool(owner) and f"{owner}zero_grad" in map(ir.dotted, ir.walk(body.statements))
+    return bool(run.conditions[node, "zeroed"])
+
+
+def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywords: Keywords) -> Value | None:
+    """None if the call is to be treated as any other of unknown code."""
+    tape = session(run).tape
+    if name in SELF_RETURNING:
+        return receiver
+    if name in ("parameters", "named_parameters"):
+        weight = TensorValue(stand_ins.weights(run, receiver), 0)
+        weight.tensor.needs = run.logic.choose(trained_models(run), weight.tensor.needs, ALWAYS)
+        session(run).altered.add(receiver)
+        item: Value = (
+            weight if name == "parameters" else Sequence("tuple", [run.unknown("it is a name", "text"), weight])
+        )
+        return Sequence("iterator", [item], open=True)
+    if name in ("requires_grad_", "freeze", "unfreeze"):
+        given = calls.named(arguments, keywords, "requires_grad")[0]
+        wanted = NEVER if name == "freeze" else read.flag(run, given, ALWAYS)
+        forward.set_requires_grad(tape, stand_ins.weights(run, receiver), wanted)
+        return receiver
+    if name == "get" and arguments and not tensors.carries_data(run, arguments[0]):
+        value = receiver.member(("[]", containers.key_of(arguments[0])))
+        if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
+            value.hint = arguments[1]
+        return value
+    if name in ("values", "items") and not arguments and (stored := _stored_items(run, receiver, name)):
+        return stored
+    if name in ("append", "extend", "update"):
+        _add_items(run, receiver, arguments, keywords)
+    if name in configs.MERGES:
+        configs.merge_settings(run, receiver)
+        return NONE
+    if name == "zero_grad":
+        receiver.facts["zeroed"], session(run).may_have_cleared = ALWAYS, True
+        if receiver in session(run).stand_ins:
+            backward.clear_grad(tape, stand_ins.weights(run, receiver))
+        for guard, owned in session(run).given_weights.get(receiver, ()):
+            backward.clear_grad(tape, owned, guard)
+        return NONE
+    if name == "backward" and arguments and tensors.is_tensor(run, arguments[0]):
+        return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
+    if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
+        _step(run, receiver)
+        return NONE
+    return None
+
+
+def _add_items(run: Run, receiver: Unknown, arguments: Arguments, keywords: Keywords) -> None:
+    """It may be a list or a dict, which then holds what it is given."""
+    for value in (*arguments, containers.mapping(run, dict(keywords.items()))):
+        run.library.stored_out_of_sight(receiver, value)
+        for guard, key, item in containers.pairs(run, value) if type(value) is Mapping else ():
+            if tensors.carries_data(run, item):
+                old = receiver.member(("[]", key))
+                receiver.members["[]", key] = overwrite(run, old, item, ALWAYS, run.under(guard))
+
+
+def _stored_items(run: Run, table: Unknown, method: object) -> Sequence | None:
+    """For a dict that is not known, such as one of losses, to which the program has added data."""
+    slots = {key[1]: each for key, each in table.members.items() if type(key) is tuple and key[0] == "[]"}
+    if not (
+        own := {key: each for key, each in slots.items() if is_stored(table, each) and tensors.carries_data(run, each)}
+    ):
+        return None
+    other = table.member(method)
+    assert type(other) is Unknown
+    pairs = [(other.member("key"), other.member("value")), *((containers.value_of(run, k), v) for k, v in own.items())]
+    items = [value if method == "values" else Sequence("tuple", [key, value]) for key, value in pairs]
+    return containers.sequence(run, "list", items, is_open=True)
+
+
+def _step(run: Run, optimizer: Unknown) -> None:
+    state = session(run)
+    if not (owned := state.given_weights.get(optimizer)):
+        return stand_ins.step(run, optimizer)
+    state.trained.update(weight for _, weight in owned if len(owned) == 1)
+    training.update(run, owned)
