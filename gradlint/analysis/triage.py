@@ -233,7 +233,7 @@ def settle_hazards(
     for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):
         holds = partial(_has_path, run, search, hazard.guard)
         results.hazards.append(hazard)
-        results.rests_on[hazard] = _rests_on(run, results, hazard, holds, literals, is_plain)
+        results.rests_on[hazard] = _rests_on(run, results, hazard, holds, premises[hazard][: len(literals)], is_plain)
         results.flags[hazard] = _flags(run, hazard.guard) + _options(run, results, hazard.guard)
         results.variants[hazard] = _variants(run, results, hazard.guard)
     for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):

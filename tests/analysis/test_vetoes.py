@@ -651,3 +651,20 @@ def test_a_model_that_is_validated_as_it_is_and_trained_inside_a_wrapper(tmp_pat
     torch.ao.quantization.QuantWrapper({wrapped})(x).sum().backward()
     """
     agree(tmp_path, {"net.py": NET.replace("  # fails", mark), **program(main)})
+
+
+def test_a_second_pass_through_a_model_and_a_criterion_that_are_not_known(tmp_path):
+    loop = """
+    import torch
+
+    def train(model, criterion, loader, optimizer, scaler):
+        for x in loader:
+            loss = criterion(model(x), x)
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.scale(loss).backward()  # fails
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+    """
+    given = "net, nn.MSELoss(), [x], torch.optim.SGD(net.parameters()), torch.amp.GradScaler('cpu')"
+    agree(tmp_path, {"loop.py": loop, **unseen(f"from loop import train; train({given})")})
