@@ -53,6 +53,8 @@ class Callers:
         """Those with a caller that may train, whether or not its run came by them."""
         self._in_training: set[Span] = set()
         """Those whose function a caller may have run with grad on and in training mode."""
+        self._harmless: set[Span] = set()
+        """Those whose write or function a caller has been seen to run without harm, or with grad off."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -124,7 +126,8 @@ class Callers:
             return veto
         answers += [Answer("undecided")] if inner.key and self.graph.has_unseen_users(inner.place.outermost) else []
         is_vetoed = any(each.kind == "dormant" for each in answers)
-        answers += [Answer("undecided")] if is_vetoed and whole.is_offered(inner) else []
+        is_untried = is_vetoed and question.hazard.span not in self._harmless and whole.is_published(inner)
+        answers += [Answer("undecided")] if is_untried or (is_vetoed and whole.is_offered(inner)) else []
         is_doubted = "input" in question.hazard.rests_on and question.hazard.span not in self._with_grad
         if is_doubted and (raw := [each for each in answers if each.waking == INPUT]):
             return raw[0]  # a caller that cannot tell is no sign that it has other input than the one that can
@@ -133,9 +136,10 @@ class Callers:
         return next((a for kind in ("undecided", "dormant") for a in answers if a.kind == kind), Answer("silent"))
 
     def _is_convenience(self, caller: Entry, inner: Entry) -> bool:
-        """That a module has a method such as `generate` does not say that nobody trains its `forward`."""
+        """That a module has a method such as `generate` does not say that a project does not train its `forward`."""
         is_own = caller.place == inner.place and inner.method in MAIN_METHODS
-        return is_own and caller.method not in MAIN_METHODS and not self.entries.has_backward(caller)
+        is_own &= caller.method not in MAIN_METHODS and not self.entries.has_backward(caller)
+        return is_own and self.runs.whole.is_application
 
     def _veto_of_holders(self, inner: Entry, seen: dict[Entry, Answer]) -> Answer | None:
         """A computed name does not outvote all the classes that hold a part, unless the project spells that name."""
@@ -160,6 +164,8 @@ class Callers:
         if found and found.state == "breaks":
             answer = self._judge(caller, found)
             return answer if answer.kind == "live" else Answer(answer.kind, waking=answer.waking)
+        if (found and found.state == "safe") or report.entered.get(hazard.holder) is False:
+            self._harmless.add(hazard.span)
         if report.entered.get(hazard.holder) or report.unknown_methods.get(inner.method):
             self._in_training.add(hazard.span)
         if inner.method in effects.FRAMEWORK_STEPS and whole.is_application and not report.differentiates:
@@ -267,9 +273,9 @@ class Callers:
         return report.reached(entry.place) and any(map(report.reached, places[:1]))
 
     def _has_only_built(self, report: Report, factory: Entry, hazard: Observation) -> bool:
-        """Whether a run has had a function build the faulty model, and was not seen to call that."""
+        """Whether a run has had a function build the faulty model, was not seen to call that, and may train it."""
         path, _, key = hazard.holder.rpartition(":")
-        if factory.method or "." not in key or not report.reached(Place(path, key).outermost):
+        if factory.method or "." not in key or not report.entered.get(f"{path}:{key.partition('.')[0]}"):
             return False
         steps = (each for each in self.runs.report(factory).entered if each.rpartition(".")[2] in MAIN_METHODS)
         return report.entered.keys().isdisjoint(steps)

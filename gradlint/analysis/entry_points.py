@@ -65,13 +65,15 @@ class EntryPoints:
         return any(self.graph.scopes_with("cuda", _names_cuda))
 
     def is_offered(self, entry: Entry) -> bool:
-        """Whether it is a model that a library exports, so that its users are not all in the project."""
-        if entry.method not in MAIN_METHODS or not self.graph.is_exported(entry.place.outermost):
+        """Whether it is a model that a library which can train exports, so that its users are not in the project."""
+        if entry.method not in MAIN_METHODS or self.is_application or any(c.method for c in self.callers(entry)):
             return False
-        if self.graph.project.is_distributed():
-            return True
-        is_outermost = not (self.is_application or any(each.method for each in self.callers(entry)))
-        return is_outermost and any(self.graph.scopes_with("backward", _starts_backward))
+        return any(self.graph.scopes_with("backward", _starts_backward)) and self.graph.is_exported(entry.place)
+
+    def is_published(self, entry: Entry) -> bool:
+        """Whether it is a model that others install and import, to build it with settings of their own."""
+        is_exported = entry.method in MAIN_METHODS and self.graph.is_exported(entry.place.outermost)
+        return is_exported and self.graph.project.is_distributed()
 
     def methods(self, cls: Place) -> dict[str, list[Scope]]:
         if cls not in self._methods:

@@ -10,9 +10,9 @@ from gradlint.analysis.triage import settle_hazards
 from gradlint.autograd import backward
 from gradlint.autograd.state import Backward, Freed, Hazard, Stale, Uses
 from gradlint.index.project import Project
-from gradlint.index.summary import STEP_HOOKS
+from gradlint.index.summary import MAIN_METHODS, STEP_HOOKS
 from gradlint.interpret import attributes, calls, classes, iteration, scopes, statements
-from gradlint.interpret.choices import options
+from gradlint.interpret.choices import is_stored, options
 from gradlint.interpret.focus import Focus
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import (
@@ -189,7 +189,8 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     tape, roots = session(run).tape, tensors.inside(run, [result])
     is_loss = any(tensor.base.needs and tensor.layout.sizes in ((), (1,)) for _, tensor in roots)
     is_module = owner is not None and modules.is_module(owner)
-    roots += _handed_back(run, result) if is_module and not tape.backwards else []
+    if is_module and results.entry.method in MAIN_METHODS and not tape.backwards:
+        roots += _left_in_objects(run, result, any(tensor.has_graph() for _, tensor in roots))
     results.differentiates |= any(tensor.base.node for _, tensor in roots)
     if tape.writes or tape.has_custom_nodes:
         # A method with a backward pass of its own has shown what it differentiates of its object's state.
@@ -204,15 +205,15 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
     settle_hazards(run, results, True, public, is_plain=not (is_loss or is_module))
 
 
-def _handed_back(run: Run, result: Value) -> Uses:
-    """What a module has stored in unknown objects that its caller gets to see, or has written into its arguments."""
+def _left_in_objects(run: Run, result: Value, has_graph: bool) -> Uses:
+    """What a forward pass has stored in unknown objects that it returns or, if that has no graph, that it was given."""
     state, returned = session(run), {each for _, each in options(run, result)}
     returned |= {item for each in returned if type(each) is Sequence for item in each.items}
-    owners = [each for each in state.stored_in if each.origin == FROM_CALLER or each in returned]
-    held = [pair for owner in owners for pair in state.stored_in[owner]]
-    stored = [use for guard, value in held for use in tensors.uses(run, value, guard=guard)]
-    written = [(each.guard, each.tensor) for each in state.tape.writes if each.tensor.memory.assumption]
-    return [use for use in stored + written if use[1].has_graph()]
+    owners = (each for each in state.filled if each in returned or (each.origin == FROM_CALLER and not has_graph))
+    found = tensors.inside(run, [each for owner in owners for each in owner.members.values() if is_stored(owner, each)])
+    if not has_graph:
+        found += [(each.guard, each.tensor) for each in state.tape.writes if each.tensor.memory.assumption]
+    return [use for use in found if use[1].has_graph()]
 
 
 def _call(run: Run, results: Results, callee: Value, function: Function, skip: int) -> Value:

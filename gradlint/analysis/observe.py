@@ -85,11 +85,16 @@ def report(run: Run, results: Results, explain: bool) -> Report:
 
 
 def _trained_inside(run: Run) -> tuple[str, ...]:
-    parts = (part for whole in session(run).trained_inside for _, _, part in modules.walk(run, whole))
+    wholes = (each for each in session(run).trained_inside if _has_trainable_weights(run, each))
+    parts = (part for whole in wholes for _, _, part in modules.walk(run, whole))
     classes = {cls for part in parts for cls in (part.cls, *part.cls.ancestors)}
     return tuple(
         sorted(f"{cls.scope.unit.path}:{cls.definition.key}" for cls in classes if cls.scope and cls.definition)
     )
+
+
+def _has_trainable_weights(run: Run, module: Instance) -> bool:
+    return any(each.tensor.needs for _, _, each in modules.held_tensors(run, module, "p"))
 
 
 def _may_be_trained(run: Run, results: Results, made: Instance) -> bool:

@@ -123,9 +123,7 @@ def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bo
         return True
     is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
     may_be_trained = heard.is_near_training and heard.needs_training  # and not put into eval mode by the wrapper
-    if not is_wrapper or may_be_trained:
-        return False
-    return not (runs.entries.graph.scope(entry.place).decorators or runs.whole.is_offered(entry))
+    return is_wrapper and not may_be_trained and not runs.entries.graph.scope(entry.place).decorators
 
 
 def _only_updates(runs: Runs, entry: Entry, hazard: Observation) -> bool:

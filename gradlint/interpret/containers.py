@@ -387,7 +387,10 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
 def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
     def unknown() -> Value:
         wanted, others = key_of(key), rest(run, table)
-        if ("[]", wanted) not in others.members and run.library.holds_data(possible := _possible(table, wanted)):
+        possible = [each for each in _possible(table, wanted) if run.library.holds_data([each])]
+        if possible[1:] and not isinstance(wanted, tuple):  # nothing tells the losses in it from the metrics
+            run.library.stored_out_of_sight(others, sequence(run, "list", possible))
+        elif possible and ("[]", wanted) not in others.members:
             others.members["[]", wanted] = run.library.one_of(possible, UNKNOWN_KEY, is_unlisted=True)
         return others.member(("[]", wanted))
 

@@ -274,8 +274,8 @@ class Torch(Session):
         held = tensors.references(run, [value], deep=False)
         if any(type(each) is TensorValue and each.tensor.has_graph() for _, each in held):
             self.graph_lent_at = run.clock
-        for guard, each in held:
-            self.stored_in.setdefault(owner, []).append((run.logic.both(run.guard, guard), each))
+        if held:
+            self.filled[owner] = None
 
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):

@@ -272,7 +272,7 @@ def attribute(run: Run, owner: Value, name: str) -> Value | None:
 def _unmodelled(run: Run, owner: TensorValue, name: str) -> Value:
     """A method is unknown code that is given the tensor, so its result stays in the graph."""
     reason = f"the tensor's `{name}` is not modelled"
-    if run.site.keywords is None or run.site.first is not owner:
+    if run.site.keywords is None or run.site.first is not owner or name.startswith("__"):
         return run.library.unknown_from([owner], reason)
     method = External(f"torch.Tensor.{name}")
     return Native(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import Instance, Model, Options, Unknown, Value
+from gradlint.interpret.values import Instance, Model, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 
@@ -111,8 +111,8 @@ class Session:
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
     graph_lent_at: int = -1
     """When a tensor with a graph last went into an unknown object, or one that may have a graph came out of one."""
-    stored_in: dict[Unknown, Options] = field(default_factory=dict)
-    """The data that has been put into each unknown object, such as the dict of a batch."""
+    filled: dict[Unknown, None] = field(default_factory=dict)
+    """The unknown objects, such as the dict of a batch, in which data has been stored."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None
     """Inside `parametrize.cached()`: the weights that have been computed."""
     callables: dict[Value, Model] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlint.autograd import backward, forward
 from gradlint.interpret import calls, containers
-from gradlint.interpret.choices import is_stored, overwrite
+from gradlint.interpret.choices import overwrite
 from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -60,10 +60,8 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
         if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
             value.hint = arguments[1]
         return value
-    if name in ("values", "items") and not arguments and (stored := _stored_items(run, receiver, name)):
-        return stored
-    if name in ("append", "extend", "update"):
-        _add_items(run, receiver, arguments, keywords)
+    if name == "update":
+        _add_entries(run, receiver, [*arguments, containers.mapping(run, dict(keywords.items()))])
     if name in configs.MERGES:
         configs.merge_settings(run, receiver)
         return NONE
@@ -82,28 +80,13 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
     return None
 
 
-def _add_items(run: Run, receiver: Unknown, arguments: Arguments, keywords: Keywords) -> None:
-    """It may be a list or a dict, which then holds what it is given."""
-    for value in (*arguments, containers.mapping(run, dict(keywords.items()))):
-        run.library.stored_out_of_sight(receiver, value)
-        for guard, key, item in containers.pairs(run, value) if type(value) is Mapping else ():
-            if tensors.carries_data(run, item):
-                old = receiver.member(("[]", key))
-                receiver.members["[]", key] = overwrite(run, old, item, ALWAYS, run.under(guard))
-
-
-def _stored_items(run: Run, table: Unknown, method: object) -> Sequence | None:
-    """For a dict that is not known, such as one of losses, to which the program has added data."""
-    slots = {key[1]: each for key, each in table.members.items() if type(key) is tuple and key[0] == "[]"}
-    if not (
-        own := {key: each for key, each in slots.items() if is_stored(table, each) and tensors.carries_data(run, each)}
-    ):
-        return None
-    other = table.member(method)
-    assert type(other) is Unknown
-    pairs = [(other.member("key"), other.member("value")), *((containers.value_of(run, k), v) for k, v in own.items())]
-    items = [value if method == "values" else Sequence("tuple", [key, value]) for key, value in pairs]
-    return containers.sequence(run, "list", items, is_open=True)
+def _add_entries(run: Run, table: Unknown, given: list[Value]) -> None:
+    """It may as well be a meter, which keeps only numbers, so no spent graph is reached through its entries."""
+    for guard, key, item in (pair for each in given if type(each) is Mapping for pair in containers.pairs(run, each)):
+        if tensors.carries_data(run, item):
+            entry = run.library.one_of([item], "it went into an unknown object", is_unlisted=True)
+            table.members["[]", key] = overwrite(run, table.member(("[]", key)), entry, ALWAYS, run.under(guard))
+            run.library.stored_out_of_sight(table, item)
 
 
 def _step(run: Run, optimizer: Unknown) -> None:

@@ -172,7 +172,7 @@ def _wrapped(run: Run, values: Iterable[Value | None]) -> list[Instance]:
     found = [option for value in values if value for _, option in options(run, value)]
     sources = (source for each in found if type(each) is Unknown for source in stand_ins.lineage(each))
     inner = [module for source in sources for module in session(run).wrapping.get(source, ())]
-    return [each for each in found if type(each) is Instance and modules.is_module(each)] + inner
+    return [*dict.fromkeys([each for each in found if type(each) is Instance and modules.is_module(each)] + inner)]
 
 
 def _may_train(run: Run, value: Value) -> bool:

@@ -24,12 +24,6 @@ batch = pickle.loads(pickle.dumps({}))
 batch.update({"loss": y.sum()})
 batch["loss"].backward()
 """,
-    "the values of an unknown dict": """
-import pickle
-losses = pickle.loads(pickle.dumps({}))
-losses["extra"] = y.sum()
-sum(losses.values()).backward()
-""",
     "an unknown number that is added to": """
 import pickle
 total = pickle.loads(pickle.dumps(0))
@@ -73,7 +67,6 @@ class Head(nn.Linear):
 STORES = {
     "batch['out'] = y": ("{}", "batch['out']"),
     "batch.update(out=y)": ("{}", "batch['out']"),
-    "batch.append(y)": ("[]", "batch[0]"),
     "batch.out = y": ("nn.Module()", "batch.out"),
     "batch[:, :3] = y": ("torch.zeros(2, 3)", "batch"),
 }
@@ -90,6 +83,43 @@ def test_a_module_adds_its_result_to_an_unknown_dict_that_it_returns(tmp_path):
     head = HEAD.format(store="import pickle; losses = pickle.loads(self.empty); losses['own'] = y; return losses")
     driver = "import head, pickle; h = head.Head(3, 3); h.empty = pickle.dumps({}); h(x, 0)['own'].sum().backward()"
     agree(tmp_path, {"head.py": head, **unseen(driver)})
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "batch.update(out=y); return super().forward(x).sum()",
+        "batch['out'] = y; return super().forward(x).sum()",
+        "batch['out'] = y; batch['out'] = y.detach(); batch['loss'] = super().forward(x).sum()",
+    ],
+)
+def test_what_a_module_leaves_for_a_log_is_not_differentiated(tmp_path, store):
+    driver = "from head import Head; batch = {}; loss = Head(3, 3)(x, batch); batch.get('loss', loss).backward()"
+    agree(tmp_path, {"head.py": HEAD.format(store=store).replace("  # fails", ""), **unseen(driver)})
+
+
+def test_an_unknown_meter_need_not_keep_a_graph(tmp_path):
+    loop = """
+    def train(model, loader, optimizer, meters):
+        for x in loader:
+            loss = model(x).sum()
+            optimizer.zero_grad()
+            (loss / meters["loss"]).backward()
+            optimizer.step()
+            meters.update(loss=loss)
+    """
+    meters = "type('Meters', (), {'update': lambda *_, **__: None, '__getitem__': lambda *_: 2.0})()"
+    driver = f"from loop import train; train(net, [x, x], torch.optim.SGD(net.parameters()), {meters})"
+    agree(tmp_path, {"loop.py": loop, **unseen(driver)})
+
+
+def test_an_unknown_key_among_losses_and_metrics(tmp_path):
+    ending = """
+import os
+out = {os.path.basename("loss"): net(x).sum(), os.path.basename("metric"): y}
+out[os.path.basename("a/loss")].backward()
+"""
+    agree(tmp_path, program(SPOILED.replace("  # fails", "") + ending))
 
 
 UNPROVEN = {

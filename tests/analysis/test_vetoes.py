@@ -533,7 +533,10 @@ class Holder(nn.Module):
 
 def test_a_method_of_the_model_that_serves_it(tmp_path):
     serving = "\n    @torch.no_grad()\n    def generate(self, x):\n        return self.forward(x)\n"
-    agree(tmp_path, {"net.py": NET + serving, **unseen("from net import Net; Net(3, 3)(x).sum().backward()")})
+    files = {"net.py": NET + serving, "other.py": program("net(x).sum().backward()")["main.py"]}
+    agree(tmp_path, {**files, **unseen("from net import Net; Net(3, 3)(x).sum().backward()")})
+    (tmp_path / "other.py").unlink()
+    assert reported(tmp_path) == set(), "a project that trains nothing only serves it"
 
 
 def test_a_step_with_its_own_backward_pass_needs_no_other(tmp_path):
@@ -641,14 +644,16 @@ def test_a_script_whose_budget_ends_between_two_backward_passes(tmp_path):
     agree(tmp_path, program(script))
 
 
-@pytest.mark.parametrize(("wrapped", "mark"), [("model", "  # fails"), ("net", "")])
+@pytest.mark.parametrize(
+    ("wrapped", "mark"), [("model", "  # fails"), ("net", ""), ("model.requires_grad_(False)", "")]
+)
 def test_a_model_that_is_validated_as_it_is_and_trained_inside_a_wrapper(tmp_path, wrapped, mark):
     main = f"""
     from net import Net
     model = Net(3, 3)
     with torch.no_grad():
         print(model(x))
-    torch.ao.quantization.QuantWrapper({wrapped})(x).sum().backward()
+    torch.ao.quantization.QuantWrapper({wrapped})(x).add(net.bias).sum().backward()
     """
     agree(tmp_path, {"net.py": NET.replace("  # fails", mark), **program(main)})
 
@@ -668,3 +673,15 @@ def test_a_second_pass_through_a_model_and_a_criterion_that_are_not_known(tmp_pa
     """
     given = "net, nn.MSELoss(), [x], torch.optim.SGD(net.parameters()), torch.amp.GradScaler('cpu')"
     agree(tmp_path, {"loop.py": loop, **unseen(f"from loop import train; train({given})")})
+
+
+def test_a_package_that_only_serves_the_model_that_it_exports(tmp_path):
+    files = {"nets/__init__.py": "from .net import Net\n", "nets/net.py": NET.replace("  # fails", ""), "setup.py": ""}
+    main = "from nets import Net\nnet(x).sum().backward()\nwith torch.no_grad():\n    Net(3, 3)(x)"
+    agree(tmp_path, {**files, **program(main)})
+
+
+def test_layers_that_go_through_unknown_code_again_and_again(tmp_path):
+    steps = "a, b = fused(net, a, b)\n" * 60
+    marked = lay_out(tmp_path, program(f"from somewhere import fused\na = b = x\n{steps}a += 1"))
+    assert reported(tmp_path) == marked

@@ -127,10 +127,13 @@ def _factory(name: str) -> Model:
 
 
 def _fill(run: Run, name: str, target: Tensor) -> Value:
+    if min(target.layout.sizes or (0,)) <= 0:  # it may be a buffer that is filled only when it has to grow
+        run.unresolved[run.site.node] = run.unknown("its size is not known")
+        return tensors.wrap(run, target)
     write = forward.write(session(run).tape, target, "out", name, None)
     forward.replace_all(write, None)
     writes.describe(run, write, [])
-    write.resizes, write.same_dtype_and_strides, target.layout = True, False, strides.UNKNOWN
+    write.resizes, write.same_dtype_and_strides = True, False
     return tensors.wrap(run, target)
 
 
