@@ -59,6 +59,11 @@ def is_contiguous(layout: Layout) -> bool:
     return layout.strides is None and not layout.history
 
 
+def is_sized(layout: Layout) -> bool:
+    """Whether every size is known, and none is zero."""
+    return layout.sizes is not None and min(layout.sizes, default=1) > 0
+
+
 def is_expanded(layout: Layout) -> bool:
     if layout.sizes is None or layout.strides is None:
         return ("expand", 0, 0) in layout.history

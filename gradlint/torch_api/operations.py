@@ -143,8 +143,6 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
     if form.returns == "python":
         return run.unknown(f"it is what `{call.name}` returns", "sequence" if call.name == "tolist" else "number")
     _note_roles(run, form, operands)
-    if "target" in operands:  # what goes into a loss beside a target is a prediction
-        note_activation(run, bound.get("input"))
     if form.writes - RUNNING:
         written = next(name for name in (*row.parameters, *form.writes) if name in form.writes)
 
@@ -328,6 +326,8 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
         forward.replace_all(write, node)
     values = [use for name, found in operands.items() if name not in form.writes for use in found]
     write.effect = write.effect or _effect(run, write, values)
+    if call.name == "resize_" and not strides.is_sized(target.layout):  # torch counts only a change of size
+        write.bumps, write.effect = False, "maybe"
     if call.name in FILLS:
         write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.arguments), None))
     elif call.name in ("mul_", "*=") and values and all(signs.of(each.memory) == "zero" for _, each in values):

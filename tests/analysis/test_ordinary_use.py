@@ -1,6 +1,7 @@
 """Where no caller decides, a write is a finding only if ordinary use is enough to break it."""
 
 import pytest
+from judged import agree, unseen
 from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
 
 from gradlint.model.limits import LIMITS
@@ -583,3 +584,15 @@ for batch in torch.utils.data.DataLoader(somewhere.views()):
 )
 def test_a_training_script_shows_that_an_input_is_raw_data(tmp_path, cameras, code):
     assert codes(tmp_path, {"projection.py": PROJECTION, "train.py": ON_BATCHES.format(cameras)}) == [code]
+
+
+def test_the_first_operand_of_a_distance_may_be_the_target(tmp_path):
+    loss = """
+    from torch import nn
+
+    class DepthLoss(nn.Module):
+        def forward(self, predicted, true):
+            true /= true.max()
+            return nn.functional.l1_loss(true, predicted)
+    """
+    agree(tmp_path, {"loss.py": loss, **unseen("from loss import DepthLoss; DepthLoss()(net(x), x + 1).backward()")})

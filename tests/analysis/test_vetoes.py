@@ -590,7 +590,7 @@ class Net(nn.Module):
         return self.linear(x)
 
     def loss(self, labels, scores):
-        total = nn.functional.mse_loss(scores, labels).sqrt()
+        total = nn.functional.cross_entropy(scores, labels).sqrt()
         total += 1  # fails
         return total
 """

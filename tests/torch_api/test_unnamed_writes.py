@@ -109,13 +109,14 @@ def test_a_factory_or_a_special_method_writes_a_saved_input(tmp_path, write):
     agree(tmp_path, program(f"y = net(x)\n{write}\ny.sum().backward()"))
 
 
-def test_a_buffer_that_is_filled_when_it_has_to_grow(tmp_path):
-    body = """
+@pytest.mark.parametrize("growth", ["torch.arange(n, out=buffer)", "torch.arange(n, out=buffer.resize_(n))"])
+def test_a_buffer_that_is_filled_when_it_has_to_grow(tmp_path, growth):
+    body = f"""
     table, buffer = nn.Embedding(9, 3), torch.LongTensor()
 
     def positions(n):
         if buffer.numel() < n:
-            torch.arange(n, out=buffer)
+            {growth}
         return buffer[:n]
 
     (table(positions(3)) + table(positions(3))).sum().backward()

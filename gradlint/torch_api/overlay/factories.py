@@ -127,7 +127,7 @@ def _factory(name: str) -> Model:
 
 
 def _fill(run: Run, name: str, target: Tensor) -> Value:
-    if min(target.layout.sizes or (0,)) <= 0:  # it may be a buffer that is filled only when it has to grow
+    if not strides.is_sized(target.layout):  # it may be a buffer that is filled only when it has to grow
         run.unresolved[run.site.node] = run.unknown("its size is not known")
         return tensors.wrap(run, target)
     write = forward.write(session(run).tape, target, "out", name, None)

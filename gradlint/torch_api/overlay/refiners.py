@@ -211,9 +211,10 @@ def _has_dense_rows(tensor: Tensor) -> bool:
 
 
 def loss(run: Run, bound: Keywords, call: Call) -> Call:
-    operations.note_activation(run, bound.get("input"))
     reduction = string(bound["reduction"]) if "reduction" in bound else "mean"
     is_distance = call.name.replace("_", "").lower() in DISTANCES
+    if not is_distance:  # which takes its operands either way round
+        operations.note_activation(run, bound.get("input"))
     one, other = (tensors.peek(run, bound.get(name)) if is_distance else None for name in ("input", "target"))
     cancels = one is not None and other is not None and regions.are_one(one, other)
     if read.flag(run, bound.get("label_smoothing")) and not _all(run, bound.get("target"), _may_be_labels):
