@@ -176,3 +176,26 @@ def test_a_write_is_not_safe_if_its_graph_may_come_back(tmp_path, way):
         run_main(tmp_path)
     outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
     assert [each.verdict for each in outcome.verdicts] == ["undecided"]
+
+
+BANK = """
+import torch
+
+class Bank:
+    def __init__(self):
+        self.rows = torch.zeros(2, 3)
+
+    def push(self, new):
+        self.rows[:, :] = new
+"""
+
+
+@pytest.mark.parametrize(
+    ("user", "verdict"),
+    [("", "undecided"), ("from bank import Bank\nnet(x).sum().backward()\nBank().push(x)", "safe")],
+    ids=["no caller", "a caller"],
+)
+def test_a_write_to_kept_state_is_safe_only_if_a_caller_shows_it(tmp_path, user, verdict):
+    lay_out(tmp_path, {"bank.py": BANK, **program(user)})
+    outcome = Checker().check(Task(str(tmp_path / "bank.py"), ("GL101",), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == [verdict]
