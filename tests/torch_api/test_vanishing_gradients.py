@@ -271,3 +271,17 @@ def test_a_bound_on_a_weight_is_not_safe_for_holding_at_first(bound, tmp_path, c
     (tmp_path / "main.py").write_text(first + step)
     main(["audit", "--no-cache", str(tmp_path)])
     assert "undecided `gate.data`" in capsys.readouterr().out
+
+
+def test_a_reentrant_block_that_writes_through_a_detached_alias_changes_no_graph():
+    program = """
+def block(a):
+    a.detach()[labels] += a
+    return a * 2
+
+scaled = weight * 2
+checkpoint(block, scaled, use_reentrant=True)
+scaled.pow(2).mean().backward()
+"""
+    judged = compare(START + program)
+    assert (judged.kind, judged.findings) == ("runs", ())

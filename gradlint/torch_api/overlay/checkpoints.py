@@ -160,7 +160,8 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
 
     _unrecord(block)
     for write in tape.writes[first_write:]:
-        if block.captures(write.tensor) and write.tensor.base.needs and not (write.tensor.hidden or write.unrecorded):
+        had_graph = write.in_graph or write.tensor.base in leaves  # a detached alias gets one only by this write
+        if block.captures(write.tensor) and write.tensor.base.needs and had_graph and not _is_hidden(write):
             given_as = (tensor for found in inputs for _, tensor in found if tensor.memory is write.tensor.memory)
             _watch_unrecorded(run, write, next(given_as, write.tensor))
 
@@ -176,6 +177,10 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
 
     forward.on_backward(tape, node, handler)
     return result
+
+
+def _is_hidden(write: Write) -> bool:
+    return bool(write.tensor.hidden or write.unrecorded)
 
 
 def _needs_grad_mode(hazard: Hazard) -> bool:
