@@ -140,3 +140,15 @@ with torch.autocast("cpu"):
 loss.backward(retain_graph=True)
 {write}
 loss.backward()""")
+
+
+def test_squeezing_a_size_that_is_not_known_keeps_a_tensor_contiguous():
+    assert_agreement(
+        HEAD
+        + """\
+picked = w.gather(1, torch.arange(4).unsqueeze(1)).squeeze(1)
+loss = (picked * picked).sum()
+picked.contiguous().add_(1)  # GL101
+loss.backward()
+"""
+    )

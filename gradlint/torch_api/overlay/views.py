@@ -133,12 +133,9 @@ def _squeeze(run: Run, name: str, source: Tensor, arguments: Arguments, keywords
     shape, sizes, dim = source.layout, source.layout.sizes, integer(given)
     if sizes and dim is not None and -len(sizes) <= dim < len(sizes):
         if sizes[dim] <= 1:
-            shape = strides.strided(
-                *(
-                    part[: dim % len(sizes)] + part[dim % len(sizes) + 1 :]
-                    for part in (sizes, strides.strides_of(shape))
-                )
-            )
+            at = dim % len(sizes)
+            left, steps = (part[:at] + part[at + 1 :] for part in (sizes, strides.strides_of(shape)))
+            shape = Layout(left) if strides.is_contiguous(shape) else strides.strided(left, steps)
     elif sizes and given is None and min(sizes) > 0:
         for at in reversed(range(len(sizes))):
             shape = strides.selected(shape, at) if sizes[at] == 1 else shape
