@@ -12,7 +12,7 @@ from gradlint.analysis.results import Results, WriteRun, place_of, site_of
 from gradlint.autograd.backward import bypassed_writes, has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
-from gradlint.interpret import conditions, guesses
+from gradlint.interpret import conditions, facts, guesses
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
@@ -227,7 +227,8 @@ def settle_hazards(
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
     premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}
-    guessed = {each: None for each in holding if unguessed and not assumptions.holds(run, each.guard, premises[each])}
+    premises |= {each: [*premises[each], *facts.taken_for_flags(run)] for each in holding}
+    guessed = {each: None for each in holding if not assumptions.holds(run, each.guard, premises[each])}
     search = PathSearch(run.logic)
     sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
     for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):

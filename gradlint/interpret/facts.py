@@ -84,7 +84,8 @@ def equals(run: Run, value: Unknown, constant: Hashable) -> Guard:
         return equals(run, value, int(constant))
     if isinstance(constant, bool) or (value.kind == "flag" and constant in (0, 1)):
         holds = truth(run, value)
-        return holds if constant else logic.without(logic.negate(holds), equals(run, value, None))
+        holds = holds if constant else logic.without(logic.negate(holds), equals(run, value, None))
+        return holds if value.kind == "flag" else logic.both(holds, _is_flag(run, value))
     # Equalities with different constants exclude each other.
     taken = value.facts.get("some constant", NEVER)
     result = logic.without(logic.atom(), taken)
@@ -94,6 +95,22 @@ def equals(run: Run, value: Unknown, constant: Hashable) -> Guard:
                 result = logic.both(result, guard if (constant, 0) < place else logic.negate(guard))
     value.facts[key], value.facts["some constant"] = result, logic.either(taken, result)
     return result
+
+
+def _is_flag(run: Run, value: Unknown) -> Guard:
+    """A setting that is compared with `True` may also be a name, as in `activation in (True, "relu")`."""
+    if value not in run.flags:
+        run.flags[value] = run.logic.atom()
+    return run.flags[value]
+
+
+def taken_for_flags(run: Run) -> list[Guard]:
+    """That each such setting is a Boolean, unless the program compares it with a string or calls its methods."""
+    return [guard for value, guard in run.flags.items() if not value.members and not any(map(_is_name, value.facts))]
+
+
+def _is_name(fact: Hashable) -> bool:
+    return type(fact) is tuple and fact[0] == "==" and type(fact[1]) is str
 
 
 def _sum_equals(run: Run, total: Sum, constant: float) -> Guard:

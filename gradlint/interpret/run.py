@@ -272,6 +272,8 @@ class Run:
         """Results of calls, and the paths on which they were worked out."""
         self.tested: dict[Guard, Unknown] = {}
         """The unknown whose truth each of these atoms stands for."""
+        self.flags: dict[Unknown, Guard] = {}
+        """The unknowns that were compared with `True` or `False`, and when each is a Boolean."""
         self.conditions: dict[Hashable, Guard] = {}
 
     def module_frame(self, unit: ParsedModule) -> Frame:

@@ -9,6 +9,26 @@ from judged import PRELUDE, agree, lay_out, program, reported
 from gradlint.source import lower
 
 PROGRAMS = {
+    "a setting that is true and not True": """
+        import os
+        mode = os.path.basename("soft")
+        h = net(x).relu()
+        if mode in (True, "plain"):
+            h = h + 1
+        elif mode and mode.startswith("soft"):
+            h += 1  # fails
+        h.sum().backward()
+    """,
+    "a flag that is tested in two ways": """
+        import os
+        copies = os.path.isdir(".")
+        h = net(x).relu()
+        if copies == True:
+            h = h.clone()
+        if copies:
+            h += 1
+        h.sum().backward()
+    """,
     "fallback for a failed import": """
         FUSED = False
         try:
