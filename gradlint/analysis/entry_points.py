@@ -249,12 +249,17 @@ class EntryPoints:
         for user in (*self.graph.users(cls.outermost), *(askers if askers and self.is_application else ())):
             # A class that names itself, as in `super(Net, self)`, is not its own caller.
             if user.outermost != cls and not (is_unrecorded and not name and self.only_constructs(user)):
-                yield from self._naming(self.own(user), name)
+                yield from self._naming(user, name)
 
-    def _naming(self, entries: list[Entry], method: str) -> list[Entry]:
+    def _naming(self, user: Place, method: str) -> list[Entry]:
         """Of the methods of a class that holds an object, those that call this one of its methods, if any do."""
-        found = [each for each in entries if any(method in scope.attributes for scope in self.scopes(each))]
-        return found if found and method not in MAIN_METHODS else entries
+        entries = self.own(user)
+        if method in ("", *MAIN_METHODS):
+            return entries
+        holder = entries[0].place
+        others = [Entry(*holder, name) for name in self.methods(holder) if entries[0].method and name != CONSTRUCTOR]
+        outermost = [each for each in entries if any(method in scope.attributes for scope in self.scopes(each))]
+        return outermost or [each for each in others if method in self.scopes(each)[0].attributes] or entries
 
     def _is_used_outside(self, cls: Place, name: str) -> bool:
         if name.startswith("__") or name in ("backward", *STEP_HOOKS):

@@ -685,3 +685,30 @@ def test_layers_that_go_through_unknown_code_again_and_again(tmp_path):
     steps = "a, b = fused(net, a, b)\n" * 60
     marked = lay_out(tmp_path, program(f"from somewhere import fused\na = b = x\n{steps}a += 1"))
     assert reported(tmp_path) == marked
+
+
+def test_a_holder_is_asked_by_the_method_that_calls_the_part(tmp_path):
+    flows = """
+    import torch
+    from torch import nn
+
+    class Shift(nn.Module):
+        def forward(self, x):
+            return x + 1
+
+        def undo(self, x):
+            x -= 1  # fails
+            return x
+
+    class Flow(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net, self.shift = nn.Linear(3, 3), Shift()
+
+        def forward(self, x):
+            return self.shift(self.net(x))
+
+        def undo(self, x):
+            return self.shift.undo(self.net(x).tanh())
+    """
+    agree(tmp_path, {"flows.py": flows, **unseen("import flows; flows.Flow().undo(x).sum().backward()")})
