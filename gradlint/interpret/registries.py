@@ -6,8 +6,7 @@ Nothing is registered in advance. When a name is missing from such a table, what
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from gradlint.index.summary import Scope
 from gradlint.interpret import calls, expressions, scopes, statements
@@ -52,9 +51,7 @@ class _Filler:
             self._is_running = False
 
     def _fill(self, key: str) -> None:
-        run, words = self._run, self._words()
-        paths = sorted({self._frame.unit.path, *(path for word in words for path in run.project.files_with(word))})
-        decorated = [each for path in paths for each in _decorated(run, path, words)] if words else []
+        run, words, paths, decorated = self._run, self._words, self._paths, self._decorated
         fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
             if (unit := run.project.unit(path)) and (definition := unit.definition(scope.key)):
@@ -66,6 +63,18 @@ class _Filler:
                     if _registers(statement, words):
                         self._once(unit, statement)
 
+    @cached_property
+    def _paths(self) -> list[str]:
+        users = (path for word in self._words for path in self._run.project.files_with(word))
+        return sorted({self._frame.unit.path, *users})
+
+    @cached_property
+    def _decorated(self) -> list[tuple[str, Scope]]:
+        """The definitions whose decorators may enter them in the table."""
+        found = ((path, scope) for path in self._paths if self._words for scope in self._run.graph.summary(path).scopes)
+        return [(path, scope) for path, scope in found if _is_decorated_with(scope, self._words)]
+
+    @cached_property
     def _words(self) -> set[str]:
         """The names through which other code reaches the table; none if nothing is seen to add to it."""
         summary, cls = self._run.graph.summary(self._frame.unit.path), self._frame.cls
@@ -93,10 +102,8 @@ def _runs_in_order(run: Run, path: str) -> bool:
     return path in run.modules and string(run.modules[path].variables.get("__name__")) == "__main__"
 
 
-def _decorated(run: Run, path: str, words: set[str]) -> Iterator[tuple[str, Scope]]:
-    for scope in run.graph.summary(path).scopes:
-        if not scope.owner and any(not words.isdisjoint(name.split(".")) for name in scope.decorators):
-            yield path, scope
+def _is_decorated_with(scope: Scope, words: set[str]) -> bool:
+    return any(not words.isdisjoint(name.split(".")) for name in scope.decorators) and not scope.owner
 
 
 def is_called(scope: Scope, key: str) -> bool:

@@ -45,11 +45,15 @@ def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> N
     """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
     state, born = session(run), value.tensor.memory.born if type(value) is TensorValue else 0
     is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
-    logs = state.tape.backwards, state.tape.writes
-    for loop in (each for each in loops.running(run) if each.passes > 1 and born < each.pass_began):
-        has_trained, has_written = (bool(log) and log[-1].time > loop.began for log in logs)
-        if not (is_filling or has_trained or has_written) or not (moved := _tensors(run, [value])):
+    trained_at = state.tape.backwards[-1].time if state.tape.backwards else 0
+    written_at = state.tape.writes[-1].time if state.tape.writes else 0
+    moved = None
+    for loop in loops.running(run):
+        has_trained = trained_at > loop.began
+        if born >= loop.pass_began or loop.passes < 2 or not (is_filling or has_trained or written_at > loop.began):
             continue
+        if not (moved := _tensors(run, [value]) if moved is None else moved):
+            return
         delay = max(
             (loop.age(each.memory.born) for guard, each in moved if _is_waiting(run, loop, guard, each)), default=0
         )
