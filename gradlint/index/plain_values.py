@@ -39,6 +39,10 @@ class Bindings:
     outer: Bindings | None = None
     attributes: Bindings | None = None
     receiver: str | None = None
+    relatives: list[Bindings] = field(default_factory=list)
+    """For a class's attributes: those of its bases and heirs in the file, and those assigned on other objects."""
+    readers: dict[str, set[str]] = field(default_factory=dict)
+    """For a class's attributes: the keys of the methods that read each."""
     _kinds: dict[str, str | None] = field(default_factory=dict)
 
     def clear(self) -> None:
@@ -46,6 +50,7 @@ class Bindings:
         self.values.clear()
         if self.attributes:
             self.attributes.values.clear()
+            self.attributes.relatives.clear()
 
     def home(self, target: ast.expr) -> tuple[Bindings, str] | None:
         """Where a variable or an attribute of `self` is kept."""
@@ -55,6 +60,11 @@ class Bindings:
         if type(target) is ast.Attribute and type(target.value) is ast.Name and target.value.id == self.receiver:
             return (self.attributes, target.attr) if self.attributes else None
         return None
+
+    def is_assigned(self, expression: ast.expr) -> bool:
+        """Whether it is a variable, a parameter or an attribute of `self`, and so no import or definition."""
+        home = self.home(expression)
+        return home is not None and home[1] in home[0].values
 
     def bind(self, target: ast.expr, value: ast.expr | str | None) -> None:
         if isinstance(target, (ast.Tuple, ast.List)):
@@ -115,13 +125,15 @@ class Bindings:
     def _result(self, call: ast.Call) -> str | None:
         function = call.func
         if type(function) is ast.Name:
-            return _BY_TYPE.get(function.id)
+            return None if self.is_assigned(function) else _BY_TYPE.get(function.id)
         if type(function) is not ast.Attribute:
             return None
         owner = getattr(function.value, "id", "")
         if owner == self.receiver and function.attr != "state_dict":
             return None  # a layer may have any name
-        if owner in _NUMBER_MODULES or (function.attr == "size" and call.args):
+        if (owner in _NUMBER_MODULES and not self.is_assigned(function.value)) or (
+            function.attr == "size" and call.args
+        ):
             return NUMBER
         if self.kind(function.value) == TEXT and function.attr not in _BY_METHOD:
             return TEXT
@@ -130,10 +142,11 @@ class Bindings:
     def _variable(self, name: str) -> str | None:
         if name not in self._kinds:
             found = self.values.get(name) or [(None, self)]
+            shared = [each for other in self.relatives for each in other.values.get(name, ())]
             self._kinds[name] = ""  # in `total += 1`, the old value adds nothing
             before = set(self._kinds)
             assigned = len(found) - self.updates[name] - sum(_is_none(value) for value, _ in found)
-            kind = _common(scope.kind(value) for value, scope in found) if assigned else None
+            kind = _common(scope.kind(value) for value, scope in found + shared) if assigned else None
             if kind is None:  # what was concluded from the guess above does not stand
                 self._kinds = {each: self._kinds[each] for each in before}
             # A call of `append` speaks for one value only: the next may be what `torch.stack` has made of the list.
@@ -151,7 +164,7 @@ def _common(kinds: Iterator[str | None]) -> str | None:
     for kind in kinds:
         if kind is None:
             return None
-        found = found or kind
+        found = NUMBER if kind == NUMBER else found or kind  # only a number can be a tensor's operand or index
     return found
 
 

@@ -21,6 +21,8 @@ _WRITE_AN_ARGUMENT = {
     "all_gather": 0, "all_gather_into_tensor": 0, "all_reduce": 0, "broadcast": 0, "increment_version": 0,
     "reduce": 0, "reduce_scatter_tensor": 0, "vector_to_parameters": 1,
 }  # fmt: skip
+_OPERATORS = ("iadd", "iand", "imul", "ior", "ipow", "isub", "itruediv", "setitem")
+"""The writers in the module `operator`."""
 _KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
 _CUT_THE_GRAPH = frozenset({"detach", "data", "item", "shape", "size", "device", "dtype", "Parameter", "numpy"})
 
@@ -29,6 +31,12 @@ def last_name(expression: ast.expr) -> str:
     """`c` for `a.b.c` and for `a.b.c()`."""
     expression = expression.func if type(expression) is ast.Call else expression
     return getattr(expression, "attr", None) or getattr(expression, "id", "")
+
+
+def name_behind(origin: str) -> str:
+    """The last name of what is imported, whatever it is imported as, and without an `aten` operator's overload."""
+    parts = origin.split(".")
+    return parts[3] if parts[:3] == ["torch", "ops", "aten"] and parts[3:] else parts[-1]
 
 
 def chain(expression: ast.expr) -> Iterator[ast.expr]:
@@ -49,7 +57,7 @@ def is_tensor_method(name: str) -> bool:
 @cache
 def is_writer(name: str) -> bool:
     if not name.endswith("_") or name.endswith("__") or name in _KEEP_VALUES:
-        return False
+        return name in _OPERATORS
     return name.startswith("_foreach") or any(table.operator(f"{each}.{name}") for each in ("Tensor", "F", "torch"))
 
 
@@ -81,12 +89,25 @@ def _flag_position(name: str) -> int | None:
     return names.index("inplace") if "inplace" in names else None
 
 
+def takes_flag(name: str) -> bool:
+    return _flag_position(name) is not None
+
+
+def may_set_flag(call: ast.Call, scope: Bindings) -> bool:
+    """Whether it gives a `True` to what may be a layer's class, as `activation(0.2, True)` does."""
+    is_computed = scope.is_assigned(call.func) or isinstance(call.func, (ast.Call, ast.Subscript))
+    constants = [each.value for each in call.args if type(each) is ast.Constant]
+    return is_computed and len(constants) == len(call.args) > 0 and constants[-1] is True
+
+
 def call_site(call: ast.Call, name: str, origin: str, is_discarded: bool) -> tuple[SiteKind, ast.expr | None] | None:
     """The kind and the target, given the callee's last name and the full name under which it was imported."""
     first = call.args[0] if call.args else None
     receiver = call.func.value if type(call.func) is ast.Attribute and not origin else None
-    if name.endswith("_") and origin.startswith("torch.nn.init."):
+    if origin.startswith("torch.nn.init.") and "calculate_" not in name:
         return "unrecorded", first
+    if name == "getattr" and any(type(each) is ast.Constant and is_writer(str(each.value)) for each in call.args[1:2]):
+        return "layer", None
     if is_writer(name) or (name == "__setitem__" and isinstance(receiver, ast.Name) and len(call.args) == 2):
         return "write", receiver or first
     if name in _REWRITE_A_MODULE:
@@ -132,6 +153,8 @@ def store_site(target: ast.expr, value: ast.expr, is_augmented: bool, scope: Bin
 
 def may_have_graph(value: ast.expr, scope: Bindings, in_constructor: bool) -> bool:
     """Whether what is stored on `self` may be computed from something that needs grad."""
+    if isinstance(value, (ast.Tuple, ast.List)):
+        return any(may_have_graph(item, scope, in_constructor) for item in value.elts)
     if scope.kind(value) is not None or last_name(value) in _CUT_THE_GRAPH:
         return False
     if not in_constructor:

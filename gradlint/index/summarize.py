@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gradlint.index import sites
+from gradlint.index.plain_values import CONTAINER, NUMBER, TEXT
 from gradlint.index.search_path import added_folders
 from gradlint.index.summary import Scope, Site, SiteKind, Summary
 from gradlint.index.uses import Uses, Walk, dotted
+from gradlint.model.findings import Span
 from gradlint.source.bounds import bounds_of
 from gradlint.source.document import Document
 from gradlint.source.pairing import standard_span
 
 _MUTATORS = frozenset(
-    ("append", "extend", "insert", "pop", "remove", "clear", "update", "add", "setdefault", "sort", "reverse", "apply",
-     "zero_grad", "requires_grad_", "detach_", "train", "eval", "freeze", "unfreeze")
+    (*{*dir(deque), *dir(OrderedDict), *dir(set), *dir(list)} - {*dir(frozenset), *dir(tuple), *dir(Mapping)},
+     "add_module", "apply", "zero_grad", "requires_grad_", "detach_", "train", "eval", "freeze", "unfreeze")
 )  # fmt: skip
+_CONVERTERS = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16"})
+"""They change a module, and only return a new tensor."""
 _CHANGE_ANYTHING = (
     "setattr",
     "delattr",
@@ -42,8 +46,8 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
         scopes = tuple(replace(scope, sites=()) for scope in scopes)
     folders = added_folders(tree) if any(map(_may_edit_search_path, scopes)) else ()
     imports = tuple(dict.fromkeys(walk.imports))
-    for uses in walk.scopes:
-        uses.variables.clear()
+    for variables in (walk.stored_outside, *(uses.variables for uses in walk.scopes)):
+        variables.clear()
     settings, has_main_block = tuple(_settings(walk.scopes[0])), any(map(_is_main_block, tree.body))
     return Summary(bounds_of(tree.body, lines), scopes, imports, folders, settings, has_main_block)
 
@@ -203,38 +207,74 @@ class _Judge:
     def _sites(self) -> Iterator[Site]:
         uses, variables = self.uses, self.uses.variables
         for call, is_discarded, is_off in uses.calls:
-            name = sites.last_name(call)
+            origin = self._origin(call.func)
+            name = sites.name_behind(origin) or sites.last_name(call)
             if name == "inference_mode":
                 yield self._site(call, "inference", None, False)
-            elif found := sites.call_site(call, name, self._origin(call.func), is_discarded):
+            elif found := sites.call_site(call, name, origin, is_discarded):
                 yield self._site(call, *found, is_off)
-            for argument in call.args:  # as in `partial(torch.relu_)`
-                if type(argument) is ast.Attribute and sites.is_writer(argument.attr) and self._origin(argument):
-                    yield self._site(argument, "layer", None, False)
+            elif sites.may_set_flag(call, variables):
+                yield self._site(call, "layer", None, False)
+        if self._names_writer():
+            yield Site(Span(self.path, uses.first, 0, uses.first, 0), "layer")
         in_constructor = uses.key.endswith(".__init__")
         for statement, target, value, is_off in uses.stores:
             if kind := sites.store_site(target, value, type(statement) is ast.AugAssign, variables):
                 yield self._site(statement, kind, target, is_off)
-            elif type(value) is ast.Attribute and sites.is_writer(value.attr) and self._origin(value):
-                yield self._site(value, "layer", None, False)
             if type(target) is ast.Attribute and variables.home(target) and not is_off:
-                is_read = in_constructor or uses.first_reads.get(target.attr, uses.last + 1) <= (
-                    statement.end_lineno or 0
-                )
+                is_read = in_constructor or self._is_read_before(target.attr, statement.end_lineno or 0)
                 if is_read and sites.may_have_graph(value, variables, in_constructor):
                     yield self._site(statement, "keeps", target, False)
+
+    def _is_read_before(self, attribute: str, line: int) -> bool:
+        """Whether a method may have read an attribute by this line: itself, or another method of its class."""
+        own, owner = self.uses.first_reads.get(attribute), self.uses.variables.attributes
+        readers = owner.readers.get(attribute, ()) if owner else ()
+        return (own is not None and own <= line) or any(each != self.uses.key for each in readers)
+
+    def _names_writer(self) -> bool:
+        """Whether it hands on a function that writes or the option `inplace`, or derives from a layer that takes it."""
+        uses = self.uses
+        named = (self._last_name(path) for path, is_called, _ in uses.paths if not is_called)
+        bases = (self._last_name(tuple(base.split("."))) for base in uses.flags.get("bases", ()))
+        return uses.spells_flag or any(map(sites.is_writer, named)) or any(map(sites.takes_flag, bases))
+
+    def _last_name(self, path: tuple[str, ...]) -> str:
+        """An attribute's name, or the one under which a name was imported."""
+        if path[1:]:
+            return "" if path[:-1] == (self.uses.variables.receiver,) else path[-1]
+        return "" if self._is_local(path[0]) else sites.name_behind(self.origins.get(path[0], ""))
 
     def _changes(self) -> bool:
         """Whether something is stored into an object that the scope has not made itself."""
         uses = self.uses
         changed = [target.value for _, target, *_ in uses.stores if isinstance(target, (ast.Attribute, ast.Subscript))]
-        changed += [call.func for call, *_ in uses.calls if sites.last_name(call) in _MUTATORS]
-        if any(sites.last_name(call) in _CHANGE_ANYTHING for call, *_ in uses.calls):
+        changed += [target for statement, target, *_ in uses.stores if type(statement) is ast.AugAssign]
+        for call, is_discarded, _ in uses.calls:
+            name = sites.last_name(call)
+            if name in _CHANGE_ANYTHING or (is_discarded and self._origin(call.func).startswith("torch.nn.utils.")):
+                return True
+            if name in _MUTATORS or name.startswith("register_") or (is_discarded and name in _CONVERTERS):
+                changed += [call.func.value] if type(call.func) is ast.Attribute else []
+        return not all(map(self._is_own_object, (*changed, *uses.shortened)))
+
+    def _is_own_object(self, expression: ast.expr) -> bool:
+        """Whether it is a local variable that holds only what the scope makes. Its items may be anyone's."""
+        if type(expression) is not ast.Name or not self._is_local(expression.id):
+            return False
+        variables = self.uses.variables
+        if expression.id in self.uses.parameters:
+            return variables.kind(expression) in (NUMBER, TEXT)
+        updates = [value for statement, _, value, _ in self.uses.stores if type(statement) is ast.AugAssign]
+        values = (value for value, _ in variables.values[expression.id] if value not in updates)
+        return all(self._is_new(each) for each in values)
+
+    def _is_new(self, value: ast.expr | str | None) -> bool:
+        if isinstance(value, ast.Call) and self._origin(value.func):
             return True
-        roots = set[str]().union(*map(self._roots, changed))
-        return any(
-            root in uses.parameters or not (self._is_local(root) or root in self.origins) for root in roots if root
-        )
+        kind = self.uses.variables.kind(value)
+        is_shared = kind == CONTAINER and isinstance(value, (ast.Name, ast.Attribute, ast.IfExp))
+        return isinstance(value, ast.BinOp) or (kind is not None and not is_shared)
 
     def _rows(self) -> Iterator[str]:
         for _, target, *_ in self.uses.stores:

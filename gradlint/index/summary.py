@@ -18,7 +18,7 @@ EPOCH_HOOKS = ("on_fit_start", "on_train_start", "on_train_epoch_start", "on_tra
 SiteKind = Literal[
     "write",
     "unrecorded",  # a write that records no graph: an initialiser, or one through `.data` or under `no_grad`
-    "layer",  # builds or names something that writes when it is called, such as `nn.ReLU(inplace=True)`
+    "layer",  # builds or names something that writes when it is called, as `nn.ReLU(inplace=True)` and `torch.relu_` do
     "step",
     "backward",
     "keeps",  # stores on `self` what may have a graph, which a later step would run through again

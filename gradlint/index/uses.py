@@ -31,12 +31,16 @@ class Uses:
     calls: list[tuple[ast.Call, bool, bool]] = field(default_factory=list)
     """With whether the result is discarded, and whether grad is off."""
     stores: list[tuple[ast.stmt, ast.expr, ast.expr, bool]] = field(default_factory=list)
+    shortened: list[ast.expr] = field(default_factory=list)
+    """The objects of which it deletes an item or an attribute."""
     indexed: list[ast.Subscript] = field(default_factory=list)
     first_reads: dict[str, int] = field(default_factory=dict)
     """The line on which it first reads each attribute of `self`."""
     returned: list[ast.expr] = field(default_factory=list)
     nested: set[str] = field(default_factory=set)
     flags: dict[str, Any] = field(default_factory=dict)
+    spells_flag: bool = False
+    """It has the string `inplace`, as a dict of a layer's options does."""
 
 
 class Walk:
@@ -44,7 +48,10 @@ class Walk:
         self.globals = Bindings()
         self.scopes = [Uses("", "program", 1, lines, self.globals)]
         self.imports: list[Imported] = []
+        self.stored_outside = Bindings()
+        """What is assigned to the attributes of other objects than `self`."""
         self._variables: dict[str, Uses] = {}
+        self._lineages: dict[str, list[Bindings]] = {}
 
     def block(self, statements: Sequence[ast.stmt], into: Uses, prefix: str, seen: Counter[str]) -> None:
         """The statements of a module or a class, whose definitions are scopes of their own."""
@@ -91,8 +98,12 @@ class Walk:
         uses.flags["titles"] = tuple(part.value for part in parts if type(part.value) is str and "\n" not in part.value)
         self.scopes.append(uses)
         if isinstance(node, ast.ClassDef):
-            variables.attributes = Bindings(values=variables.values)
             uses.flags["bases"] = tuple(map(dotted, node.bases))
+            bases = [each for base in uses.flags["bases"] for each in self._lineages.get(base, ())]
+            variables.attributes = Bindings(values=variables.values, relatives=[self.stored_outside, *bases])
+            self._lineages[node.name] = list({id(each): each for each in (variables.attributes, *bases)}.values())
+            for base in bases:
+                base.relatives.append(variables.attributes)
             self.visit(node.bases, uses, False)
             self.block(node.body, uses, f"{key}.", Counter())
             return
@@ -100,6 +111,9 @@ class Walk:
         if kind == "method" and positional and "staticmethod" not in uses.flags["decorators"]:
             variables.receiver = positional[0].arg
         self._function(node, uses, False)
+        if variables.attributes and node.name != "__init__":
+            for name in uses.first_reads:
+                variables.attributes.readers.setdefault(name, set()).add(key)
 
     def _function(self, node: Function | ast.Lambda, into: Uses, is_off: bool) -> None:
         given = node.args
@@ -133,7 +147,7 @@ class Walk:
             if kind is ast.Name:
                 into.paths.append(((node.id,), node is callee, is_off))
             elif kind is ast.Constant:
-                pass
+                into.spells_flag |= type(node.value) is str and node.value == "inplace"
             elif kind is ast.Attribute:
                 path, is_called = [], node is callee
                 while type(node) is ast.Attribute:
@@ -181,12 +195,15 @@ class Walk:
             left = [node.value]
             for target in node.targets if kind is ast.Assign else [node.target]:
                 (variables.update if kind is ast.AugAssign else variables.bind)(target, node.value)
-                for each in getattr(target, "elts", [target]):
+                for each in _leaves(target):
                     into.stores.append((node, each, node.value if each is target else ast.Starred(node.value), is_off))
                     if kind is ast.AugAssign or type(each) is ast.Subscript:
                         left.append(each)
                     elif type(each) is ast.Attribute:
                         left.append(each.value)
+                        if not variables.home(each):
+                            given = node.value if each is target else None
+                            self.stored_outside.values.setdefault(each.attr, []).append((given, variables))
             return left
         if kind in (ast.For, ast.AsyncFor, ast.comprehension):
             variables.bind_items(node.target, node.iter)
@@ -208,6 +225,10 @@ class Walk:
             into.flags["changes"] = True
             for name in node.names:
                 self.globals.bind(ast.Name(name), None)
+        elif kind is ast.Delete:
+            deleted = [leaf for target in node.targets for leaf in _leaves(target)]
+            into.shortened += [each.value for each in deleted if isinstance(each, (ast.Attribute, ast.Subscript))]
+            return deleted
         elif kind is ast.ClassDef:
             return [*node.decorator_list, *node.bases, *node.body]
         elif kind is not ast.Raise:
@@ -221,8 +242,12 @@ _BLOCK_PARTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _STATEMENTS = {
     ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr, ast.For, ast.AsyncFor, ast.comprehension, ast.With,
     ast.AsyncWith, ast.Import, ast.ImportFrom, ast.Return, ast.Yield, ast.YieldFrom, ast.Global, ast.Raise,
-    ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda,
+    ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Delete,
 }  # fmt: skip
+
+
+def _leaves(target: ast.expr) -> list[ast.expr]:
+    return [leaf for item in target.elts for leaf in _leaves(item)] if hasattr(target, "elts") else [target]
 
 
 def _called(decorator: ast.expr) -> ast.Call:
