@@ -12,6 +12,8 @@ from gradlint.model.limits import LIMITS
 FRAMEWORK_STEPS = ("training_step", "compute_loss")
 COMPUTED_IMPORTS = ("import_module", "__import__", "instantiate")
 EXPANDERS = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
+_SWITCHES = ("add_module", "eval", "register_", "requires_grad_", "setattr", "spectral_norm", "train", "weight_norm")
+"""How the calls begin that change what a layer does."""
 
 
 def _any(graph: CallGraph, places: Iterator[Place], test: Callable[[Scope], object], if_many: bool) -> bool:
@@ -31,6 +33,16 @@ def imports_by_name(scope: Scope) -> bool:
 def is_inert(graph: CallGraph, place: Place) -> bool:
     """Whether it writes no tensor, runs no backward pass, and changes neither its arguments nor a global."""
     return not _any(graph, graph.reachable(place), lambda scope: scope.sites or scope.changes, if_many=True)
+
+
+def only_initialises(graph: CallGraph, place: Place) -> bool:
+    """Whether it changes no more than the values of a layer's weights."""
+
+    def reconfigures(scope: Scope) -> bool:
+        names = (name.rpartition(".")[2] for name in scope.attributes + scope.called)
+        return bool(set(scope.stored) - {"data"}) or any(name.startswith(_SWITCHES) for name in names)
+
+    return not _any(graph, graph.runnable(place), reconfigures, if_many=True)
 
 
 def may_use_tensors(graph: CallGraph, place: Place) -> bool:

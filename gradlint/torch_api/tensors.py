@@ -14,6 +14,7 @@ from gradlint.interpret.choices import each, options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Class, Foreign, Instance, Mapping, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.torch_api import scalar_buffers, stand_ins
 from gradlint.torch_api.session import Assumption, Provenance, session
 
@@ -22,7 +23,6 @@ PARAMETER = Class("Parameter", (TENSOR,))
 VARIABLE = Class("Variable")
 """Every tensor passes for one."""
 NOT_TENSORS = ("number", "flag", "text", "sequence", "mapping", "object", "array")
-MAX_WALKED = 2_000
 RECENT_WRITES = 32
 
 
@@ -234,7 +234,7 @@ def references(
     pending: list[tuple[Guard, Value]] = [(ALWAYS, value) for value in values]
     seen: set[Value] = set()
     both = run.logic.both
-    while pending and len(seen) < MAX_WALKED:
+    while pending and len(seen) < LIMITS.walked:
         guard, value = pending.pop()
         if enclosed and value not in seen and (parts := enclosed(value)):
             seen.add(value)

@@ -72,12 +72,17 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
         for guard, owned in session(run).given_weights.get(receiver, ()):
             backward.clear_grad(tape, owned, guard)
         return NONE
-    if name == "backward" and arguments and tensors.is_tensor(run, arguments[0]):
+    if name == "backward" and arguments and _is_loss(run, receiver, arguments[0]):
         return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
     if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
         _step(run, receiver)
         return NONE
     return None
+
+
+def _is_loss(run: Run, engine: Unknown, given: Value) -> bool:
+    """Whether `engine.backward(given)` differentiates its argument. To a tensor that would be the gradient."""
+    return tensors.is_tensor(run, given) or (tensors.has_graph(run, given) and not tensors.has_graph(run, engine))
 
 
 def _add_entries(run: Run, table: Unknown, given: list[Value]) -> None:

@@ -66,10 +66,12 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
         fallback = values.get(key, NONE)
         values[key] = or_else(run, value, lambda: fallback) if type(value) is Choice else value  # noqa: B023
     plain = FALSE in (values.get("affine"), values.get("elementwise_affine"))
+    is_unbiased = values.get("bias") is FALSE
     placed: Keywords = {key: given[key] for key in ("device", "dtype") if key in given}
     for weight in row.weights:
-        absent = plain or ("bias" in weight and values.get("bias") is FALSE)
+        absent = plain or ("bias" in weight and is_unbiased)
         shape = strides.UNKNOWN
+        values.pop(weight, None)  # `bias` is an argument too, and `parameters()` goes by the order of the attributes
         if name == "Linear":
             sizes = [values.get("out_features", NONE), values.get("in_features", NONE)]
             shape = Layout((read.sizes(run, sizes) or ())[: 1 + (weight == "weight")])

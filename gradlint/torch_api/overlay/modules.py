@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor, ViewRestriction
+from gradlint.index import effects
 from gradlint.interpret import attributes, calls, classes, conditions, containers, operators, shortcuts
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import each, on_paths, options, overwrite
@@ -36,6 +37,7 @@ from gradlint.interpret.values import (
     string,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import stand_ins, tensors
@@ -46,9 +48,6 @@ from gradlint.torch_api.tensors import TensorValue
 
 Method = Callable[[Run, Instance, Arguments, Keywords], Value]
 MODULE = Class("Module")
-MAX_WALKED = 400
-SWITCHES = ("eval", "register_", "requires_grad_", "train")
-"""How the methods begin that change what a layer does."""
 
 
 @dataclass(slots=True, eq=False)
@@ -110,7 +109,7 @@ def walk(run: Run, module: Instance) -> list[tuple[Guard, str, Instance]]:
     found: list[tuple[Guard, str, Instance]] = []
     seen = set()
     pending = [(ALWAYS, "", module)]
-    while pending and len(found) < MAX_WALKED:
+    while pending and len(found) < LIMITS.walked:
         guard, prefix, current = pending.pop()
         if current not in seen:
             seen.add(current)
@@ -274,11 +273,7 @@ def note_attribute(run: Run, module: Instance, name: str, value: Value) -> None:
 
 def _assigns(run: Run, callee: Value) -> bool:
     function = callee.function if type(callee) is Bound else callee
-    place = shortcuts.place_of(run, function) if type(function) is Function else None
-    if place is None:
-        return True
-    scope = run.graph.scope(place)
-    return bool(set(scope.stored) - {"data"}) or any(name.startswith(SWITCHES) for name in scope.attributes)
+    return type(function) is not Function or not shortcuts.is_proven(run, function, effects.only_initialises)
 
 
 def _apply(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
@@ -472,11 +467,11 @@ _METHODS: dict[str, Method] = {
     **dict.fromkeys(("share_memory", "to_empty"), lambda _, module, *__: module),
     **{name: _convert(name) for name in ("to", "cuda", "cpu", "float", "half", "double", "bfloat16", "type")},
     **dict.fromkeys(("add_module", "register_module"), _register("members")),
+    **dict.fromkeys(("get_buffer", "get_parameter", "get_submodule"), _submodule),
     "__call__": call,
     "__init__": lambda *_: NONE,
     "apply": _apply,
     "eval": lambda run, module, *_: calls.call_method(run, module, "train", [FALSE], {}) and module,
-    "get_submodule": _submodule,
     "load_state_dict": _load,
     "register_buffer": _register("buffers"),
     "register_forward_hook": _hook("after"),
