@@ -51,12 +51,12 @@ class _Filler:
             self._is_running = False
 
     def _fill(self, key: str) -> None:
-        run, words, paths, decorated = self._run, self._words, self._paths, self._decorated
+        run, words, decorated = self._run, self._words, self._decorated
         fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
             if (unit := run.project.unit(path)) and (definition := unit.definition(scope.key)):
                 self._once(unit, definition)
-        for path in paths if words and key not in self._table.entries else ():
+        for path in self._naming_at_top if key not in self._table.entries else ():
             document = None if _runs_in_order(run, path) else run.project.document(path)
             if document and key.lower() in document.text.lower() and (unit := run.project.unit(path)):
                 for statement in unit.body.statements:
@@ -67,6 +67,12 @@ class _Filler:
     def _paths(self) -> list[str]:
         users = (path for word in self._words for path in self._run.project.files_with(word))
         return sorted({self._frame.unit.path, *users})
+
+    @cached_property
+    def _naming_at_top(self) -> list[str]:
+        """The files whose top level uses the table."""
+        users = ((path, self._run.graph.summary(path).using) for path in self._paths if self._words)
+        return [path for path, using in users if any(0 in using.get(word, ()) for word in self._words)]
 
     @cached_property
     def _decorated(self) -> list[tuple[str, Scope]]:
