@@ -38,7 +38,7 @@ def get(run: Run, owner: Value, name: str) -> Value:
         run.lookups.append((owner.attributes, name, value, owner.time))
         if value is not MISSING and type(value) is not Choice:
             return value
-        return or_else(run, value, lambda: _inherited(run, owner, name) or _unseen(run, owner, name))
+        return or_else(run, value, lambda: _inherited(run, owner, name) or _unset(run, owner, name))
     if type(owner) is External:
         return _namespace(run, owner) if name == "__dict__" else scopes.external(run, f"{owner.name}.{name}")
     if type(owner) is Unknown:
@@ -143,6 +143,13 @@ def _inherited(run: Run, instance: Instance, name: str) -> Value | None:
         return Mapping(instance.attributes, instance.open, instance.born, instance.time)  # type: ignore[arg-type]
     fallback = None if name.startswith("__") else special(run, instance, "__getattr__")
     return calls.call(run, fallback, [Const(name)], {}) if fallback else None
+
+
+def _unset(run: Run, instance: Instance, name: str) -> Value:
+    """Where other paths have set the attribute, these most likely raise. Code that was not run may have set it too."""
+    if name in instance.attributes and not (instance.open or instance.cls.opaque):
+        run.unlikely.append(run.guard)
+    return _unseen(run, instance, name)
 
 
 def _unseen(run: Run, instance: Instance, name: str) -> Value:

@@ -104,15 +104,6 @@ def _is_flag(run: Run, value: Unknown) -> Guard:
     return run.flags[value]
 
 
-def taken_for_flags(run: Run) -> list[Guard]:
-    """That each such setting is a Boolean, unless the program compares it with a string or calls its methods."""
-    return [guard for value, guard in run.flags.items() if not value.members and not any(map(_is_name, value.facts))]
-
-
-def _is_name(fact: Hashable) -> bool:
-    return type(fact) is tuple and fact[0] == "==" and type(fact[1]) is str
-
-
 def _sum_equals(run: Run, total: Sum, constant: float) -> Guard:
     wanted, modulus = constant - total.offset, integer(total.modulus)
     if modulus is None:

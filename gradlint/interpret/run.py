@@ -274,6 +274,8 @@ class Run:
         """The unknown whose truth each of these atoms stands for."""
         self.flags: dict[Unknown, Guard] = {}
         """The unknowns that were compared with `True` or `False`, and when each is a Boolean."""
+        self.unlikely: list[Guard] = []
+        """Paths that are run, so that their writes are seen, but on which no finding may rest."""
         self.conditions: dict[Hashable, Guard] = {}
 
     def module_frame(self, unit: ParsedModule) -> Frame:

@@ -19,6 +19,49 @@ PROGRAMS = {
             h += 1  # fails
         h.sum().backward()
     """,
+    "a name that is tested for its truth and its value": """
+        import os
+        mode = os.path.basename("soft")
+        h = net(x).relu()
+        if mode:
+            h = h.clone()
+        if mode == "soft":
+            h += 1
+        h.sum().backward()
+    """,
+    "a rate that is tested for its truth and its sign": """
+        import json
+        rate = json.loads('{"rate": 0.5}')["rate"]
+        h = net(x).relu()
+        if rate:
+            h = h.clone()
+        if rate > 0:
+            h += 1
+        h.sum().backward()
+    """,
+    "a rate that is false and below a bound": """
+        import json
+        rate = json.loads("0")
+        h = net(x).relu()
+        if rate:
+            h = h.clone()
+        if rate < 1:
+            h += 1  # fails
+        h.sum().backward()
+    """,
+    "an attribute that only some paths set": """
+        import os
+        class Judge:
+            def loss(self, made):
+                return net(made.detach()).sum()
+        class Pair:
+            def __init__(self, learns):
+                if learns:
+                    self.judge = Judge()
+        made = net(x).tanh()
+        Pair(os.path.isdir(".")).judge.loss(made).backward()
+        made.sum().backward()
+    """,
     "a flag that is tested in two ways": """
         import os
         copies = os.path.isdir(".")
