@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gradlint.analysis.results import Results
 from gradlint.interpret import calls, containers
+from gradlint.interpret.choices import merge
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import FROM_CALLER, Arguments, Class, Const, Function, Keywords, Unknown, Value, constant
 from gradlint.model.guards import NEVER, Guard
@@ -13,6 +14,7 @@ from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
 from gradlint.torch_api.arguments import DTYPES
+from gradlint.torch_api.overlay import modules
 from gradlint.torch_api.session import Provenance, session, trained_models
 
 KINDS = {
@@ -48,6 +50,10 @@ def _type_name(annotation: ir.Expression) -> str:
 def _is_undecided(default: ir.Expression) -> bool:
     """Callers often switch a Boolean or fill in a None."""
     return type(default) is ir.Constant and (default.value is None or isinstance(default.value, bool))
+
+
+def _is_layer(value: Value) -> bool:
+    return type(value) is Class and value.definition is None and value.inherits(modules.MODULE)
 
 
 def argument(run: Run, function: Function, parameter: ir.Parameter, origin: Provenance | None) -> Value:
@@ -99,6 +105,11 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
         value = Unknown(f"it is the argument `{parameter.name}`", Evaluation(function.scope, parameter))
         if type(default) is ir.Constant and type(default.value) in (int, float, str):
             value.kind, value.hint = "text" if type(default.value) is str else "number", Const(default.value)
+        elif isinstance(default, ir.Name | ir.Attribute) and _is_layer(
+            usual := calls.default(run, function, parameter)
+        ):
+            is_usual = run.logic.atom()  # a caller who changes another setting mostly leaves this one
+            return merge(run, [(is_usual, usual), (run.logic.negate(is_usual), value)])
         return value
 
     given = [make(parameter, at == 0) for at, parameter in enumerate(signature.positional[skip:])]

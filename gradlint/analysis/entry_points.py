@@ -22,6 +22,7 @@ class EntryPoints:
         self.graph = graph
         self._callers: dict[tuple[Entry, bool], Iterator[Entry]] = {}
         self._methods: dict[Place, dict[str, list[Scope]]] = {}
+        self._in_steps: dict[str, bool] = {}
         self._effects: dict[tuple[object, Place], bool] = {}
 
     @cached_property
@@ -139,7 +140,18 @@ class EntryPoints:
         if name == CONSTRUCTOR or name in MAIN_METHODS:
             return name == CONSTRUCTOR
         callers = self._inner_callers(cls, name)
-        return bool(callers) and all(c in seen or self._is_construction(cls, c, (*seen, name)) for c in callers)
+        is_inner = bool(callers) and all(c in seen or self._is_construction(cls, c, (*seen, name)) for c in callers)
+        return is_inner and not self._is_called_in_steps(name)
+
+    def _is_called_in_steps(self, name: str) -> bool:
+        """Whether a forward pass or a training loop calls a method of this name on another object."""
+
+        def calls(scope: Scope) -> bool:
+            return name in scope.attributes and (scope.is_main or _differentiates([scope]))
+
+        if name not in self._in_steps:
+            self._in_steps[name] = not name.startswith("_") and any(self.graph.scopes_with(name, calls))
+        return self._in_steps[name]
 
     def only_constructs(self, place: Place, seen: tuple[Place, ...] = ()) -> bool:
         """Whether a scope runs only while objects are being built, which is before any forward pass."""

@@ -18,6 +18,7 @@ SETTINGS = "it is reached with other settings or weights than the project gives 
 UNSET = "`{}` is set, which the project does not do"
 UNCHOSEN = "it is built with {!r}, which the project does not do"
 EVAL = "a backward pass follows it in eval mode"
+EVAL_WITH_GRAD = "it runs in eval mode with grad mode on"
 CACHE = "a backward pass follows a call that is given state to update, as in decoding"
 OUT = "it is given a tensor to write its result to, and an input that needs grad"
 ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
@@ -48,6 +49,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
         return GPU
     if not entry.key:
         return ""
+    if "eval" in rests_on and not hazard.needs_backward:
+        return EVAL_WITH_GRAD
     if found := next((text for assumption, text in _NEVER_ORDINARY.items() if assumption in rests_on), ""):
         return found
     if found := _untaken_option(runs, entry, hazard):

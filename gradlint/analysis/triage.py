@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from gradlint.analysis import assumptions, optional_arguments
-from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption
+from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption, Entry
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
 from gradlint.autograd.backward import bypassed_writes, has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
-from gradlint.interpret import conditions, facts, guesses
+from gradlint.interpret import conditions, guesses
+from gradlint.interpret.premises import of_findings
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
@@ -52,6 +53,12 @@ def _is_all_installed(run: Run, hazard: Hazard) -> bool:
     places = [place_of(hazard), write and write.constructor, getattr(hazard, "origin", None)]
     places += [node.place, node.constructor] if node else []
     return all(run.project.is_installed(place.frame.unit.path) for place in places if place)
+
+
+def _is_out_of_turn(run: Run, entry: Entry, hazard: Hazard) -> bool:
+    """Whether it lies in a top-level statement that ran only to give a global its value, without those around it."""
+    frame = place_of(hazard).frame
+    return frame.parent is None and entry.mode != "twice" and (bool(entry.key) or frame.unit is not run.project.main)
 
 
 def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
@@ -227,11 +234,13 @@ def settle_hazards(
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
     premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}
-    premises |= {each: [*premises[each], *facts.taken_for_flags(run)] for each in holding}
+    likely = of_findings(run) if holding else []
+    premises |= {each: [*premises[each], *likely] for each in holding}
     guessed = {each: None for each in holding if not assumptions.holds(run, each.guard, premises[each])}
     search = PathSearch(run.logic)
     sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
-    for hazard in _likeliest(run, [each for each in sure if not _is_all_installed(run, each)]):
+    own = [each for each in sure if not (_is_all_installed(run, each) or _is_out_of_turn(run, results.entry, each))]
+    for hazard in _likeliest(run, own):
         holds = partial(_has_path, run, search, hazard.guard)
         results.hazards.append(hazard)
         results.rests_on[hazard] = _rests_on(run, results, hazard, holds, premises[hazard][: len(literals)], is_plain)

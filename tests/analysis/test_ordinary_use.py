@@ -1,9 +1,10 @@
 """Where no caller decides, a write is a finding only if ordinary use is enough to break it."""
 
 import pytest
-from judged import agree, unseen
+from judged import agree, lay_out, unseen
 from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
 
+import gradlint
 from gradlint.model.limits import LIMITS
 
 MIXER = """
@@ -596,3 +597,20 @@ def test_the_first_operand_of_a_distance_may_be_the_target(tmp_path):
             return nn.functional.l1_loss(true, predicted)
     """
     agree(tmp_path, {"loss.py": loss, **unseen("from loss import DepthLoss; DepthLoss()(net(x), x + 1).backward()")})
+
+
+def test_a_refused_write_in_eval_mode_waits_for_no_backward_pass(tmp_path):
+    model = """
+    import torch
+
+    class Segmenter(torch.nn.Linear):
+        def forward(self, x):
+            patches = super().forward(x)
+            if not self.training:
+                for patch in patches:
+                    patch += 1
+            return patches
+    """
+    lay_out(tmp_path, {"model.py": model})
+    (finding,) = gradlint.check_path(tmp_path, gradlint.Options(extend_select=["GL903"]))
+    assert finding.message.startswith("this breaks if it runs in eval mode with grad mode on")
