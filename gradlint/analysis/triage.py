@@ -46,6 +46,11 @@ def _needs_proof(run: Run, hazard: Hazard) -> bool:
     return not stand_ins.leads_to_trained_model(run, hazard.node)
 
 
+def _is_reportable(run: Run, entry: Entry, hazard: Hazard) -> bool:
+    is_foreign = run.graph.summary(place_of(hazard).frame.unit.path).is_foreign
+    return not (is_foreign or _is_all_installed(run, hazard) or _is_out_of_turn(run, entry, hazard))
+
+
 def _is_all_installed(run: Run, hazard: Hazard) -> bool:
     """Whether it is an installed package's own affair, in which no line of the project takes part."""
     write, save = getattr(hazard, "write", None), getattr(hazard, "save", None)
@@ -239,8 +244,7 @@ def settle_hazards(
     guessed = {each: None for each in holding if not assumptions.holds(run, each.guard, premises[each])}
     search = PathSearch(run.logic)
     sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
-    own = [each for each in sure if not (_is_all_installed(run, each) or _is_out_of_turn(run, results.entry, each))]
-    for hazard in _likeliest(run, own):
+    for hazard in _likeliest(run, [each for each in sure if _is_reportable(run, results.entry, each)]):
         holds = partial(_has_path, run, search, hazard.guard)
         results.hazards.append(hazard)
         results.rests_on[hazard] = _rests_on(run, results, hazard, holds, premises[hazard][: len(literals)], is_plain)

@@ -42,14 +42,15 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     origins = {each.bound: f"{each.module}.{each.member}" if each.member else each.module for each in walk.imports}
     scopes = tuple(_Judge(document.path, lines, origins, uses).scope() for uses in walk.scopes)
     packages = {each.module.partition(".")[0] for each in walk.imports if not each.level}
-    if "torch" not in packages and packages & _OTHER_FRAMEWORKS:
+    is_foreign = "torch" not in packages and not packages.isdisjoint(_OTHER_FRAMEWORKS)
+    if is_foreign:
         scopes = tuple(replace(scope, sites=()) for scope in scopes)
     folders = added_folders(tree) if any(map(_may_edit_search_path, scopes)) else ()
     imports = tuple(dict.fromkeys(walk.imports))
     for variables in (walk.stored_outside, *(uses.variables for uses in walk.scopes)):
         variables.clear()
     settings, has_main_block = tuple(_settings(walk.scopes[0])), any(map(_is_main_block, tree.body))
-    return Summary(bounds_of(tree.body, lines), scopes, imports, folders, settings, has_main_block)
+    return Summary(bounds_of(tree.body, lines), scopes, imports, folders, settings, has_main_block, is_foreign)
 
 
 def _may_edit_search_path(scope: Scope) -> bool:

@@ -120,6 +120,8 @@ class Summary:
     """The strings that its top level puts into a tree of settings, as `cfg.MODEL.HEAD = "mlp"` does, by their keys."""
     has_main_block: bool = False
     """Its top level has an `if __name__ == "__main__"`."""
+    is_foreign: bool = False
+    """It is written for another framework than torch, and so has no sites."""
 
     @cached_property
     def by_key(self) -> dict[str, Scope]:

@@ -447,6 +447,13 @@ def test_the_tensors_of_another_framework_are_not_checked(tmp_path, imported, fo
     assert codes(tmp_path, {"rows.py": source}) == found
 
 
+@pytest.mark.parametrize(("imported", "found"), [("mindspore", []), ("math", ["GL201"])])
+def test_a_file_of_another_framework_gets_no_finding_through_a_torch_heir(tmp_path, imported, found):
+    base = f"import {imported}\nclass Base:\n    def load(self, values):\n        self.weight.copy_(values)"
+    main = "import torch, base\nclass Net(base.Base, torch.nn.Linear): ...\nNet(2, 2).load(torch.ones(2)).backward()"
+    assert codes(tmp_path, {"base.py": base, "main.py": main}) == found
+
+
 POLICY = """
 import torch
 from torch import nn
