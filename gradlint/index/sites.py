@@ -21,7 +21,23 @@ _WRITE_AN_ARGUMENT = {
     "all_gather": 0, "all_gather_into_tensor": 0, "all_reduce": 0, "broadcast": 0, "increment_version": 0,
     "reduce": 0, "reduce_scatter_tensor": 0, "vector_to_parameters": 1,
 }  # fmt: skip
-_OPERATORS = ("iadd", "iand", "imul", "ior", "ipow", "isub", "itruediv", "setitem")
+_OPERATORS = frozenset(
+    {
+        "iadd",
+        "iand",
+        "ifloordiv",
+        "ilshift",
+        "imod",
+        "imul",
+        "ior",
+        "ipow",
+        "irshift",
+        "isub",
+        "itruediv",
+        "ixor",
+        "setitem",
+    }
+)
 """The writers in the module `operator`."""
 _KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
 _CUT_THE_GRAPH = frozenset({"detach", "data", "item", "shape", "size", "device", "dtype", "Parameter", "numpy"})
@@ -54,10 +70,14 @@ def is_tensor_method(name: str) -> bool:
     return not is_builtin and (name in BACKWARD_CALLS or table.operator(f"Tensor.{name}") is not None)
 
 
+def is_operator(origin: str) -> bool:
+    return origin.startswith("operator.") and origin.removeprefix("operator.") in _OPERATORS
+
+
 @cache
 def is_writer(name: str) -> bool:
     if not name.endswith("_") or name.endswith("__") or name in _KEEP_VALUES:
-        return name in _OPERATORS
+        return False
     return name.startswith("_foreach") or any(table.operator(f"{each}.{name}") for each in ("Tensor", "F", "torch"))
 
 
@@ -104,11 +124,15 @@ def call_site(call: ast.Call, name: str, origin: str, is_discarded: bool) -> tup
     """The kind and the target, given the callee's last name and the full name under which it was imported."""
     first = call.args[0] if call.args else None
     receiver = call.func.value if type(call.func) is ast.Attribute and not origin else None
-    if origin.startswith("torch.nn.init.") and "calculate_" not in name:
+    if origin == f"torch.nn.init.{name}" and "calculate_" not in name:
         return "unrecorded", first
     if name == "getattr" and any(type(each) is ast.Constant and is_writer(str(each.value)) for each in call.args[1:2]):
         return "layer", None
-    if is_writer(name) or (name == "__setitem__" and isinstance(receiver, ast.Name) and len(call.args) == 2):
+    if (
+        is_writer(name)
+        or is_operator(origin)
+        or (name == "__setitem__" and isinstance(receiver, ast.Name) and len(call.args) == 2)
+    ):
         return "write", receiver or first
     if name in _REWRITE_A_MODULE:
         return "unrecorded", receiver

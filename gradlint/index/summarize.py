@@ -236,9 +236,15 @@ class _Judge:
     def _names_writer(self) -> bool:
         """Whether it hands on a function that writes or the option `inplace`, or derives from a layer that takes it."""
         uses = self.uses
-        named = (self._last_name(path) for path, is_called, _ in uses.paths if not is_called)
+        named = [path for path, is_called, _ in uses.paths if not is_called]
+        if any(sites.is_operator(".".join((self.origins.get(first, ""), *rest))) for first, *rest in named):
+            return True
         bases = (self._last_name(tuple(base.split("."))) for base in uses.flags.get("bases", ()))
-        return uses.spells_flag or any(map(sites.is_writer, named)) or any(map(sites.takes_flag, bases))
+        return (
+            uses.spells_flag
+            or any(map(sites.is_writer, map(self._last_name, named)))
+            or any(map(sites.takes_flag, bases))
+        )
 
     def _last_name(self, path: tuple[str, ...]) -> str:
         """An attribute's name, or the one under which a name was imported."""
@@ -257,18 +263,18 @@ class _Judge:
                 return True
             if name in _MUTATORS or name.startswith("register_") or (is_discarded and name in _CONVERTERS):
                 changed += [call.func.value] if type(call.func) is ast.Attribute else []
-        return not all(map(self._is_own_object, (*changed, *uses.shortened)))
+        names = {each.id if type(each) is ast.Name else "" for each in (*changed, *uses.shortened)}
+        updates = {value for statement, _, value, _ in uses.stores if type(statement) is ast.AugAssign}
+        return not all(name and self._is_own_object(name, updates) for name in names)
 
-    def _is_own_object(self, expression: ast.expr) -> bool:
+    def _is_own_object(self, name: str, updates: set[ast.expr]) -> bool:
         """Whether it is a local variable that holds only what the scope makes. Its items may be anyone's."""
-        if type(expression) is not ast.Name or not self._is_local(expression.id):
-            return False
         variables = self.uses.variables
-        if expression.id in self.uses.parameters:
-            return variables.kind(expression) in (NUMBER, TEXT)
-        updates = [value for statement, _, value, _ in self.uses.stores if type(statement) is ast.AugAssign]
-        values = (value for value, _ in variables.values[expression.id] if value not in updates)
-        return all(self._is_new(each) for each in values)
+        if not self._is_local(name):
+            return False
+        if name in self.uses.parameters:
+            return variables.kind(ast.Name(name)) in (NUMBER, TEXT)
+        return all(self._is_new(value) for value, _ in variables.values[name] if value not in updates)
 
     def _is_new(self, value: ast.expr | str | None) -> bool:
         if isinstance(value, ast.Call) and self._origin(value.func):
