@@ -9,6 +9,7 @@ from gradlint.interpret.models import configs
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
+    TRUE,
     Arguments,
     Keywords,
     Mapping,
@@ -73,7 +74,9 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
             backward.clear_grad(tape, owned, guard)
         return NONE
     if name == "backward" and arguments and _is_loss(run, receiver, arguments[0]):
-        return calls.call_method(run, arguments[0], "backward", [], keywords)  # as training frameworks offer it
+        # As training frameworks offer it. What may yet be a gradient must not count as freed.
+        kept: Keywords = {} if tensors.is_tensor(run, arguments[0]) else {"retain_graph": TRUE}
+        return calls.call_method(run, arguments[0], "backward", [], keywords | kept)
     if name == "step" and not arguments and tape.backwards and ("zeroed" in receiver.facts or _is_zeroed_later(run)):
         _step(run, receiver)
         return NONE
@@ -82,6 +85,8 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
 
 def _is_loss(run: Run, engine: Unknown, given: Value) -> bool:
     """Whether `engine.backward(given)` differentiates its argument. To a tensor that would be the gradient."""
+    if engine.is_computed or tensors.is_tensor(run, engine):
+        return False
     return tensors.is_tensor(run, given) or (tensors.has_graph(run, given) and not tensors.has_graph(run, engine))
 
 
