@@ -61,9 +61,14 @@ def _is_all_installed(run: Run, hazard: Hazard) -> bool:
 
 
 def _is_out_of_turn(run: Run, entry: Entry, hazard: Hazard) -> bool:
-    """Whether it lies in a top-level statement that ran only to give a global its value, without those around it."""
-    frame = place_of(hazard).frame
-    return frame.parent is None and entry.mode != "twice" and (bool(entry.key) or frame.unit is not run.project.main)
+    """Whether torch would raise in a top-level statement that ran only to give a global its value.
+
+    The statements around it were skipped. The module's own run has them all, and decides.
+    """
+    place = hazard.backward.place if type(hazard) is Stale else place_of(hazard)
+    if place is None or place.frame.parent is not None:
+        return False
+    return entry.mode != "twice" and (bool(entry.key) or place.frame.unit is not run.project.main)
 
 
 def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
@@ -239,7 +244,7 @@ def settle_hazards(
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
     premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}
-    likely = of_findings(run) if holding else []
+    likely = of_findings(run, (each.guard for each in holding)) if holding else []
     premises |= {each: [*premises[each], *likely] for each in holding}
     guessed = {each: None for each in holding if not assumptions.holds(run, each.guard, premises[each])}
     search = PathSearch(run.logic)

@@ -86,6 +86,7 @@ def equals(run: Run, value: Unknown, constant: Hashable) -> Guard:
         holds = truth(run, value)
         holds = holds if constant else logic.without(logic.negate(holds), equals(run, value, None))
         return holds if value.kind == "flag" else logic.both(holds, _is_flag(run, value))
+    run.asked[value] = None
     # Equalities with different constants exclude each other.
     taken = value.facts.get("some constant", NEVER)
     result = logic.without(logic.atom(), taken)
@@ -127,7 +128,7 @@ def below(run: Run, value: Unknown, limit: float, inclusive: bool) -> Guard:
     base, offset = linear(value)
     key, logic = ("<=" if inclusive else "<", limit - offset), run.logic
     if key not in base.facts:
-        surely, possibly = NEVER, ALWAYS
+        surely, possibly, run.asked[base] = NEVER, ALWAYS, None
         for place, guard in _comparisons(base):
             if place < (key[1], 1 if inclusive else -1):
                 surely = logic.either(surely, guard)

@@ -274,6 +274,12 @@ class Run:
         """The unknown whose truth each of these atoms stands for."""
         self.flags: dict[Unknown, Guard] = {}
         """The unknowns that were compared with `True` or `False`, and when each is a Boolean."""
+        self.asked: dict[Unknown, None] = {}
+        """Those that were compared with a constant, or asked for their type."""
+        self.text_queries: dict[Unknown, dict[Unknown, tuple[str, tuple[object, ...]]]] = {}
+        """For an unknown string: the results of its methods, each with the method's name and constant arguments."""
+        self.fallbacks: dict[tuple[Unknown, str], Value] = {}
+        """The defaults that `getattr` was given for the attributes of unknowns."""
         self.unlikely: list[Guard] = []
         """Paths that are run, so that their writes are seen, but on which no finding may rest."""
         self.conditions: dict[Hashable, Guard] = {}

@@ -313,6 +313,10 @@ class Foreign(Value):
         """What `is` compares."""
         return self
 
+    def is_constant(self) -> bool:
+        """Whether it differs from every other constant whose identity does."""
+        return False
+
     def is_older_than(self, other: Value) -> bool:
         """For two references to one object."""
         return False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gradlint.autograd import forward
 from gradlint.autograd.state import Device, Node, Tensor, Uses
-from gradlint.interpret import guesses
+from gradlint.interpret import attributes, conditions, guesses
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import each, options
 from gradlint.interpret.run import Run
@@ -25,7 +25,7 @@ from gradlint.interpret.values import (
     integer,
     string,
 )
-from gradlint.model.guards import ALWAYS
+from gradlint.model.guards import ALWAYS, Guard
 from gradlint.operators import table
 from gradlint.torch_api import autocast
 from gradlint.torch_api.session import on_gpu, session
@@ -41,6 +41,9 @@ class Named(Foreign):
 
     def identity(self) -> object:
         return self.name
+
+    def is_constant(self) -> bool:
+        return True
 
     def attribute(self, run: Run, name: str) -> Value | None:
         return Const(kind_of(self.name)) if name == "type" else None
@@ -68,6 +71,12 @@ def value_of(run: Run, device: Device) -> Value:
     value = run.memo.setdefault(("device", device), run.unknown("it is a device", "object"))
     session(run).devices[value] = device
     return value
+
+
+def is_cuda(run: Run, device: Device) -> Guard:
+    if kind_of(device) == "cuda":
+        return ALWAYS
+    return conditions.compare(run, "==", attributes.get(run, value_of(run, device), "type"), Const("cuda"))
 
 
 def named_by(run: Run, value: Value | None) -> Device:

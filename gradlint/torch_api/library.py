@@ -177,8 +177,7 @@ class Torch(Session):
         return rows if type(rows) is Sequence else None
 
     def length(self, value: Value) -> Value | None:
-        tensor = tensors.peek(self.run, value) if tensors.is_tensor(self.run, value) else None
-        return members.size_of(self.run, tensor, 0) if tensor else None
+        return members.length_of(self.run, value)
 
     def call_on_choice(self, receiver: Choice, name: str, arguments: Arguments, keywords: Keywords) -> Value | None:
         run = self.run

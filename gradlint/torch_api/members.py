@@ -74,6 +74,14 @@ def is_shape(value: Unknown) -> bool:
     return value.kind == "sequence" and any(type(each.hint) is TensorValue for each in stand_ins.lineage(value))
 
 
+def length_of(run: Run, value: Value) -> Value | None:
+    """Of a tensor, or of its shape."""
+    if type(value) is Unknown and value.kind == "sequence" and type(value.hint) is TensorValue:
+        return _rank(run, value.hint.tensor)
+    tensor = tensors.peek(run, value) if tensors.is_tensor(run, value) else None
+    return size_of(run, tensor, 0) if tensor else None
+
+
 def _rank(run: Run, tensor: Tensor) -> Value:
     rank = strides.rank(tensor.layout)
     return Const(rank) if rank is not None else run.memo.setdefault((tensor, "rank"), run.unknown("a rank", "number"))
@@ -123,12 +131,12 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
     if name == "ndim":
         return _rank(run, tensor)
     if name == "dtype" and (proven or tensors.carries_data(run, owner)):
-        return DType(None if tensor.dtype == "float" else tensor.dtype)
+        dtype = DType(None if tensor.dtype == "float" else tensor.dtype)
+        return run.memo.setdefault((tensor, name, tensor.dtype), dtype)  # so that two tests of it agree
     if name == "device" and proven:
         return devices.value_of(run, tensor.device)
     if name == "is_cuda" and proven:
-        is_known = devices.kind_of(tensor.device) == "cuda"
-        return conditions.boolean(run, ALWAYS if is_known else run.condition((name, tensor.device)))
+        return conditions.boolean(run, devices.is_cuda(run, tensor.device))
     if not (proven or tensors.carries_data(run, owner)):
         return None
     if name in ("T", "mT", "H", "mH"):

@@ -67,6 +67,9 @@ class DType(Foreign):
     def identity(self) -> object:
         return getattr(self.name, "width", self.name) or self
 
+    def is_constant(self) -> bool:
+        return self.is_literal
+
 
 def wrap(run: Run, tensor: Tensor) -> Value:
     """The value for a tensor; it is an unknown as long as nothing has shown that it is a tensor."""

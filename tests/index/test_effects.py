@@ -60,9 +60,21 @@ PROGRAMS = {
         h += 1  # fails
         engine.backward(loss)
     """,
+    "a gradient that is given to an unknown tensor": """
+        import pickle
+        squash, scores = pickle.loads(pickle.dumps((nn.Tanh(), torch.ones_like(x, requires_grad=True))))
+        advantage = squash(net(x))
+        scores.backward(advantage)
+        advantage.sum().backward()
+    """,
 }
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_agrees_with_torch(tmp_path, name):
     agree(tmp_path, program(PROGRAMS[name]))
+
+
+def test_a_write_at_import_breaks_the_importers_backward_pass(tmp_path):
+    features = "import torch\nh = torch.ones(2, requires_grad=True).sigmoid()\nh += 1  # fails"
+    agree(tmp_path, {"features.py": features, **program("from features import h\nh.sum().backward()")})

@@ -103,7 +103,7 @@ def _test_unknown(run: Run, value: Unknown, kind: Value, accepted: tuple[str, ..
     key = ("is a", kind)
     if key not in value.facts:
         holds = run.logic.without(run.logic.atom(), conditions.is_none(run, value))
-        value.facts[key] = run.library.tested(value, kind, holds)
+        value.facts[key], run.asked[value] = run.library.tested(value, kind, holds), None
     return value.facts[key]
 
 

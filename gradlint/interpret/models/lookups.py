@@ -44,7 +44,10 @@ def get_attribute(run: Run, arguments: Arguments, _: Keywords) -> Value:
     owner, key = (*arguments, NONE, NONE)[:2]
 
     def read(name: str) -> Value:
-        if len(arguments) < 3 or type(owner) is Unknown:
+        if len(arguments) < 3:
+            return attributes.get(run, owner, name)
+        if type(owner) is Unknown:
+            run.fallbacks[owner, name] = arguments[2]
             return attributes.get(run, owner, name)
         there = attributes.has(run, owner, name)
         sides: Options = [side for side in ((there, TRUE), (run.logic.negate(there), FALSE)) if run.under(side[0])]

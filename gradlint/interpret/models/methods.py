@@ -286,6 +286,9 @@ def _string_method(text: Value, name: str) -> Native:
         operands = [text, *arguments, *keywords.values()]
         if name == "join" and arguments and (parts := containers.exact(run, arguments[0])) is not None:
             operands[1] = containers.sequence(run, "tuple", list(parts))
-        return operators.computed(run, name, compute, operands, RESULT_KINDS.get(name, "text"))
+        result = operators.computed(run, name, compute, operands, RESULT_KINDS.get(name, "text"))
+        if type(text) is Unknown and type(result) is Unknown and not keywords:
+            run.text_queries.setdefault(text, {})[result] = name, tuple(map(containers.key_of, arguments))
+        return result
 
     return Native(name, model)

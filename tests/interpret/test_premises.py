@@ -1,0 +1,55 @@
+"""A finding rests on no two answers about one value that cannot both be given."""
+
+import pytest
+from judged import agree, program
+
+TESTED_TWICE = """
+import pickle, types
+value = pickle.loads(pickle.dumps({value}))
+{preparation}
+h = net(x)
+if {saves}:
+    h = h.relu()
+if {writes}:
+    h += 1{mark}
+h.sum().backward()
+"""
+TENSOR = "net(value)"
+EXCLUSIVE = [
+    ('"soft"', '"so" not in value', 'value == "soft"', ""),
+    ('"soft"', '"hard" in value', 'value == "soft"', ""),
+    ('"resnet18"', 'not value.startswith("resnet")', 'value in ("resnet18", "resnet50")', ""),
+    ('"resnet18"', 'value.startswith("vgg")', 'value.startswith("resnet")', ""),
+    ('"a.py"', 'value.endswith(".txt")', 'value.endswith(".py")', ""),
+    ('"soft"', 'value.lower() == "relu"', 'value == "soft"', ""),
+    ('"a_b"', 'value.lower().split("_")[0] == "c"', 'value == "a_b"', ""),
+    ("[1]", "isinstance(value, dict)", "isinstance(value, list)", ""),
+    ("[1]", 'value == "relu"', "isinstance(value, list)", ""),
+    ("[1]", "type(value) is dict", "type(value) is list", ""),
+    ("net", "isinstance(value, nn.Conv2d)", "isinstance(value, nn.Linear)", ""),
+    ('{"a": 1}', '"a" not in value', 'value.get("a") is not None', ""),
+    ("types.SimpleNamespace(a=1)", 'not hasattr(value, "a")', 'getattr(value, "a", False)', ""),
+    ("torch.float32", "value == torch.float16", "value == torch.float32", ""),
+    ("x", "value.dtype == torch.float16", "value.dtype != torch.float16", TENSOR),
+    ("x", "value.dtype == torch.float16", "value.dtype == torch.float32", TENSOR),
+    ("x", "len(value.shape) == 3", "value.dim() == 2", TENSOR),
+    ("x", "value.is_cuda", 'value.device.type == "cpu"', TENSOR),
+    ('"batch"', 'value not in (True, "batch")', "value", ""),
+]
+COMPATIBLE = [
+    ('"soft"', '"so" in value', 'value == "soft"', ""),
+    ('"resnet18"', 'value.startswith("res")', 'value.startswith("resnet")', ""),
+    ('"Soft"', 'value.lower() == "soft"', 'value == "Soft"', ""),
+    ("net", "isinstance(value, nn.Module)", "isinstance(value, nn.Linear)", ""),
+    ("True", "isinstance(value, int)", "isinstance(value, bool)", ""),
+    ("{}", '"a" not in value', 'value.get("a", True)', ""),
+    ("types.SimpleNamespace()", 'not hasattr(value, "a")', 'getattr(value, "a", True)', ""),
+    ("torch.float16", "value == torch.half", "value == torch.float16", ""),
+    ("x", "value.dtype != torch.float16", "value.dtype == torch.float32", TENSOR),
+]
+
+
+@pytest.mark.parametrize("row", EXCLUSIVE + COMPATIBLE, ids=lambda row: f"{row[1]}, {row[2]}")
+def test_agrees_with_torch(tmp_path, row):
+    parts = dict(zip(("value", "saves", "writes", "preparation"), row, strict=True))
+    agree(tmp_path, program(TESTED_TWICE.format(**parts, mark="  # fails" if row in COMPATIBLE else "")))
