@@ -228,11 +228,14 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         table = value.payload if type(value) is Instance else value
         owner.attributes = table.entries if type(table) is Mapping else {}  # type: ignore[assignment]
         owner.open |= type(table) is not Mapping or table.open
+    elif type(owner) is Instance and name == "__class__" and type(value) is Class:
+        owner.cls = value if run.logic.implies(owner.born, run.guard) else owner.cls
     elif type(owner) is Instance:
         note_store(run, owner.time, value)
         found = classes.lookup(run, owner.cls, name) if owner.attributes.get(name, MISSING) is MISSING else None
-        if type(found) is Descriptor and found.setter is not None:
-            calls.call(run, found.setter, [owner, value], {})
+        setter = special(run, found, "__set__") if type(found) is Instance else getattr(found, "setter", None)
+        if setter is not None:
+            calls.call(run, setter, [owner, value], {})
         else:
             owner.attributes[name] = overwrite(run, owner.attributes.get(name, MISSING), value, owner.born)
         if isinstance(value, Foreign):

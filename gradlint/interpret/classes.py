@@ -33,7 +33,6 @@ RECORD_DECORATORS = ("dataclass", "define", "frozen")
 
 
 def define(run: Run, definition: ir.Class) -> Class:
-    """Class decorators are taken to return their class, as registries do."""
     bases: list[Class] = []
     opaque = False
     for expression in definition.bases:

@@ -1,0 +1,86 @@
+"""What runs is the method that a decorator, a hook or an assignment has put in place."""
+
+import textwrap
+
+import pytest
+from judged import agree, program
+
+CLASSES = {
+    "a decorator that wraps a method": """
+        def wrapped(cls):
+            inner = cls.forward
+            cls.forward = lambda self, h: inner(self, GIVEN)
+            return cls
+        @wrapped
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "a decorator that is given the methods' names": """
+        def wrapped(*names):
+            def decorate(cls):
+                for name in names:
+                    inner = getattr(cls, name)
+                    setattr(cls, name, lambda self, h, inner=inner: inner(self, GIVEN))
+                return cls
+            return decorate
+        @wrapped("forward")
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "a decorator that returns a subclass": """
+        def wrapped(cls):
+            class Wrapped(cls):
+                def forward(self, h):
+                    return super().forward(GIVEN)
+            return Wrapped
+        @wrapped
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "a base that wraps the methods of its heirs": """
+        class Base(nn.Module):
+            def __init_subclass__(cls):
+                inner = cls.forward
+                cls.forward = lambda self, h: inner(self, GIVEN)
+        class Shift(Base):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "an object that is given another class": """
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        class Wrapped(Shift):
+            def forward(self, h):
+                return super().forward(GIVEN)
+        shift = Shift()
+        shift.__class__ = Wrapped
+    """,
+    "a descriptor that takes what is assigned": """
+        class Kept:
+            def __get__(self, owner, cls):
+                return self.h
+            def __set__(self, owner, h):
+                self.h = GIVEN
+        class Shift:
+            kept = Kept()
+            def __call__(self, h):
+                self.kept = h
+                return self.kept.add_(1)MARK
+        shift = Shift()
+    """,
+}
+
+
+@pytest.mark.parametrize(("given", "mark"), [("h", "  # fails"), ("h.clone()", "")])
+@pytest.mark.parametrize("name", CLASSES)
+def test_agrees_with_torch(tmp_path, name, given, mark):
+    source = textwrap.dedent(CLASSES[name]).replace("GIVEN", given).replace("MARK", mark)
+    agree(tmp_path, program(source + "shift(net(x).exp()).sum().backward()"))
