@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gradlint.analysis import assumptions
 from gradlint.analysis.entry_points import CONSTRUCTOR, FOR_INFERENCE, EntryPoints
 from gradlint.analysis.reports import Entry
@@ -114,7 +116,11 @@ def _run_program(run: Run, results: Results) -> None:
     lazy = {each[0].statement for each in binders.values() if len(each) == 1 and type(each[0].statement) is ir.Import}
     assert frame.resolved is not None
     frame.resolved.update(name for name, found in binders.items() if found[0].statement not in lazy)
+    frame.pending = replace(module.outline(), edits={})  # they run in their turn
     block = tuple(statement for statement in module.body.statements if statement not in lazy)
+    for statement in module.body.statements:
+        if type(statement) is ir.Import:
+            scopes.apply_patches(run, statement)
     (_run_cells if module.document.cells else statements.execute)(run, block)
     settle_hazards(run, results, trained=False, public=None)
 

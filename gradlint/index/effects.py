@@ -37,12 +37,22 @@ def is_inert(graph: CallGraph, place: Place) -> bool:
 
 def only_initialises(graph: CallGraph, place: Place) -> bool:
     """Whether it changes no more than the values of a layer's weights."""
+    return not _any(graph, graph.runnable(place), _reconfigures, if_many=True)
 
-    def reconfigures(scope: Scope) -> bool:
-        names = (name.rpartition(".")[2] for name in scope.attributes + scope.called)
-        return bool(set(scope.stored) - {"data"}) or any(name.startswith(_SWITCHES) for name in names)
 
-    return not _any(graph, graph.runnable(place), reconfigures, if_many=True)
+def _reconfigures(scope: Scope) -> bool:
+    names = (name.rpartition(".")[2] for name in scope.attributes + scope.called)
+    return bool(set(scope.stored) - {"data"}) or any(name.startswith(_SWITCHES) for name in names)
+
+
+def only_configures(graph: CallGraph, place: Place) -> bool:
+    """Whether it is a function that changes objects, and runs no model."""
+
+    def computes(scope: Scope) -> bool:
+        return scope.calls_argument or _has_backward(scope) or (scope.shows_arithmetic and not _reconfigures(scope))
+
+    is_function = graph.scope(place).kind == "function"
+    return is_function and not (is_inert(graph, place) or _any(graph, graph.runnable(place), computes, if_many=True))
 
 
 def may_use_tensors(graph: CallGraph, place: Place) -> bool:

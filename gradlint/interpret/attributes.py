@@ -249,5 +249,7 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         run.library.stored_out_of_sight(owner, value)
     elif isinstance(owner, Foreign):
         owner.set_attribute(run, name, value)
+    elif type(owner) is Module:
+        scopes.patch(run, owner, name, value)
     elif type(owner) is Function or (type(owner) is Class and owner.definition is not None):
         owner.attributes[name] = value

@@ -280,6 +280,8 @@ class Run:
         """For an unknown string: the results of its methods, each with the method's name and constant arguments."""
         self.fallbacks: dict[tuple[Unknown, str], Value] = {}
         """The defaults that `getattr` was given for the attributes of unknowns."""
+        self.unpatched: dict[tuple[str | None, str], Value] = {}
+        """What the names of modules stood for before another module assigned them, by path and name."""
         self.unlikely: list[Guard] = []
         """Paths that are run, so that their writes are seen, but on which no finding may rest."""
         self.conditions: dict[Hashable, Guard] = {}

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gradlint.index import effects
 from gradlint.interpret import conditions, expressions, guesses, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
 from gradlint.interpret.run import Frame, Run
-from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Value
+from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import Binder
+from gradlint.source.bindings import Binder, names_in
 from gradlint.source.resolver import ModulePath
 
 OWN_NAME = "<module>"
@@ -90,13 +91,52 @@ def member(run: Run, frame: Frame, name: str) -> Value | None:
     if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
         frame.resolved.add(name)
         binders = frame.pending.binders.get(name)
+        edits = frame.pending.edits.get(name, [])
         if binders and len(binders) == 1 and type(only := binders[0].statement) is ir.Import:
             caller, run.frame = run.frame, frame
             frame.variables[name], run.frame = imported(run, only), caller
+            if edits:
+                _bind(run, frame, name, edits)
+        elif name in frame.pending.lost:
+            frame.variables[name] = run.unknown(f"`{name}` is assigned again in a loop or a `with` block")
         elif binders:
-            _bind(run, frame, name, binders)
+            _bind(run, frame, name, sorted(binders + edits, key=lambda each: each.position))
             _settle(run, frame.variables.get(name))
     return frame.variables.get(name)
+
+
+def _is_followed(run: Run, frame: Frame, edit: ir.Statement, edited: Value | None) -> bool:
+    """What is stored into an unknown object may be no more than a default, for a file to override."""
+    if edited is None or type(edited) is Unknown:
+        return False
+    callee = ir.dotted(edit.value.function) if type(edit) is ir.Evaluate and type(edit.value) is ir.Call else None
+    if callee is None or callee == "setattr":
+        return True
+    return any(effects.only_configures(run.graph, each) for each in run.graph.places(frame.unit.path, [callee]))
+
+
+def apply_patches(run: Run, statement: ir.Import) -> None:
+    """Makes the stores into other modules and their classes, for which a module may be imported and never used."""
+    location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
+    if location and statement.member:
+        location = run.project.submodule(location, statement.member) or location
+    path = location.file if location else None
+    if not path or run.project.is_installed(path) or not run.graph.summary(path).scopes[0].stored_outside:
+        return
+    if (unit := run.project.unit(path)) and (frame := run.module_frame(unit)).pending:
+        for name in frame.pending.edits:
+            if any(type(each.statement) is ir.Import for each in frame.pending.binders.get(name, ())):
+                member(run, frame, name)
+
+
+def patch(run: Run, module: Module, name: str, value: Value) -> None:
+    """`module.name = value`."""
+    if unit := run.project.unit(module.location.file) if module.location.file else None:
+        frame = run.module_frame(unit)
+        if (old := member(run, frame, name)) is not None:
+            run.unpatched.setdefault((unit.path, name), old)
+        frame.variables[name] = value if old is None else overwrite(run, old, value, ALWAYS)
+        run.stores.append(frame.time)
 
 
 @contextmanager
@@ -110,15 +150,30 @@ def importing(run: Run, frame: Frame) -> Iterator[None]:
 
 
 def _bind(run: Run, frame: Frame, name: str, binders: list[Binder]) -> None:
+    assert frame.pending
+    own = {each.statement for each in frame.pending.binders[name]}
     with importing(run, frame):
         for statement, arms, position in binders:
+            if statement not in own and not _is_followed(run, frame, statement, frame.variables.get(name)):
+                continue
             frame.binding = name, position
             run.guard = ALWAYS
-            for branch, first in arms if len(binders) > 1 else ():
+            for branch, first in () if own == {statement} else arms:
                 taken = _first_arm(run, branch)
                 run.guard = run.logic.both(run.guard, taken if first else run.logic.negate(taken))
             if run.guard:
-                statements.execute(run, (statement,))
+                _execute_apart(run, frame, statement)
+
+
+def _execute_apart(run: Run, frame: Frame, statement: ir.Statement) -> None:
+    """A loop's variables keep no value, since later statements that were not run may assign them."""
+    targets = names_in(statement.target) if type(statement) is ir.For else []
+    before = {name: frame.variables.pop(name) for name in targets if name in frame.variables}
+    statements.execute(run, (statement,))
+    for name in targets:
+        frame.variables.pop(name, None)
+        frame.partly_bound.pop(name, None)
+    frame.variables.update(before)
 
 
 def _first_arm(run: Run, branch: ir.If | ir.Try) -> Guard:
@@ -152,7 +207,9 @@ def imported(run: Run, statement: ir.Import) -> Value:
     module = Module(location)
     if statement.member is None:
         return module
-    if found := module_member(run, module, statement.member):
+    # An import at the top of a module is run late, and would have come before the patch.
+    original = run.unpatched.get((location.file, statement.member)) if run.frame.function is None else None
+    if found := original or module_member(run, module, statement.member):
         return found
     if location.folder and statement.level:  # a compiled extension, whose functions are no methods of a model
         return external(run, f".{statement.member}")

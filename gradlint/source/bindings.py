@@ -21,6 +21,10 @@ class Outline:
     binders: dict[str, list[Binder]] = field(default_factory=dict)
     size: int = 0
     stars: list[ir.Import] = field(default_factory=list)
+    edits: dict[str, list[Binder]] = field(default_factory=dict)
+    """What else changes a name's object: a store into a class, a loop that edits, or a call that is handed it."""
+    lost: set[str] = field(default_factory=set)
+    """The names that a loop or a `with` block is the last to assign."""
 
 
 def outline(body: ir.Body) -> Outline:
@@ -68,9 +72,50 @@ def _collect(
             into.size += 1
             for name in _bound(statement):
                 into.binders.setdefault(name, []).append(Binder(statement, arms, into.size))
+                into.edits.pop(name, None)
+                into.lost.discard(name)
             for name in filter(None, _changed(statement)):
-                if name in into.binders and isinstance(into.binders[name][0].statement, (ir.Assign, ir.Declare)):
+                if _is_variable(into, name):
                     into.binders[name].append(Binder(statement, arms, into.size))
+            for name in dict.fromkeys(filter(None, _edited(into, statement))):
+                into.edits.setdefault(name, []).append(Binder(statement, arms, into.size))
+            into.lost.update(name for inner in _inside(statement) for name in _bound(inner) if _is_variable(into, name))
+
+
+def _is_variable(outline: Outline, name: str | None) -> bool:
+    return name in outline.binders and isinstance(outline.binders[name][0].statement, (ir.Assign, ir.Declare))
+
+
+def _inside(statement: ir.Statement) -> Iterator[ir.Statement]:
+    """The statements in its blocks, at any depth, but not those in definitions."""
+    if isinstance(statement, (ir.If, ir.For, ir.While, ir.With, ir.Try)):
+        for part in ("then", "body", "otherwise"):
+            for inner in getattr(statement, part, ()):
+                yield inner
+                yield from _inside(inner)
+
+
+def _edited(outline: Outline, statement: ir.Statement) -> Iterator[str | None]:
+    if isinstance(statement, ir.Assign):
+        owners = (root_name(each) for each in statement.targets if isinstance(each, ir.Attribute))
+        yield from (name for name in owners if not _is_variable(outline, name))
+    elif isinstance(statement, ir.For):
+        changed = [list(_changed(each)) for each in _inside(statement) if not isinstance(each, ir.If)]
+        names, source = {name for each in changed for name in each}, root_name(statement.iterable)
+        if all(changed) and names <= {source, *names_in(statement.target)}:
+            yield source
+    elif isinstance(statement, ir.Evaluate) and isinstance(call := statement.value, ir.Call):
+        names = {each.name for each in call.arguments if isinstance(each, ir.Name)}
+        if ir.dotted(call.function) == "setattr" and call.arguments:
+            yield root_name(call.arguments[0])
+        else:
+            yield from sorted(name for name in names if name and _is_variable(outline, name))
+
+
+def names_in(target: ir.Expression) -> list[str]:
+    if isinstance(target, ir.Display):
+        return [name for item in target.items for name in names_in(item)]
+    return [target.name] if isinstance(target, ir.Name) else []
 
 
 def _bound(statement: ir.Statement) -> Iterator[str]:
@@ -79,10 +124,7 @@ def _bound(statement: ir.Statement) -> Iterator[str]:
     elif isinstance(statement, ir.Import):
         yield statement.bound
     elif isinstance(statement, ir.Assign):
-        for target in statement.targets:
-            for item in target.items if isinstance(target, ir.Display) else (target,):
-                if isinstance(item, ir.Name):
-                    yield item.name
+        yield from (name for target in statement.targets for name in names_in(target))
 
 
 def _changed(statement: ir.Statement) -> Iterator[str | None]:
