@@ -112,16 +112,12 @@ def _run_program(run: Run, results: Results) -> None:
     frame, module = run.frame, run.project.main
     frame.variables["__name__"] = Const("__main__")
     binders = module.outline().binders
-    # An import can wait until its name is used.
     lazy = {each[0].statement for each in binders.values() if len(each) == 1 and type(each[0].statement) is ir.Import}
     assert frame.resolved is not None
     frame.resolved.update(name for name, found in binders.items() if found[0].statement not in lazy)
     frame.pending = replace(module.outline(), edits={})  # they run in their turn
-    block = tuple(statement for statement in module.body.statements if statement not in lazy)
-    for statement in module.body.statements:
-        if type(statement) is ir.Import:
-            scopes.apply_patches(run, statement)
-    (_run_cells if module.document.cells else statements.execute)(run, block)
+    run.lazy_imports = {each for each in module.body.statements if each in lazy}
+    (_run_cells if module.document.cells else statements.execute)(run, module.body.statements)
     settle_hazards(run, results, trained=False, public=None)
 
 

@@ -67,6 +67,8 @@ class Scope:
     """The attributes that it assigns, on any object."""
     stored_outside: tuple[str, ...] = ()
     """Those of them that it assigns on another object than `self`."""
+    globals: tuple[str, ...] = ()
+    """The names that it declares global."""
     cleared: tuple[str, ...] = ()
     """Those of them to which it assigns nothing but `None`."""
     labels: tuple[str, ...] = ()

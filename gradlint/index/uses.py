@@ -222,7 +222,7 @@ class Walk:
             into.returned += [node.value] if node.value else []
             return [node.value] if node.value else ()
         elif kind is ast.Global:
-            into.flags["changes"] = True
+            into.flags |= {"changes": True, "globals": (*into.flags.get("globals", ()), *node.names)}
             for name in node.names:
                 self.globals.bind(ast.Name(name), None)
         elif kind is ast.Delete:

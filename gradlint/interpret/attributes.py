@@ -63,6 +63,8 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         )
     if type(owner) is Mapping and owner.is_dotted:
         return _setting(run, owner, name)
+    if type(owner) is Class and name == "__dict__":
+        return Mapping({}, True, look_up=lambda key: classes.own_attribute(run, owner, key))
     if type(owner) is Class:
         found = classes.lookup(run, owner, name)
         if found is None and owner.definition is None:
@@ -251,5 +253,9 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         owner.set_attribute(run, name, value)
     elif type(owner) is Module:
         scopes.patch(run, owner, name, value)
-    elif type(owner) is Function or (type(owner) is Class and owner.definition is not None):
+    elif type(owner) is Function:
         owner.attributes[name] = value
+    elif type(owner) is Class and owner.definition is not None:
+        old = classes.lookup(run, owner, name)
+        if type(old) is not Function or type(value) is not Unknown:  # a wrapper without source leaves it as it is
+            owner.attributes[name] = value if old is None else overwrite(run, old, value, ALWAYS)

@@ -65,6 +65,10 @@ def own_attribute(run: Run, cls: Class, name: str) -> Value | None:
     found = cls.attributes.get(name)
     if found is None and cls.scope:
         found = scopes.member(run, cls.scope, name)
+        if type(found) is Instance and (tell := lookup(run, found.cls, "__set_name__")):
+            cls.attributes[name] = found
+            with scopes.importing(run, cls.scope):
+                calls.call(run, tell, [found, cls, Const(name)], {})
         if found and ENUM in cls.ancestors and _is_plain_enum(cls) and name in _member_names(cls):
             found = cls.attributes[name] = Const(Member(cls, containers.key_of(found), name, found))
     return found

@@ -36,8 +36,11 @@ def decorated(run: Run, function: Value, decorators: tuple[ir.Expression, ...]) 
 def decorated_class(run: Run, cls: Class, decorators: tuple[ir.Expression, ...]) -> Class:
     """Runs the hook and the decorators that change what a class does. The others register or document it."""
     hooks = (classes.own_attribute(run, base, "__init_subclass__") for base in cls.ancestors)
-    if (hook := next(filter(None, hooks), None)) and _replaces_method(run, hook, cls):
-        calls.call(run, hook, [cls], {})
+    hook = next(filter(None, hooks), None)
+    if type(hook) is Function and _replaces_method(run, hook, cls):
+        signature = hook.definition.parts()[0]
+        if len(signature.positional + signature.keyword_only) == 1:  # the class's keywords are not known
+            calls.call(run, hook, [cls], {})
     for expression in reversed(decorators):
         head = expressions.evaluate(run, expression.function if type(expression) is ir.Call else expression)
         if type(head) is Function and (_may_wrap(run, head) or _replaces_method(run, head, cls)):

@@ -280,8 +280,11 @@ class Run:
         """For an unknown string: the results of its methods, each with the method's name and constant arguments."""
         self.fallbacks: dict[tuple[Unknown, str], Value] = {}
         """The defaults that `getattr` was given for the attributes of unknowns."""
-        self.unpatched: dict[tuple[str | None, str], Value] = {}
-        """What the names of modules stood for before another module assigned them, by path and name."""
+        self.unpatched: dict[tuple[str | None, str], tuple[Value, ParsedModule]] = {}
+        """By a module's path and a name: what that stood for at first, and the module that then assigned it."""
+        self.imported_after_patch: set[str] = set()
+        self.lazy_imports: set[ir.Statement] = set()
+        """Those of the program, each of which can wait until its name is used."""
         self.unlikely: list[Guard] = []
         """Paths that are run, so that their writes are seen, but on which no finding may rest."""
         self.conditions: dict[Hashable, Guard] = {}

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from gradlint.index import effects
-from gradlint.interpret import conditions, expressions, guesses, registries, statements
+from gradlint.interpret import conditions, expressions, guesses, import_time, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
 from gradlint.interpret.run import Frame, Run
-from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Unknown, Value
+from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, names_in
+from gradlint.source.bindings import Binder, Outline, names_in
+from gradlint.source.module import ParsedModule
 from gradlint.source.resolver import ModulePath
 
 OWN_NAME = "<module>"
@@ -89,39 +90,38 @@ def write(run: Run, name: str, value: Value) -> None:
 def member(run: Run, frame: Frame, name: str) -> Value | None:
     """A name of a module or a class body, running just the statements that bind it."""
     if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
+        for source in import_time.edited_sources(run, frame, name):
+            member(run, frame, source)  # which gives this name its value before the edit
+        is_new = name not in frame.resolved
         frame.resolved.add(name)
-        binders = frame.pending.binders.get(name)
-        edits = frame.pending.edits.get(name, [])
-        if binders and len(binders) == 1 and type(only := binders[0].statement) is ir.Import:
-            caller, run.frame = run.frame, frame
-            frame.variables[name], run.frame = imported(run, only), caller
-            if edits:
-                _bind(run, frame, name, edits)
-        elif name in frame.pending.lost:
-            frame.variables[name] = run.unknown(f"`{name}` is assigned again in a loop or a `with` block")
-        elif binders:
-            _bind(run, frame, name, sorted(binders + edits, key=lambda each: each.position))
-            _settle(run, frame.variables.get(name))
+        if is_new and name in frame.pending.binders:
+            _resolve(run, frame, name, frame.pending)
     return frame.variables.get(name)
 
 
-def _is_followed(run: Run, frame: Frame, edit: ir.Statement, edited: Value | None) -> bool:
-    """What is stored into an unknown object may be no more than a default, for a file to override."""
-    if edited is None or type(edited) is Unknown:
-        return False
-    callee = ir.dotted(edit.value.function) if type(edit) is ir.Evaluate and type(edit.value) is ir.Call else None
-    if callee is None or callee == "setattr":
-        return True
-    return any(effects.only_configures(run.graph, each) for each in run.graph.places(frame.unit.path, [callee]))
+def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
+    binders, edits = outline.binders[name], import_time.edits(run, frame, name)
+    if outline.stars and (star := import_time.later_star(run, frame, name)):
+        with importing(run, frame):
+            frame.variables[name] = imported(run, replace(star, member=name))
+    elif len(binders) == 1 and type(only := binders[0].statement) is ir.Import:
+        caller, run.frame = run.frame, frame
+        frame.variables[name], run.frame = imported(run, only, is_late=True), caller
+        if edits:
+            _bind(run, frame, name, edits)
+    else:
+        _bind(run, frame, name, sorted(binders + edits, key=lambda each: each.position))
+        if name in outline.lost and name in frame.variables and run.library.holds_data([frame.variables[name]]):
+            frame.variables[name] = run.unknown(f"`{name}` is assigned again in a loop or a `with` block")
+        _settle(run, frame.variables.get(name))
 
 
 def apply_patches(run: Run, statement: ir.Import) -> None:
     """Makes the stores into other modules and their classes, for which a module may be imported and never used."""
-    location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
-    if location and statement.member:
-        location = run.project.submodule(location, statement.member) or location
-    path = location.file if location else None
-    if not path or run.project.is_installed(path) or not run.graph.summary(path).scopes[0].stored_outside:
+    path = import_time.file_of(run, statement) if run.guard == ALWAYS else None
+    if path and run.unpatched and path not in run.modules:
+        run.imported_after_patch.add(path)
+    if not (path and run.graph.summary(path).scopes[0].stored_outside):
         return
     if (unit := run.project.unit(path)) and (frame := run.module_frame(unit)).pending:
         for name in frame.pending.edits:
@@ -134,9 +134,14 @@ def patch(run: Run, module: Module, name: str, value: Value) -> None:
     if unit := run.project.unit(module.location.file) if module.location.file else None:
         frame = run.module_frame(unit)
         if (old := member(run, frame, name)) is not None:
-            run.unpatched.setdefault((unit.path, name), old)
+            run.unpatched.setdefault((unit.path, name), (old, run.frame.unit))
         frame.variables[name] = value if old is None else overwrite(run, old, value, ALWAYS)
         run.stores.append(frame.time)
+
+
+def _unpatched(run: Run, path: str | None, name: str) -> tuple[Value, ParsedModule] | None:
+    found = run.unpatched.get((path, name))
+    return found if found and run.frame.unit.path not in run.imported_after_patch else None
 
 
 @contextmanager
@@ -154,8 +159,11 @@ def _bind(run: Run, frame: Frame, name: str, binders: list[Binder]) -> None:
     own = {each.statement for each in frame.pending.binders[name]}
     with importing(run, frame):
         for statement, arms, position in binders:
-            if statement not in own and not _is_followed(run, frame, statement, frame.variables.get(name)):
-                continue
+            if statement not in own:
+                if not import_time.is_followed(statement, name, frame.variables.get(name)):
+                    continue
+                for copy in import_time.made_from(run, frame, name, position):
+                    member(run, frame, copy)
             frame.binding = name, position
             run.guard = ALWAYS
             for branch, first in () if own == {statement} else arms:
@@ -199,7 +207,8 @@ def _settle(run: Run, value: Value | None) -> None:
         run.library.retained(value)
 
 
-def imported(run: Run, statement: ir.Import) -> Value:
+def imported(run: Run, statement: ir.Import, is_late: bool = False) -> Value:
+    """An import that is run late would have come before any patch."""
     location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
     if location is None:
         name = _full_name(run, statement)
@@ -207,9 +216,9 @@ def imported(run: Run, statement: ir.Import) -> Value:
     module = Module(location)
     if statement.member is None:
         return module
-    # An import at the top of a module is run late, and would have come before the patch.
-    original = run.unpatched.get((location.file, statement.member)) if run.frame.function is None else None
-    if found := original or module_member(run, module, statement.member):
+    if is_late and (unpatched := _unpatched(run, location.file, statement.member)):
+        return unpatched[0]
+    if found := module_member(run, module, statement.member):
         return found
     if location.folder and statement.level:  # a compiled extension, whose functions are no methods of a model
         return external(run, f".{statement.member}")
@@ -258,6 +267,9 @@ def module_member(run: Run, module: Module, name: str, seen: set[str] | None = N
     package = run.project.installed_name(file or module.location.folder or "")
     if package and type(modelled := external(run, f"{package}.{name}")) is not External:
         return modelled
+    original, patcher = _unpatched(run, file, name) or (None, None)
+    if original and run.frame.binding and run.frame.unit is not patcher:
+        return original  # to a statement that is run late
     submodule = run.project.submodule(module.location, name)
     if unit := run.project.unit(file) if file else None:
         frame = run.module_frame(unit)

@@ -283,7 +283,8 @@ def _class(run: Run, node: ir.Class) -> None:
 
 
 def _import(run: Run, node: ir.Import) -> None:
-    if node.member != "*":
+    scopes.apply_patches(run, node)
+    if node.member != "*" and (run.unpatched or node not in run.lazy_imports):
         run.site = Evaluation(run.frame, node)
         scopes.write(run, node.bound, scopes.imported(run, node))
 

@@ -20,9 +20,12 @@ class Binder(NamedTuple):
 class Outline:
     binders: dict[str, list[Binder]] = field(default_factory=dict)
     size: int = 0
-    stars: list[ir.Import] = field(default_factory=list)
+    stars: dict[ir.Import, int] = field(default_factory=dict)
+    """With the position from which each replaces earlier names: 0 for one under an `if`."""
     edits: dict[str, list[Binder]] = field(default_factory=dict)
-    """What else changes a name's object: a store into a class, a loop that edits, or a call that is handed it."""
+    """What else changes a name's object: a store into a class or an import, or a loop that does no more."""
+    calls: list[Binder] = field(default_factory=list)
+    """The calls whose result is unused, any of which may change a variable."""
     lost: set[str] = field(default_factory=set)
     """The names that a loop or a `with` block is the last to assign."""
 
@@ -67,7 +70,7 @@ def _collect(
             _collect(statement.body, (*arms, (statement, True)), into)
             _collect(statement.handlers[0] if statement.handlers else (), (*arms, (statement, False)), into)
         elif isinstance(statement, ir.Import) and statement.member == "*":
-            into.stars.append(statement)
+            into.stars[statement] = 0 if any(isinstance(branch, ir.If) for branch, _ in arms) else into.size
         else:
             into.size += 1
             for name in _bound(statement):
@@ -75,14 +78,16 @@ def _collect(
                 into.edits.pop(name, None)
                 into.lost.discard(name)
             for name in filter(None, _changed(statement)):
-                if _is_variable(into, name):
+                if is_variable(into, name):
                     into.binders[name].append(Binder(statement, arms, into.size))
             for name in dict.fromkeys(filter(None, _edited(into, statement))):
                 into.edits.setdefault(name, []).append(Binder(statement, arms, into.size))
-            into.lost.update(name for inner in _inside(statement) for name in _bound(inner) if _is_variable(into, name))
+            if call_of(statement):
+                into.calls.append(Binder(statement, arms, into.size))
+            into.lost.update(name for inner in _inside(statement) for name in _bound(inner) if is_variable(into, name))
 
 
-def _is_variable(outline: Outline, name: str | None) -> bool:
+def is_variable(outline: Outline, name: str | None) -> bool:
     return name in outline.binders and isinstance(outline.binders[name][0].statement, (ir.Assign, ir.Declare))
 
 
@@ -96,20 +101,16 @@ def _inside(statement: ir.Statement) -> Iterator[ir.Statement]:
 
 
 def _edited(outline: Outline, statement: ir.Statement) -> Iterator[str | None]:
-    if isinstance(statement, ir.Assign):
-        owners = (root_name(each) for each in statement.targets if isinstance(each, ir.Attribute))
-        yield from (name for name in owners if not _is_variable(outline, name))
-    elif isinstance(statement, ir.For):
+    yield from (name for name in _changed(statement) if not is_variable(outline, name))
+    if isinstance(statement, ir.For):
         changed = [list(_changed(each)) for each in _inside(statement) if not isinstance(each, ir.If)]
         names, source = {name for each in changed for name in each}, root_name(statement.iterable)
         if all(changed) and names <= {source, *names_in(statement.target)}:
             yield source
-    elif isinstance(statement, ir.Evaluate) and isinstance(call := statement.value, ir.Call):
-        names = {each.name for each in call.arguments if isinstance(each, ir.Name)}
-        if ir.dotted(call.function) == "setattr" and call.arguments:
-            yield root_name(call.arguments[0])
-        else:
-            yield from sorted(name for name in names if name and _is_variable(outline, name))
+
+
+def call_of(statement: ir.Statement) -> ir.Call | None:
+    return statement.value if isinstance(statement, ir.Evaluate) and isinstance(statement.value, ir.Call) else None
 
 
 def names_in(target: ir.Expression) -> list[str]:
@@ -130,7 +131,11 @@ def _bound(statement: ir.Statement) -> Iterator[str]:
 def _changed(statement: ir.Statement) -> Iterator[str | None]:
     if isinstance(statement, ir.Assign):
         yield from (root_name(t) for t in statement.targets if isinstance(t, (ir.Attribute, ir.Subscript)))
-    elif isinstance(statement, ir.Augmented):
+    elif isinstance(statement, ir.Augmented) or (
+        isinstance(statement, ir.Delete) and isinstance(statement.target, (ir.Attribute, ir.Subscript))
+    ):
         yield root_name(statement.target)
-    elif isinstance(statement, ir.Evaluate) and isinstance(statement.value, ir.Call):
-        yield root_name(statement.value) if isinstance(statement.value.function, ir.Attribute) else None
+    elif (call := call_of(statement)) and ir.dotted(call.function) == "setattr" and call.arguments:
+        yield root_name(call.arguments[0])
+    elif call:
+        yield root_name(call) if isinstance(call.function, ir.Attribute) else None

@@ -18,10 +18,21 @@ REPLACEMENT = "def forward(self, x):\n    return nn.functional.linear(x, self.we
 SETTINGS = {
     "a loop": "SETTINGS = {'inplace': not WANTED}\nfor key in SETTINGS:\n    SETTINGS[key] = WANTED",
     "a helper": "SETTINGS = {'inplace': not WANTED}\ndef edit(given): given['inplace'] = WANTED\nedit(SETTINGS)",
+    "a helper that names it": "SETTINGS = {'inplace': not WANTED}\ndef edit(): SETTINGS['inplace'] = WANTED\nedit()",
+    "a helper that assigns it": "from base import SETTINGS as OLD\nSETTINGS = OLD\n"
+    "def edit():\n    global SETTINGS\n    SETTINGS = {'inplace': WANTED}\nedit()",
+    "a store into an import": "from base import SETTINGS\nSETTINGS['inplace'] = WANTED",
+    "a method of an import": "from base import SETTINGS\nSETTINGS.update(inplace=WANTED)",
+    "a deletion": "SETTINGS = {'inplace': not WANTED}\ndel SETTINGS['inplace']\nSETTINGS.setdefault('inplace', WANTED)",
+    "a star import": "SETTINGS = {'inplace': not WANTED}\nfrom local import *",
 }
 PATCHES = {
     "in its own module": {"model.py": f"{PLAIN}{REPLACEMENT}Block.forward = forward"},
     "with setattr": {"model.py": f"{PLAIN}{REPLACEMENT}setattr(Block, 'forward', forward)"},
+    "beside its saved original": {
+        "model.py": f"{PLAIN}{REPLACEMENT}Block.forward = forward",
+        "patch.py": "import model\nsaved = model.Block.forward\nmodel.Block.forward = lambda self, x: saved(self, x)",
+    },
     "in a module that is only imported": {
         "patch.py": f"{TORCH}import model\n{REPLACEMENT}model.Block.forward = forward"
     },
@@ -37,6 +48,8 @@ def model(inplace, fails):
 def test_a_setting_that_is_edited_at_import(tmp_path, name, wanted):
     files = {
         "settings.py": SETTINGS[name].replace("WANTED", str(wanted)),
+        "base.py": f"SETTINGS = dict(inplace={not wanted})",
+        "local.py": f"SETTINGS = dict(inplace={wanted})",
         "model.py": "from settings import SETTINGS\n" + model("SETTINGS['inplace']", wanted),
     }
     agree(tmp_path, files | program(f"from model import Block\n{TRAIN}"))
@@ -49,12 +62,37 @@ def test_a_global_that_the_program_assigns(tmp_path, wanted):
 
 
 @pytest.mark.parametrize("first", [True, False])
-def test_an_assignment_does_not_reach_a_name_that_was_imported_before(tmp_path, first):
-    files = {
-        "settings.py": f"INPLACE = {first}",
-        "model.py": "from settings import INPLACE\n" + model("INPLACE", first),
-    }
-    agree(tmp_path, files | program(f"import model, settings\nsettings.INPLACE = {not first}\nmodel.{TRAIN}"))
+@pytest.mark.parametrize("reading", ["from settings import INPLACE", "import settings\nINPLACE = settings.INPLACE"])
+@pytest.mark.parametrize("is_early", [True, False])
+def test_an_assignment_reaches_only_the_modules_that_are_imported_later(tmp_path, first, reading, is_early):
+    files = {"settings.py": f"INPLACE = {first}", "model.py": reading + "\n" + model("INPLACE", first != is_early)}
+    steps = ["import model", f"import settings\nsettings.INPLACE = {not first}"]
+    agree(tmp_path, files | program("\n".join([*steps[:: -1 if is_early else 1], f"model.{TRAIN}"])))
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_patch_that_is_imported_after_training_comes_too_late(tmp_path, first):
+    files = {"model.py": f"INPLACE = {first}\n" + model("INPLACE", first)}
+    files["export.py"] = f"import model\nmodel.INPLACE = {not first}"
+    agree(tmp_path, files | program(f"from model import Block\n{TRAIN}\nimport export"))
+
+
+def test_a_method_that_is_replaced_only_if_a_package_is_there(tmp_path):
+    fused = "try:\n    import fused\n    Block.forward = fused.forward\nexcept ImportError:\n    pass"
+    agree(tmp_path, {"model.py": f"{model('True', True)}\n{fused}", **program(f"from model import Block\n{TRAIN}")})
+
+
+def test_a_copy_does_not_see_a_later_edit(tmp_path):
+    shared = """
+        import copy
+        from torch import nn
+        served = nn.Sequential(nn.Linear(3, 3), nn.Sigmoid(), nn.ReLU())
+        trained = copy.deepcopy(served)
+        def save_memory(model):
+            model[2].inplace = True
+        save_memory(served)
+    """
+    agree(tmp_path, {"shared.py": shared, **program("from shared import trained\ntrained(x).sum().backward()")})
 
 
 @pytest.mark.parametrize("write", ["add_(1)  # fails", "add(1)"])

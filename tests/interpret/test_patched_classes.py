@@ -63,12 +63,35 @@ CLASSES = {
         shift = Shift()
         shift.__class__ = Wrapped
     """,
+    "a decorator that only fills a gap": """
+        def completed(cls):
+            if "forward" not in cls.__dict__:
+                cls.forward = lambda self, h: h.mul_(2)
+            return cls
+        @completed
+        class Shift(nn.Module):
+            def forward(self, h):
+                return GIVEN.add_(1)MARK
+        shift = Shift()
+    """,
+    "a wrapper without source": """
+        def timed(cls):
+            cls.forward = torch.profiler.record_function("step")(cls.forward)
+            return cls
+        @timed
+        class Shift(nn.Module):
+            def forward(self, h):
+                return GIVEN.add_(1)MARK
+        shift = Shift()
+    """,
     "a descriptor that takes what is assigned": """
         class Kept:
+            def __set_name__(self, cls, name):
+                self.name = "_" + name
             def __get__(self, owner, cls):
-                return self.h
+                return getattr(owner, self.name)
             def __set__(self, owner, h):
-                self.h = GIVEN
+                setattr(owner, self.name, GIVEN)
         class Shift:
             kept = Kept()
             def __call__(self, h):

@@ -1,0 +1,103 @@
+"""Which statements at the top of a module bear on a name, beside those that bind it. The index tells."""
+
+from __future__ import annotations
+
+from gradlint.index import effects
+from gradlint.index.call_graph import Place
+from gradlint.index.summary import Scope
+from gradlint.interpret.run import Frame, Run
+from gradlint.interpret.values import External, Mapping, Sequence, Unknown, Value
+from gradlint.source import ir
+from gradlint.source.bindings import Binder, call_of, is_variable, root_name
+
+
+def edits(run: Run, frame: Frame, name: str) -> list[Binder]:
+    """The statements that may change a name's object once it is bound."""
+    outline = frame.pending
+    assert outline
+    found = outline.edits.get(name, [])
+    first = outline.binders[name][0]
+    calls = [] if isinstance(first.statement, (ir.Import, ir.Function)) else outline.calls
+    return found + [each for each in calls if each.position > first.position and _configures(run, frame, each, name)]
+
+
+def made_from(run: Run, frame: Frame, name: str, before: int) -> list[str]:
+    """The variables that are computed from a name before an edit, as the saved original of a method is."""
+    summary = run.graph.summary(frame.unit.path)
+    users = (summary.scopes[at] for at in summary.using.get(name, ()))
+    variables = (each.name for each in users if each.key.startswith("=") and _uses(each, name))
+    return [each for each in variables if _position(frame, name) < _position(frame, each) < before]
+
+
+def edited_sources(run: Run, frame: Frame, name: str) -> list[str]:
+    """The earlier names from which a variable is computed, and that are edited afterwards."""
+    assert frame.pending
+    if not (frame.pending.edits or frame.pending.calls) or not is_variable(frame.pending, name):
+        return []
+    scope, position = run.graph.summary(frame.unit.path).by_key.get(f"={name}"), _position(frame, name)
+    sources = dict.fromkeys(each.partition(".")[0] for each in (scope.names if scope else ()))
+    earlier = (each for each in sources if 0 < _position(frame, each) < position)
+    return [each for each in earlier if any(edit.position > position for edit in edits(run, frame, each))]
+
+
+def _position(frame: Frame, name: str) -> int:
+    """Of the statement that first binds a name; 0 if none does."""
+    binders = frame.pending.binders.get(name) if frame.pending else None
+    return binders[0].position if binders else 0
+
+
+def _configures(run: Run, frame: Frame, statement: Binder, name: str) -> bool:
+    """Whether a helper that runs no model is handed a variable, or itself names it or a class."""
+    call = call_of(statement.statement)
+    assert call and frame.pending
+    is_handed = any(ir.dotted(each) == name for each in (*call.arguments, *(value for _, value in call.keywords)))
+    if is_handed and is_variable(frame.pending, name):  # a class that is handed over is being registered
+        helpers = run.graph.places(frame.unit.path, [ir.dotted(call.function)])
+    else:
+        own = run.graph.summary(frame.unit.path).members.get("", {}).get(ir.dotted(call.function), ())
+        helpers = [Place(frame.unit.path, each.key) for each in own if each.changes and _uses(each, name)]
+    return any(effects.only_configures(run.graph, each) for each in helpers)
+
+
+def _uses(scope: Scope, name: str) -> bool:
+    return name in scope.globals or any(each.partition(".")[0] == name for each in scope.names)
+
+
+def is_followed(edit: ir.Statement, name: str, edited: Value | None) -> bool:
+    """What is stored into an unknown object may be no more than a default, for a file to override."""
+    if edited is None or isinstance(edited, (External, Unknown)):
+        return False
+    call = call_of(edit)
+    is_method = call is not None and root_name(call) == name
+    return not is_method or isinstance(edited, (Mapping, Sequence))  # another object's method may do anything
+
+
+def later_star(run: Run, frame: Frame, name: str) -> ir.Import | None:
+    """A star import that binds a name again, as `from local_settings import *` does."""
+    assert frame.pending
+    last = frame.pending.binders[name][-1].position
+    for star in (each for each, position in reversed(frame.pending.stars.items()) if position >= last):
+        is_near = run.project.may_define(frame.unit.path, name)(star.module)
+        location = run.project.resolve(frame.unit.path, star.module, star.level) if is_near else None
+        path = location.file if location else None
+        if path and not run.project.is_installed(path) and _offers(run, path, name):
+            return star
+    return None
+
+
+def _offers(run: Run, path: str, name: str) -> bool:
+    """Whether a module itself defines a name, and hands it to a star import."""
+    document = run.project.document(path)
+    if not document or name.startswith("_") or name in run.graph.summary(path).bindings or name not in document.text:
+        return False
+    binders = unit.outline().binders if (unit := run.project.unit(path)) else {}
+    return name in binders and "__all__" not in binders
+
+
+def file_of(run: Run, statement: ir.Import) -> str | None:
+    """The project's file behind an import."""
+    location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
+    if location and statement.member:
+        location = run.project.submodule(location, statement.member) or location
+    path = location.file if location else None
+    return path if path and not run.project.is_installed(path) else None
