@@ -29,7 +29,7 @@ class Kept:
     results: deque[tuple[Report, Results]] = field(default_factory=deque)
     """Of the latest runs with a hazard, since each file that takes part in one asks for it."""
     aged: int = 0
-    """The work of the runs that have been dropped from them since the last full collection, which alone frees these."""
+    """The work of the runs that have been dropped from them, which a collection of young objects does not free."""
     whole: EntryPoints | None = None
 
     def add(self, report: Report, results: Results) -> None:
@@ -49,7 +49,8 @@ class Kept:
     def collect(self, is_full: bool = False) -> None:
         """Frees ended runs. Mostly the young objects only: walking the kept trees each time would double the cost."""
         if is_full or self.aged > LIMITS.kept:
-            gc.collect()
+            self.results.clear()  # what outlives this collection waits for a full one
+            gc.collect(2 if is_full else 1)
             self.aged = 0
         elif gc.get_count()[0] > LIMITS.young:
             gc.collect(0)
