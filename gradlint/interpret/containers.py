@@ -28,7 +28,6 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 
-MAX_ITEMS = 512
 MAX_GUESSED_KEYS = 6
 MAX_KEY_DEPTH = 2
 """A tuple that holds one tuple twice, and so on, has a size that doubles with each level."""
@@ -40,9 +39,11 @@ def sequence(run: Run, kind: str, items: list[Value], is_open: bool = False) -> 
 
 
 def from_entries(run: Run, kind: str, guarded: Options, is_open: bool = False) -> Sequence:
-    result = sequence(run, kind, [value for _, value in guarded[:MAX_ITEMS]], is_open or len(guarded) > MAX_ITEMS)
+    result = sequence(
+        run, kind, [value for _, value in guarded[: LIMITS.items]], is_open or len(guarded) > LIMITS.items
+    )
     if any(guard != ALWAYS for guard, _ in guarded):
-        result.present = [guard for guard, _ in guarded[:MAX_ITEMS]]
+        result.present = [guard for guard, _ in guarded[: LIMITS.items]]
     return result
 
 
@@ -236,9 +237,9 @@ def forget_items(run: Run, items: Sequence, *added: Value) -> None:
 
 def insert(run: Run, items: Sequence, position: int, value: Value, guard: Guard = ALWAYS) -> None:
     note_store(run, items.time, value)
-    if items.time < run.inexact_since or len(items.items) >= MAX_ITEMS:
+    if items.time < run.inexact_since or len(items.items) >= LIMITS.items:
         items.open = True
-    if len(items.items) >= MAX_ITEMS:
+    if len(items.items) >= LIMITS.items:
         if position == len(items.items):  # the last item is the one that is most often asked for
             items.items[-1] = overwrite(run, items.items[-1], value, items.born, run.logic.both(run.guard, guard))
         return

@@ -41,8 +41,8 @@ class Limits:
     """Of nested loops together. Past this, tests of a counter get no further passes."""
     unrolled: int = 48
     """The most items that a repetition, a split or a string is taken to have."""
-    walked: int = 2_000
-    """The submodules of a model, or the containers in a value, that are looked through."""
+    items: int = 2_000
+    """The items of a list that are kept, and the submodules or containers in a value that are looked through."""
     costly_pass: int = 60
     """If a pass takes more work than this, those that are like the two before them are skipped."""
     costly_passes: int = 48

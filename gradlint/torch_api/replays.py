@@ -113,7 +113,7 @@ def _parts(values: list[Value]) -> list[Value]:
     """Some values, and all that they contain."""
     found = list(values)
     for each in found:
-        found += _inner(each) if len(found) < LIMITS.walked else ()  # a list can hold itself
+        found += _inner(each) if len(found) < LIMITS.items else ()  # a list can hold itself
     return found
 
 

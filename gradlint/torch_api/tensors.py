@@ -237,7 +237,7 @@ def references(
     pending: list[tuple[Guard, Value]] = [(ALWAYS, value) for value in values]
     seen: set[Value] = set()
     both = run.logic.both
-    while pending and len(seen) < LIMITS.walked:
+    while pending and len(seen) < LIMITS.items:
         guard, value = pending.pop()
         if enclosed and value not in seen and (parts := enclosed(value)):
             seen.add(value)

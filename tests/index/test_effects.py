@@ -50,6 +50,15 @@ PROGRAMS = {
         model.requires_grad_(False)
         net.weight.mul_(2)
     """,
+    "a loop over hundreds of weights": """
+        import copy
+        model = nn.Linear(3, 3)
+        for _ in range(3):
+            model = nn.Sequential(*[copy.deepcopy(model) for _ in range(7)])
+        for each in nn.Sequential(model, net).parameters():
+            each.requires_grad = False
+        net.weight.mul_(2)
+    """,
     "an engine's backward pass": """
         import sys, types
         sys.modules["engines"] = types.SimpleNamespace(run=net, backward=torch.Tensor.backward)

@@ -29,6 +29,7 @@ from gradlint.interpret.values import (
     string,
 )
 from gradlint.model.guards import ALWAYS, NEVER
+from gradlint.model.limits import LIMITS
 from gradlint.source import data
 from gradlint.source.document import Document
 
@@ -96,8 +97,7 @@ def _alike(run: Run, trees: list[Any], dotted: bool, keys: tuple[object, ...]) -
         return table(run, entries, False, dotted)
     if isinstance(tree, list):
         items = [
-            joined(run, [each[at] for each in trees], dotted, (*keys, at))
-            for at in range(len(tree))[: containers.MAX_ITEMS]
+            joined(run, [each[at] for each in trees], dotted, (*keys, at)) for at in range(len(tree))[: LIMITS.items]
         ]
         return containers.sequence(run, "list", items, len(items) < len(tree))
     return Const(str(tree), origin=guesses.origin_of(run, tree.setting)) if type(tree) is Located else constant(tree)

@@ -109,7 +109,7 @@ def walk(run: Run, module: Instance) -> list[tuple[Guard, str, Instance]]:
     found: list[tuple[Guard, str, Instance]] = []
     seen = set()
     pending = [(ALWAYS, "", module)]
-    while pending and len(found) < LIMITS.walked:
+    while pending and len(found) < LIMITS.items:
         guard, prefix, current = pending.pop()
         if current not in seen:
             seen.add(current)
