@@ -275,13 +275,6 @@ def _function(run: Run, node: ir.Function) -> None:
         scopes.write(run, node.name, decorators.decorated(run, calls.define(run, node), node.decorators))
 
 
-def _class(run: Run, node: ir.Class) -> None:
-    cls = classes.define(run, node)
-    scopes.write(run, node.name, cls)  # a decorator may use the name
-    if (decorated := decorators.decorated_class(run, cls, node.decorators)) is not cls:
-        scopes.write(run, node.name, decorated)
-
-
 def _import(run: Run, node: ir.Import) -> None:
     scopes.apply_patches(run, node)
     if node.member != "*" and (run.unpatched or node not in run.lazy_imports):
@@ -294,7 +287,7 @@ _EXECUTORS: dict[type, Callable[[Run, Any], None]] = {
     ir.Assign: _assign,
     ir.Augmented: lambda run, node: assignment.augment(run, node),
     ir.Break: _break,
-    ir.Class: _class,
+    ir.Class: lambda run, node: scopes.write(run, node.name, classes.define(run, node)),
     ir.Continue: _continue,
     ir.Declare: _declare,
     ir.Delete: lambda run, node: assignment.delete(run, node.target),
