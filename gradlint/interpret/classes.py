@@ -63,6 +63,8 @@ def _linearized(bases: list[Class]) -> tuple[Class, ...]:
 
 
 def own_attribute(run: Run, cls: Class, name: str) -> Value | None:
+    if name in cls.patches:
+        cls.patches.pop(name)()
     found = cls.attributes.get(name)
     if found is None and cls.scope:
         found = scopes.member(run, cls.scope, name)
@@ -83,7 +85,7 @@ def lookup(run: Run, cls: Class, name: str) -> Value | None:
     if found := own_attribute(run, cls, name):
         return found
     for ancestor in cls.ancestors:
-        if name in ancestor.attributes or (ancestor.scope and _binds(ancestor.scope, name)):
+        if name in ancestor.attributes or name in ancestor.patches or (ancestor.scope and _binds(ancestor.scope, name)):
             return own_attribute(run, ancestor, name)
     return None
 

@@ -21,6 +21,18 @@ def edits(run: Run, frame: Frame, name: str) -> list[Binder]:
     return found + [each for each in calls if each.position > first.position and _configures(run, frame, each, name)]
 
 
+def by_attribute(run: Run, frame: Frame, name: str, found: list[Binder]) -> dict[str, list[Binder]]:
+    """The edits of a class, if each can wait for the attribute that it assigns. Most concern docs and exports."""
+    groups: dict[str, list[Binder]] = {}
+    for edit in found:
+        targets = edit.statement.targets if type(edit.statement) is ir.Assign else ()
+        path = ir.dotted(targets[0]).split(".") if len(targets) == 1 else []
+        if not path[1:] or made_from(run, frame, name, edit.position):
+            return {}
+        groups.setdefault(path[1], []).append(edit)
+    return groups
+
+
 def made_from(run: Run, frame: Frame, name: str, before: int) -> list[str]:
     """The variables that are computed from a name before an edit, as the saved original of a method is."""
     summary = run.graph.summary(frame.unit.path)

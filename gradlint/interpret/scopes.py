@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from gradlint.interpret import conditions, expressions, guesses, import_time, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
 from gradlint.interpret.run import Frame, Run
-from gradlint.interpret.values import Choice, Const, External, Mapping, Module, Sequence, Value
+from gradlint.interpret.values import Choice, Class, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import Binder, Outline, names_in
@@ -109,6 +110,10 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
         frame.variables[name], run.frame = imported(run, only, is_late=True), caller
         if edits:
             _bind(run, frame, name, edits)
+    elif type(binders[-1].statement) is ir.Class and (waiting := import_time.by_attribute(run, frame, name, edits)):
+        _bind(run, frame, name, binders)
+        if type(cls := frame.variables.get(name)) is Class:
+            cls.patches = {key: partial(_bind, run, frame, name, stores) for key, stores in waiting.items()}
     else:
         _bind(run, frame, name, sorted(binders + edits, key=lambda each: each.position))
         if name in outline.lost and name in frame.variables and run.library.holds_data([frame.variables[name]]):

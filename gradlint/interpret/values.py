@@ -246,6 +246,8 @@ class Class(Value):
     """For a built-in class whose instances are not `Instance`s."""
     record: bool = False
     """A dataclass."""
+    patches: dict[str, Callable[[], None]] = field(default_factory=dict)
+    """By attribute: what runs its module's later stores into it, once that is first looked up."""
 
     def inherits(self, other: Class) -> bool:
         return self is other or other in self.ancestors
