@@ -257,5 +257,11 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         owner.attributes[name] = value
     elif type(owner) is Class and owner.definition is not None:
         old = classes.lookup(run, owner, name)
-        if type(old) is not Function or type(value) is not Unknown:  # a wrapper without source leaves it as it is
+        if not _wraps(value, old):
             owner.attributes[name] = value if old is None else overwrite(run, old, value, ALWAYS)
+
+
+def _wraps(value: Value, method: Value | None) -> bool:
+    """Whether a call without source made it of the method. Like a decorator, that is taken to leave it as it is."""
+    call = value.site if type(value) is Unknown and type(method) is Function else None
+    return call is not None and method in (*call.arguments, *(call.keywords or {}).values())

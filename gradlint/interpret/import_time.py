@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from gradlint.index import effects
+from collections.abc import Iterator
+
+from gradlint.index import effects, load_order
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import Scope
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import External, Mapping, Sequence, Unknown, Value
+from gradlint.model.guards import ALWAYS
 from gradlint.source import ir
 from gradlint.source.bindings import Binder, call_of, is_variable, root_name
+from gradlint.source.bounds import Imported
 
 
 def edits(run: Run, frame: Frame, name: str) -> list[Binder]:
@@ -106,10 +110,8 @@ def _offers(run: Run, path: str, name: str) -> bool:
     return name in binders and "__all__" not in binders
 
 
-def file_of(run: Run, statement: ir.Import) -> str | None:
-    """The project's file behind an import."""
-    location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
-    if location and statement.member:
-        location = run.project.submodule(location, statement.member) or location
-    path = location.file if location else None
-    return path if path and not run.project.is_installed(path) else None
+def files_run(run: Run, statement: ir.Import) -> Iterator[str]:
+    """The project's files that an import in a program is the first to run."""
+    if run.guard == ALWAYS and run.loaded:
+        imported = Imported(statement.bound, statement.module, statement.level, statement.member, statement.submodules)
+        yield from load_order.loaded(run.project, run.frame.unit.path, imported, run.loaded)

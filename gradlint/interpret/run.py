@@ -282,6 +282,8 @@ class Run:
         """The defaults that `getattr` was given for the attributes of unknowns."""
         self.unpatched: dict[tuple[str | None, str], tuple[Value, ParsedModule]] = {}
         """By a module's path and a name: what that stood for at first, and the module that then assigned it."""
+        self.loaded: set[str] = set()
+        """The files that a program has imported so far, itself first. No other entry point has any."""
         self.imported_after_patch: set[str] = set()
         self.lazy_imports: set[ir.Statement] = set()
         """Those of the program, each of which can wait until its name is used."""

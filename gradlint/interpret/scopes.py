@@ -123,15 +123,14 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
 
 def apply_patches(run: Run, statement: ir.Import) -> None:
     """Makes the stores into other modules and their classes, for which a module may be imported and never used."""
-    path = import_time.file_of(run, statement) if run.guard == ALWAYS else None
-    if path and run.unpatched and path not in run.modules:
-        run.imported_after_patch.add(path)
-    if not (path and run.graph.summary(path).scopes[0].stored_outside):
-        return
-    if (unit := run.project.unit(path)) and (frame := run.module_frame(unit)).pending:
-        for name in frame.pending.edits:
-            if any(type(each.statement) is ir.Import for each in frame.pending.binders.get(name, ())):
-                member(run, frame, name)
+    for path in import_time.files_run(run, statement):
+        if run.unpatched and path not in run.modules:
+            run.imported_after_patch.add(path)
+        unit = run.project.unit(path) if run.graph.summary(path).scopes[0].stored_outside else None
+        if unit and (frame := run.module_frame(unit)).pending:
+            for name in frame.pending.edits:
+                if any(type(each.statement) is ir.Import for each in frame.pending.binders.get(name, ())):
+                    member(run, frame, name)
 
 
 def patch(run: Run, module: Module, name: str, value: Value) -> None:

@@ -16,6 +16,8 @@ class Imported:
     module: str
     level: int
     member: str | None
+    submodules: str = ""
+    """`b.c` for `import a.b.c`, which binds `a` alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,5 +76,5 @@ def imported_by(statement: ast.Import | ast.ImportFrom) -> Iterator[Imported]:
         if isinstance(statement, ast.ImportFrom):
             yield Imported(alias.asname or alias.name, statement.module or "", statement.level, alias.name)
         else:
-            module = alias.name if alias.asname else alias.name.partition(".")[0]
-            yield Imported(alias.asname or module, module, 0, None)
+            module, _, submodules = (alias.name, "", "") if alias.asname else alias.name.partition(".")
+            yield Imported(alias.asname or module, module, 0, None, submodules)

@@ -380,6 +380,7 @@ class Import(Statement):
     module: str
     level: int
     member: str | None
+    submodules: str = ""
 
 
 def numbered(name: str, seen: Counter[str]) -> str:

@@ -152,11 +152,12 @@ def _dotted(node: cst.CSTNode | None) -> str:
     return node.value if isinstance(node, cst.Name) else ""
 
 
-def _import(node: cst.Import, _: ir.Body) -> Statements:
+def _import(node: cst.Import, _body: ir.Body) -> Statements:
     imports = []
     for alias in node.names:
-        module = _dotted(alias.name) if alias.asname else _dotted(alias.name).partition(".")[0]
-        imports.append(ir.Import(id(node), _dotted(alias.asname.name) if alias.asname else module, module, 0, None))
+        module, _, submodules = (_dotted(alias.name), "", "") if alias.asname else _dotted(alias.name).partition(".")
+        bound = _dotted(alias.asname.name) if alias.asname else module
+        imports.append(ir.Import(id(node), bound, module, 0, None, submodules))
     return tuple(imports)
 
 

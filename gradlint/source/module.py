@@ -174,7 +174,7 @@ class ParsedModule:
             return get
 
         if bounds.kind == "import":
-            return [ir.Import(0, each.bound, each.module, each.level, each.member) for each in bounds.imports]
+            return [ir.Import(0, i.bound, i.module, i.level, i.member, i.submodules) for i in bounds.imports]
         if bounds.kind == "assignment":
             assignment = parsed(ir.Assign)
             return [ir.Assign(0, (ir.Name(0, bounds.name),), ir.Postponed(0, lambda: assignment().value))]

@@ -3,6 +3,8 @@
 import pytest
 from judged import agree, program
 
+from gradlint import check_path
+
 TORCH = "import torch\nfrom torch import nn\n"
 BLOCK = """
 class Block(nn.Linear):
@@ -100,6 +102,48 @@ def test_a_copy_does_not_see_a_later_edit(tmp_path):
 def test_a_method_that_is_replaced_at_import(tmp_path, name, write):
     files = {"model.py": PLAIN, "patch.py": ""} | {k: v.replace("WRITE", write) for k, v in PATCHES[name].items()}
     agree(tmp_path, files | program(f"import patch\nfrom model import Block\n{TRAIN}"))
+
+
+IMPORTS = {
+    "a package's own import": ({"extras/__init__.py": "from . import patch"}, "from extras.tools import nothing"),
+    "a dotted import": ({}, "import extras.patch"),
+    "a module's import": ({"setup_run.py": "from extras import patch"}, "import setup_run"),
+    "a cycle": ({"one.py": "import two", "two.py": "import one\nimport extras.patch"}, "import one"),
+}
+ACTIVATED = f"""{TORCH}
+class Block(nn.Linear):
+    def act(self, x):
+        return x.FIRST()
+    def forward(self, x):
+        return self.act(super().forward(x)).add_(1)"""
+
+
+@pytest.mark.parametrize(("first", "second"), [("clone", "sigmoid"), ("sigmoid", "clone")])
+@pytest.mark.parametrize("name", IMPORTS)
+def test_a_patch_that_the_program_imports_indirectly(tmp_path, name, first, second):
+    modules, statement = IMPORTS[name]
+    fails = second == "sigmoid"
+    files = {
+        "model.py": ACTIVATED.replace("FIRST", first) + "  # fails" * fails,
+        "extras/__init__.py": "",
+        "extras/tools.py": "nothing = None",
+        "extras/patch.py": f"from model import Block\nBlock.act = lambda self, x: x.{second}()",
+    }
+    training = "from model import Block\nBlock(3, 3)(x).sum().backward()"
+    agree(tmp_path, files | modules | program(f"{statement}\n{training}"))
+    assert [each.code for each in check_path(tmp_path / "model.py")] == ["GL101"] * fails
+
+
+def test_a_method_that_unknown_code_replaces_is_no_longer_run(tmp_path):
+    replacing = "import pickle\nBlock.act = pickle.loads(pickle.dumps(nn.Identity()))"
+    model = f"{ACTIVATED.replace('FIRST', 'sigmoid')}\n{replacing}"
+    agree(tmp_path, {"model.py": model, **program("from model import Block\nBlock(3, 3)(x).sum().backward()")})
+
+
+def test_a_method_that_unknown_code_wraps_is_still_run(tmp_path):
+    wrapping = "import typing\nBlock.act = typing.no_type_check(Block.act)"
+    model = f"{ACTIVATED.replace('FIRST', 'sigmoid')}  # fails\n{wrapping}"
+    agree(tmp_path, {"model.py": model, **program("from model import Block\nBlock(3, 3)(x).sum().backward()")})
 
 
 @pytest.mark.parametrize(
