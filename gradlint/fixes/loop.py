@@ -67,17 +67,24 @@ def _without_harm(start: _State, fixer: _Fixer) -> _State:
         fixer.watched |= harmed
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Files:
     originals: dict[str, Document]
     read_other: Callable[[str], Document]
     neighbours: Callable[[str], Iterable[str]]
+    _latest: tuple[dict[str, Document], Views] | None = None
 
     def original(self, path: str) -> Document:
         return self.originals.get(path) or self.read_other(path)
 
     def reader(self, state: _State) -> Callable[[str], Document]:
         return lambda path: state.changed.get(path) or self.original(path)
+
+    def views(self, state: _State) -> Views:
+        """They last until the next edit, since a guess asks much of what the failed proof has asked."""
+        if self._latest is None or self._latest[0] is not state.changed:
+            self._latest = state.changed, Views(self.reader(state), self.neighbours)
+        return self._latest[1]
 
 
 def _checked(check: Check, document: Document, overrides: Mapping[str, Document]) -> Sequence[Finding]:
@@ -150,10 +157,8 @@ class _Fixer:
         while True:
             start = state
             self.failed.clear()
-            views = Views(self.files.reader(state), self.files.neighbours)
-            while batch := self._batch(state, views):
-                if after := self._apply(state, batch):
-                    state, views = after, Views(self.files.reader(after), self.files.neighbours)
+            while batch := self._batch(state, self.files.views(state)):
+                state = self._apply(state, batch) or state
             if state is start:
                 return state
             outdated = {path: self._check(state.changed, path) for path in state.findings.keys() - state.current}

@@ -106,9 +106,10 @@ def needed_guard(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> Memory:
     """As `other_kinds`, less what the expression's consumer would raise an error for."""
     parent = tree.parent(node)
     kinds = aliases.origins.kinds(node) if isinstance(parent, cst.Attribute | cst.BinaryOperation) else ()
-    if aliases.copy_of(node).must_be_tensor and Kind.ARRAY not in kinds and Instance not in map(type, kinds):
-        return EMPTY
     others = other_kinds(aliases, node)
+    is_own_kind = Kind.ARRAY in kinds or Instance in map(type, kinds)
+    if others and not is_own_kind and node in aliases.flow_through(node).tensors:
+        return EMPTY
     return others & {PLAIN} if isinstance(parent, cst.Attribute | cst.Subscript | cst.BinaryOperation) else others
 
 
@@ -203,13 +204,14 @@ def _is_imported_elsewhere(aliases: Aliases, tree: Tree, at: cst.CSTNode, name: 
 
 def other_kinds(aliases: Aliases, node: cst.CSTNode) -> Memory:
     """What an expression may be besides a tensor: NONE, or PLAIN for anything else."""
+    if (kinds := aliases.origins.kinds(node)) == {Kind.TENSOR}:
+        return EMPTY
     possible = NO_TENSOR & EMPTY.union(*(each.values[node] for each in aliases.moments(node)))
-    kinds = aliases.origins.kinds(node)
     if Kind.ARRAY in kinds:
         return possible | {PLAIN}
     if not kinds or not kinds <= {Kind.TENSOR, Kind.NONE}:
         return possible
-    return possible & {NONE} if Kind.NONE in kinds else EMPTY
+    return possible & {NONE}
 
 
 def _require_same_dtype(aliases: Aliases, site: WriteSyntax) -> None:

@@ -79,6 +79,10 @@ class Limits:
     """The characters of a regular expression or a glob, and of its text, up to which the match is worked out."""
     forks: int = 3
     """Its repeats and groups of alternatives, each of which multiplies the time that this takes."""
+    origins: int = 200_000
+    """The questions, and the parts of their answers, by which a fix's proof traces one expression."""
+    regions: int = 200_000
+    """The regions of memory that a fix's proof handles in one function. Nested loops multiply them."""
     counted_repairs: int = 3_000
     """The work behind a run's findings, past which the short formats do not try repairs just to count them."""
 

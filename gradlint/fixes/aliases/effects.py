@@ -63,6 +63,16 @@ class Effect:
     """The operands that must be tensors for the call to succeed."""
 
 
+def summarised(result: Memory, kept: Memory, written: Memory) -> Effect:
+    """No caller can name what a function allocates and does not return, so that is left out."""
+    returned = {each.root for each in result}
+
+    def visible(memory: Memory) -> Memory:
+        return frozenset(each for each in memory if type(each.root) is not object or each.root in returned)
+
+    return Effect(result, visible(kept), visible(written))
+
+
 def _either(effects: list[Effect]) -> Effect:
     return Effect(
         union(each.result for each in effects),
@@ -164,7 +174,7 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
             return made if region.slot is None else contained(made, region.slot)
         if region.root not in passed:
             root = roots.setdefault(region.root, object())
-            return frozenset({replace(region, root=root, dtypes=own_dtypes(region.dtypes))})
+            return frozenset({region._replace(root=root, dtypes=own_dtypes(region.dtypes))})
         memory = passed[region.root] - NO_TENSOR
         for step in region.steps:
             memory = part(memory, call if bounding_names(step) else step)  # its bounds are those of this call alone

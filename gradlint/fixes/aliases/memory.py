@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -16,12 +17,15 @@ _OVERLAPPING = words(
 )
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """One of the targets of an unpacking, or the item of one pass of a loop."""
 
     unpacking: cst.CSTNode
-    index: int
+    position: int
+
+
+Steps = tuple[cst.CSTNode | Piece, ...]
+_SOME_VIEWS: Steps = (cst.Ellipsis(),) * 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +52,10 @@ class Joined:
     parameters: frozenset[cst.Param]
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     root: object
     """An allocation, a `cst.Param`, or a word for memory of another kind."""
-    steps: tuple[cst.CSTNode | Piece, ...] = ()
+    steps: Steps = ()
     """The views that lead from the whole allocation to this part."""
     dtypes: DTypes = frozenset()
     slot: int | None = None
@@ -104,12 +107,27 @@ def outside(source: cst.CSTNode | None = None, root: object = OUTSIDE) -> Memory
 
 
 def union(memories: Iterable[Memory]) -> Memory:
-    regions = EMPTY.union(*memories)
-    if len(regions) <= _MOST_REGIONS:
+    distinct = set(memories)
+    regions = EMPTY.union(*distinct)
+    if len(regions) <= _MOST_REGIONS or regions in distinct:
         return regions
     dtypes = dtype_of(regions)
-    exact = frozenset(each for each in regions if each in NO_TENSOR or any(map(may_repeat_elements, each.steps)))
-    return exact.union(Region(it.root, (), dtypes, None if it.slot is None else ANY_SLOT) for it in regions - exact)
+    return (regions & NO_TENSOR).union(
+        Region(each.root, _widened(each.steps), dtypes, None if each.slot is None else ANY_SLOT)
+        for each in regions - NO_TENSOR
+    )
+
+
+def gathered(record: Memory, memory: Memory) -> Memory:
+    """Adds to a record of what has been kept or written. That grows with a function, and is asked for overlaps only."""
+    is_large = len(record) + len(memory) > _MOST_REGIONS
+    new = {Region(each.root, _widened(each.steps) if is_large else each.steps) for each in memory - NO_TENSOR}
+    return record if new <= record else record | new
+
+
+def _widened(steps: Steps) -> Steps:
+    """It stays a view, or a view of one. The proofs about repeated elements need every step."""
+    return steps if any(map(may_repeat_elements, steps)) else _SOME_VIEWS[: len(steps)]
 
 
 def dtype_of(memory: Memory) -> DTypes:
@@ -118,20 +136,20 @@ def dtype_of(memory: Memory) -> DTypes:
 
 
 def with_dtype(memory: Memory, dtypes: DTypes) -> Memory:
-    return frozenset(each if each in NO_TENSOR else replace(each, dtypes=dtypes) for each in memory)
+    return frozenset(each if each in NO_TENSOR else each._replace(dtypes=dtypes) for each in memory)
 
 
 def part(memory: Memory, step: cst.CSTNode | Piece) -> Memory:
     """A view, or an item. Two items of a container may be one tensor, so they are never told apart."""
     return frozenset(
-        replace(each, steps=(*each.steps, step)) if each.slot is None else replace(each, slot=ANY_SLOT)
+        each._replace(steps=(*each.steps, step)) if each.slot is None else each._replace(slot=ANY_SLOT)
         for each in memory - NO_TENSOR
     )
 
 
 def contained(memory: Memory, slot: int | None) -> Memory:
     """The memory as a container holds it; without a slot, as a tensor does."""
-    return frozenset(replace(each, slot=slot) for each in memory - NO_TENSOR)
+    return frozenset(each._replace(slot=slot) for each in memory - NO_TENSOR)
 
 
 def is_outside(memory: Memory) -> bool:
@@ -139,7 +157,10 @@ def is_outside(memory: Memory) -> bool:
 
 
 def overlap(left: Memory, right: Memory) -> bool:
-    return any(a.root == b.root and not _apart(a, b) for a in left - NO_TENSOR for b in right)
+    by_root: dict[object, list[Region]] = {}
+    for region in left - NO_TENSOR:
+        by_root.setdefault(region.root, []).append(region)
+    return bool(by_root) and any(not _apart(a, b) for b in right for a in by_root.get(b.root, ()))
 
 
 def bounding_names(step: cst.CSTNode | Piece) -> list[cst.Name]:

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, TypeVar
 
 import libcst as cst
 
 from gradlint.fixes.aliases import classes, containers, library, results, uses
+from gradlint.fixes.aliases.fixpoint import Solver
 from gradlint.fixes.aliases.origin_kinds import (
     NOTHING,
     UNKNOWN,
@@ -47,7 +47,6 @@ from gradlint.fixes.aliases.scopes import (
 )
 from gradlint.fixes.tree import Tree, callee, dotted, is_number, positional
 
-T = TypeVar("T")
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "abstractmethod", "override", "dataclass")
 _ANNOTATIONS = {"int": Kind.NUMBER, "float": Kind.NUMBER, "bool": Kind.NUMBER, "Tensor": Kind.TENSOR}
 
@@ -55,35 +54,11 @@ _ANNOTATIONS = {"int": Kind.NUMBER, "float": Kind.NUMBER, "bool": Kind.NUMBER, "
 class Origins:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._answers: dict[Hashable, frozenset[Any]] = {}
-        self._settled: set[Hashable] = set()
-        self._asked: set[Hashable] | None = None
-        self._grew = False
+        self.solve = Solver().solve
 
     def reach(self, name: cst.Name) -> list[cst.CSTNode]:
         """The expressions at which what a name is given ends up."""
         return uses.ends(self, uses.readers(self, name))
-
-    def solve(self, question: Hashable, answer: Callable[[], Iterable[T]]) -> frozenset[T]:
-        """The least fixpoint of questions whose answers depend on each other."""
-        if question in self._settled or question in (self._asked or ()):
-            return self._answers.get(question, frozenset())
-        if self._asked is not None:
-            self._asked.add(question)
-            new = frozenset(answer())
-            known = self._answers.get(question, frozenset())
-            self._grew |= not new <= known
-            self._answers[question] = known | new
-            return known | new
-        try:
-            self._grew = True
-            while self._grew:
-                self._asked, self._grew = set(), False
-                self.solve(question, answer)
-            self._settled |= self._asked or set()
-        finally:
-            self._asked = None
-        return self._answers[question]
 
     def of(self, node: cst.CSTNode) -> Found:
         return self.solve(node, lambda: containers.with_edits(self, node, _traced(self, node)))
@@ -118,11 +93,12 @@ class Origins:
                 yield Kind.TENSOR if each is Kind.CHOSEN else Kind.UNKNOWN if isinstance(each, Library) else each
 
     def _expanded(self, found: Found, uncalled: Found) -> Found:
-        pending = list(found)
-        for each in pending:
-            if isinstance(each, Passed):
-                pending += [new for new in _passed(self, each.parameter, uncalled) if new not in pending]
-        return frozenset(each for each in pending if not isinstance(each, Passed))
+        def given(parameter: cst.Param) -> Found:
+            return self._expanded(_passed(self, parameter, uncalled), uncalled)
+
+        passed = [each for each in found if isinstance(each, Passed)]
+        answers = (self.solve((each, uncalled), partial(given, each.parameter)) for each in passed)
+        return found.difference(passed).union(*answers) if passed else found
 
     def variable(self, tree: Tree, scope: cst.CSTNode, name: str) -> Found:
         def answer() -> Found:

@@ -26,6 +26,7 @@ from gradlint.fixes.aliases.memory import (
     Region,
     contained,
     dtype_of,
+    gathered,
     is_outside,
     is_written_out,
     items_of,
@@ -55,9 +56,8 @@ from gradlint.fixes.tree import (
     walk,
     words,
 )
+from gradlint.model.limits import LIMITS
 
-_MOST_STEPS = 20_000
-"""Statements in one run of one function. Nested loops multiply them."""
 _COPY = "copy"
 _ARITHMETIC = frozenset({Kind.ARRAY, Kind.NONE, Kind.NUMBER, Kind.TENSOR})
 _ENABLING_GRAD = words("enable_grad set_grad_enabled")
@@ -82,8 +82,6 @@ class Copy:
     """Its own statement may write it."""
     is_outdated: bool
     """The original may be written before the copy is used."""
-    must_be_tensor: bool
-    """What it is handed to takes nothing but a tensor."""
 
 
 class Aliases:
@@ -93,28 +91,32 @@ class Aliases:
         self.project = project
         self.origins = Origins(project)
         self._summaries: dict[Function, Effect | None] = {}
-        self._flows: dict[cst.CSTNode, Flow] = {}
-        self._copies: dict[cst.CSTNode, Copy] = {}
+        self._flows: dict[tuple[cst.CSTNode, bool], Flow | None] = {}
         self._entered: set[Hashable] = set()
         self._hooked: list[Found] | None = None
 
     def flow_through(self, node: cst.CSTNode) -> Flow:
-        if node not in self._flows:
-            self._flows[node] = Flow(self, node, goal=node).run()
-        if not self._flows[node].seen:
+        if not (flow := self._flow(node, is_copied=False)).seen:
             raise Unproven("no path leads there")
-        return self._flows[node]
+        return flow
+
+    def _flow(self, node: cst.CSTNode, is_copied: bool) -> Flow:
+        key = node, is_copied
+        if key not in self._flows:
+            self._flows[key] = None
+            self._flows[key] = (Flow(self, node, copied=node) if is_copied else Flow(self, node, goal=node)).run()
+        if (flow := self._flows[key]) is None:
+            raise Unproven("its function could not be followed")
+        return flow
 
     def moments(self, node: cst.CSTNode) -> list[Moment]:
         return self.flow_through(node).seen
 
     def copy_of(self, node: cst.CSTNode) -> Copy:
-        if node not in self._copies:
-            flow = Flow(self, node, copied=node).run()
-            held = (flow.kept | flow.named | flow.returned, flow.written_at_copy)
-            is_kept, is_written = (any(region.root == _COPY for region in memory) for memory in held)
-            self._copies[node] = Copy(is_kept, is_written, flow.is_copy_outdated, node in flow.tensors)
-        return self._copies[node]
+        flow = self._flow(node, is_copied=True)
+        held = (flow.kept | flow.named | flow.returned, flow.written_at_copy)
+        is_kept, is_written = (any(region.root == _COPY for region in memory) for memory in held)
+        return Copy(is_kept, is_written, flow.is_copy_outdated)
 
     def summary(self, function: Function) -> Effect | None:
         """None while it is being worked out, as in a recursion, and for a body that runs later or in its own mode."""
@@ -125,7 +127,7 @@ class Aliases:
             )
             if not is_deferred and not _enables_grad(function):
                 flow = Flow(self, function.body).run()
-                self._summaries[function] = Effect(flow.returned, flow.kept, flow.written)
+                self._summaries[function] = effects.summarised(flow.returned, flow.kept, flow.written)
         return self._summaries[function]
 
     def hooked(self) -> list[Found]:
@@ -161,6 +163,7 @@ class Flow:
         self.values: dict[cst.CSTNode, Memory] = {}
         self.seen: list[Moment] = []
         self.tensors: set[cst.CSTNode] = set()
+        """The expressions that are handed to what takes nothing but a tensor."""
         self.kept = self.written = self.named = self.returned = self.written_at_copy = EMPTY
         self.viewed = self.reshaped = self.written_if_reshaped = EMPTY
         """After the goal: what went into `view`, what went into a call that may copy, and what of that was written."""
@@ -175,7 +178,7 @@ class Flow:
         self._original, self.is_copy_outdated = EMPTY, False
         self._jumps: list[list[Variables | None]] = []
         self._tries: list[list[Variables | None]] = []
-        self._steps = 0
+        self._work = 0
 
     def run(self) -> Flow:
         scope = self._scope
@@ -193,6 +196,7 @@ class Flow:
 
     def evaluate(self, node: cst.CSTNode, variables: Variables) -> Memory:
         memory = expressions.memory_of(self, node, variables)
+        self._spend(len(memory))
         if node is self._copied:
             self._original, self._is_at_copy = memory - NO_TENSOR, True
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
@@ -207,10 +211,14 @@ class Flow:
         self._arrive(node, variables)
         return memory
 
+    def _spend(self, regions: int) -> None:
+        self._work += regions
+        if self._work > LIMITS.regions:
+            raise Unproven("its loops and views are too many to follow")
+
     def keep(self, memory: Memory, variables: Variables) -> None:
-        if held := contained(memory, None):
-            self.kept = union([self.kept, held])
-            variables[STORED] = union([variables.get(STORED, EMPTY), held])
+        self._spend(len(memory))
+        self.kept, variables[STORED] = gathered(self.kept, memory), gathered(variables.get(STORED, EMPTY), memory)
 
     def note_use(self, node: cst.CSTNode, result: Memory) -> None:
         """Once something has computed with the copy, it no longer matters what happens to the original."""
@@ -224,9 +232,10 @@ class Flow:
             del variables[name]
 
     def note_write(self, memory: Memory) -> None:
+        self._spend(len(memory))
         is_exposed = is_outside(self._original) or overlap(self._original, self.kept)
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
-        self.written = union([self.written, memory - NO_TENSOR])
+        self.written = gathered(self.written, memory)
         self.written_if_reshaped |= memory if overlap(memory, self.reshaped) else EMPTY
         self.writes |= memory
         self.written_at_copy |= memory if self._is_at_copy else EMPTY
@@ -292,9 +301,7 @@ class Flow:
         for statement in statements(block):
             if variables is None:
                 break
-            self._steps += 1
-            if self._steps > _MOST_STEPS:
-                raise Unproven("its loops are nested too deeply to follow")
+            self._spend(1 + len(variables))
             self._is_at_copy, self._original, state = False, EMPTY, dict(variables)
             variables = self._statement(statement, state)
             for passed in self._tries:

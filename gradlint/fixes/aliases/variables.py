@@ -21,7 +21,8 @@ def merged(states: Iterable[Variables | None]) -> Variables | None:
     live = [state for state in states if state is not None]
     names = dict.fromkeys(name for state in live for name in state)
     common = (name for name in names if "." not in name or all(name in state for state in live))
-    return {name: union(state.get(name, EMPTY) for state in live) for name in common} if live else None
+    joined = {name: union(state.get(name, EMPTY) for state in live) for name in common if name != STORED}
+    return joined | {STORED: EMPTY.union(*(state.get(STORED, EMPTY) for state in live))} if live else None
 
 
 def merge_into(variables: Variables, states: list[Variables]) -> None:
