@@ -53,7 +53,9 @@ class Analyser:
         project = project or Project(Disk(self.shelf, lambda _: ()), Layout(path), {path: document}, path)
         with room_for_trees():
             self.shelf.summary(document, project.disk.store)
-            analysis = _analysis(project, Runs(project, self._kept, audit), is_whole, is_pooled, opt_in, dormant)
+            runs = Runs(project, self._kept, audit, keeps_all=opt_in)
+            analysis = _analysis(project, runs, is_whole, is_pooled, opt_in, dormant)
+            del runs  # with its tensors, before they are collected
             self._kept.collect(is_full=self.shelf.trim())
         return analysis
 

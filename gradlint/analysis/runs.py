@@ -59,8 +59,9 @@ class Kept:
 class Runs:
     """The entry points that one file's check has asked for."""
 
-    def __init__(self, project: Project, kept: Kept, explain: bool) -> None:
-        self._project, self._kept, self._explain = project, kept, explain
+    def __init__(self, project: Project, kept: Kept, explain: bool, keeps_all: bool) -> None:
+        """`keeps_all` is for the rules on harmless writes, which ask for the tensors of every full run."""
+        self._project, self._kept, self._explain, self._keeps_all = project, kept, explain, keeps_all
         self.entries = EntryPoints(CallGraph(project, lambda: self.whole.graph))
         self._covering: dict[Entry, Entry] = {}
         self._tried: dict[Entry, Entry] = {}
@@ -164,7 +165,8 @@ class Runs:
         run, results, work = sketches.sketch(project, entry) if entry.focus else (*harness.run_entry(project, entry), 0)
         report = replace(observe.report(run, results, self._explain), work=work or run.work())
         self._faulty.update(each.span for each in report.observations if each.state == "breaks")
-        if any(each.span in self._faulty for each in report.observations):
+        is_wanted = self._keeps_all and entry.mode == "ordinary" and not report.is_sketch
+        if is_wanted or any(each.span in self._faulty for each in report.observations):
             self._results[entry] = results
             self._kept.add(self.reports.get(entry, report), results)
         if entry not in self.reports:

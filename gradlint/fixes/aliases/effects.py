@@ -28,6 +28,7 @@ from gradlint.fixes.aliases.memory import (
     bounding_names,
     contained,
     dtype_of,
+    is_allocation,
     joined,
     new_dtype,
     outside,
@@ -64,11 +65,13 @@ class Effect:
 
 
 def summarised(result: Memory, kept: Memory, written: Memory) -> Effect:
-    """No caller can name what a function allocates and does not return, so that is left out."""
+    """No caller can name what a function allocates and does not return. Only the arguments that it holds count."""
     returned = {each.root for each in result}
 
     def visible(memory: Memory) -> Memory:
-        return frozenset(each for each in memory if type(each.root) is not object or each.root in returned)
+        own = {each for each in memory if is_allocation(each.root) and each.root not in returned}
+        held = frozenset(p for each in own if isinstance(each.root, Joined) for p in each.root.parameters)
+        return memory - own | ({Region(Joined(held))} if held else EMPTY)
 
     return Effect(result, visible(kept), visible(written))
 
