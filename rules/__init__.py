@@ -10,7 +10,7 @@ from dataclasses import replace
 from gradlint.model.events import DormantWrite, Event, ForbiddenWrite, FreedGraph, InferenceSave, StaleSave
 from gradlint.model.findings import Finding, Label, Span
 from gradlint.rules._rule import Rule
-from gradlint.rules._wording import Locate, Places
+from gradlint.rules._wording import Locate, Places, starts_together
 
 __all__ = ["RULES", "Rule", "findings_for"]
 
@@ -76,13 +76,22 @@ def _leader(event: Event, events: list[Event]) -> Span | None:
         same = (each for each in events if isinstance(each, FreedGraph) and each.kept == event.kept)
         first = min(each.backward for each in same if each.save == event.save)
         return first if first != event.backward else None
+    if isinstance(event, ForbiddenWrite) and not event.write.follows:
+        links = (each.write.span for each in events if isinstance(each, ForbiddenWrite) and _is_chained(each, event))
+        return first if (first := min(links)) != event.write.span else None
     return event.write.follows if isinstance(event, (StaleSave, ForbiddenWrite)) else None
+
+
+def _is_chained(one: ForbiddenWrite, other: ForbiddenWrite) -> bool:
+    """Whether they are refused for one reason, in one chain such as `t.sub_(mean).div_(std)`."""
+    is_alike = (one.restriction, one.origin) == (other.restriction, other.origin)
+    return is_alike and starts_together(one.write.span, other.write.span)
 
 
 def _with_follower(finding: Finding, follower: Finding) -> Finding:
     """One mistake gives one finding. The other links of a chain need no label."""
     span = follower.span
-    is_chained = (span.path, span.line, span.column) == (finding.span.path, finding.span.line, finding.span.column)
+    is_chained = starts_together(span, finding.span)
     related = finding.related if is_chained else (*finding.related, Label(span, f"also {follower.label}"))
     return replace(finding, related=related, followers=(*finding.followers, span))
 

@@ -40,10 +40,10 @@ def _shortest_name(path: str, other: str) -> str:
 
 
 def quoted(source: str, otherwise: str) -> str:
-    """Source text in backticks, on one line and of bounded length."""
+    """Source text in backticks, on one line and of bounded length. A long path says most at its ends."""
     text = " ".join(source.split())
     if len(text) > _LONGEST_QUOTE:
-        text = text[: _LONGEST_QUOTE - 3] + "..."
+        text = f"{text[: _LONGEST_QUOTE // 2].rstrip('.')}...{text[3 - _LONGEST_QUOTE // 2 :].lstrip('.')}"
     return f"`{text}`" if text else otherwise
 
 
@@ -118,14 +118,14 @@ def caller_labels(write: WriteInfo, told: Iterable[Label]) -> Iterator[Label]:
     """The user's lines that lead to a write: at least one in the file that it all starts from."""
     layer = write.chosen or write.constructor
     own = [label_at(layer, f"{writer(write)} is chosen here"), label_at(write.handover, "the tensor is passed in here")]
-    shown = [label for label in own if label and not _starts_together(label.span, write.span)]
+    shown = [label for label in own if label and not starts_together(label.span, write.span)]
     yield from shown
     files = {write.span.path, *(label.span.path for label in (*told, *shown))}
     if write.callers and write.callers[0].path not in files:
         yield Label([span for span in write.callers if span.path == write.callers[0].path][-1], "this call leads there")
 
 
-def _starts_together(one: Span, other: Span) -> bool:
+def starts_together(one: Span, other: Span) -> bool:
     return (one.path, one.line, one.column) == (other.path, other.line, other.column)
 
 

@@ -11,7 +11,6 @@ from gradlint.model.findings import Span
 from gradlint.source import ir
 from gradlint.torch_api.tensors import TensorValue
 
-MAX_NAME = 60
 Runs = dict[ir.Node, dict[Evaluation, list[Node]]]
 """For each operation or call in a graph: every time that it ran, with the nodes that it made."""
 
@@ -21,8 +20,7 @@ def span(site: Evaluation, node: ir.Node | None = None) -> Span:
 
 
 def text_of(site: Evaluation, node: ir.Node | None) -> str:
-    text = site.frame.unit.text(node) if node else ""
-    return text if len(text) <= MAX_NAME else ""
+    return site.frame.unit.text(node) if node else ""
 
 
 def calls_to(site: Evaluation) -> Iterator[Evaluation]:

@@ -60,7 +60,7 @@ def repair_each(
     jobs = [
         partial(_repair_one, project=project, outcomes=_concerned(outcomes, each), finding=each) for each in fixable
     ]
-    with project.running(jobs, "Trying repairs") as results:
+    with project.running(jobs, "Trying repairs", are_long=True) as results:
         return {fixable[index]: result for index, result in results if not isinstance(result, Crash)}
 
 

@@ -39,7 +39,7 @@ def repair(project: Workspace, outcomes: Mapping[str, Outcome], *, unsafe: bool)
     crashes: list[tuple[str, Crash]] = []
     offers: list[Offer] = []
     fixed = 0
-    with project.running(jobs, "Fixing") as results:
+    with project.running(jobs, "Fixing", are_long=True) as results:
         for index, result in results:
             if isinstance(result, Crash):
                 crashes += [(path, result) for path in groups[index]]

@@ -20,7 +20,7 @@ from gradlint.runner.check import Checker, Crash
 T = TypeVar("T")
 Job = Callable[[Checker], T]
 
-_JOBS_WORTH_A_WORKER = 4
+FILES_WORTH_A_WORKER = 4
 _TICK_SECONDS = 0.1
 _OUT_OF_MEMORY = 3
 MOST_BYTES = 4 * 2**30
@@ -130,14 +130,14 @@ def attempt(job: Job[T], checker: Checker) -> T | Crash:
 
 
 def run_jobs(
-    jobs: Sequence[Job[T]], most_workers: int | None, tick: Callable[[int], None]
+    jobs: Sequence[Job[T]], most_workers: int | None, tick: Callable[[int], None], share: int = FILES_WORTH_A_WORKER
 ) -> Generator[tuple[int, T | Crash], None, None]:
     """Yield each job's index and result as it ends. `tick` hears often how many have. Closing stops the workers.
 
     Neighbouring files share imports, so each worker takes a run of neighbouring jobs. One that has finished its run
     takes over the far half of the longest that is left.
     """
-    count = worker_count(len(jobs), most_workers)
+    count = worker_count(len(jobs), most_workers, share)
     runs = {Worker(): deque(range(len(jobs) * n // count, len(jobs) * (n + 1) // count)) for n in range(count)}
     busy: dict[Any, tuple[Worker, int]] = {}
     left = set(range(len(jobs)))
@@ -171,8 +171,9 @@ def run_jobs(
         yield index, attempt(jobs[index], checker)
 
 
-def worker_count(jobs: int, most_workers: int | None) -> int:
-    return min(usable_cores() if most_workers is None else most_workers, math.ceil(jobs / _JOBS_WORTH_A_WORKER))
+def worker_count(jobs: int, most_workers: int | None, share: int = FILES_WORTH_A_WORKER) -> int:
+    """`share` is the number of jobs for which it pays to start one."""
+    return min(usable_cores() if most_workers is None else most_workers, math.ceil(jobs / share))
 
 
 def usable_cores() -> int:

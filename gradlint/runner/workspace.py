@@ -86,19 +86,21 @@ class Workspace:
         return place_verdicts({path: each.verdicts for path, each in outcomes.items()}, self.scope)
 
     @contextlib.contextmanager
-    def running(self, jobs: Sequence[Job[T]], activity: str) -> Iterator[Iterator[tuple[int, T | Crash]]]:
+    def running(
+        self, jobs: Sequence[Job[T]], activity: str, *, are_long: bool = False
+    ) -> Iterator[Iterator[tuple[int, T | Crash]]]:
         """Each job's index and result, as they end. Leaving the block stops the workers."""
         if not jobs:
             yield iter(())
             return
         from gradlint.report.progress import Progress
-        from gradlint.runner.workers import attempt, run_jobs
+        from gradlint.runner.workers import FILES_WORTH_A_WORKER, attempt, run_jobs
 
         if checker := self.checker:
             yield enumerate(attempt(job, checker) for job in jobs)
             return
         with contextlib.closing(Progress(activity, len(jobs), self.progress)) as progress:
-            results = run_jobs(jobs, self.workers, progress.update)
+            results = run_jobs(jobs, self.workers, progress.update, 1 if are_long else FILES_WORTH_A_WORKER)
             with contextlib.closing(results):
                 yield results
 

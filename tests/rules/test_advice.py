@@ -91,3 +91,16 @@ def test_the_preview_is_what_the_fix_writes(write):
     (finding,) = check_source(source, PATH)
     assert finding.fix.applicability == "safe"
     assert finding.fix.preview.rpartition(": ")[2] in fix_source(source, PATH).source
+
+
+def test_a_chain_that_runs_many_times_gives_one_finding():
+    body = "def centre(rows):\n    for row, mean in zip(rows, [1, 2, 3]):\n        row.sub_(mean).div_(2)\n"
+    body += "def show(rows):\n    centre(rows * 2)\n" + "show(w)\n" * 6
+    assert "`row` is written by `sub_`" in only(body).message
+
+
+def test_a_long_name_keeps_both_its_ends():
+    path = "encoder.layers_of_the_first_stage.output_block.dense_projection.weight"
+    net = "from types import SimpleNamespace as Box\ndense = Box(dense_projection=nn.Linear(4, 4))\n"
+    net += "encoder = Box(layers_of_the_first_stage=Box(output_block=dense))\n"
+    assert only(f"{net}{path}[0] = 1").message.startswith("`encoder.layers_of_the_fi...nse_projection.weight`")
