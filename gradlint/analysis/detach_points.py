@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gradlint.analysis.places import Runs, calls_to, holding, operands_of, runs_of, span, tensors_in, text_of, values_of
 from gradlint.autograd.state import Backward, Edge, Node, Tensor, Write
 from gradlint.interpret.run import Evaluation
-from gradlint.interpret.values import NONE, Choice, Sequence, Value
+from gradlint.interpret.values import NONE, Choice, Instance, Sequence, Value
 from gradlint.model.events import DetachPoint, GraphLink, Remedy
 from gradlint.source import ir
 from gradlint.source.bindings import root_name
@@ -33,10 +33,39 @@ def ties_of(run: Backward, since: int, goal: Node) -> Ties:
         for edge in node.edges
         if edge.node in old and (edge.node in leading or node.in_place is edge.tensor)
     ]
-    repeated = {node.place.node for node in new}
-    is_repeated = all(edge.node.place.node in repeated for _, edge in crossing)
-    remedy = _remedy(run, {edge.node for _, edge in crossing}, is_repeated) if crossing else ""
+    is_state = _is_state(crossing, new) and not any(_is_pending_loss(edge, run) for _, edge in crossing)
+    remedy = _remedy(run, {edge.node for _, edge in crossing}, is_state) if crossing else ""
     return Ties(_links(run, crossing, old, may_cut=remedy == "detach"), remedy)
+
+
+def _is_state(crossing: list[tuple[Node, Edge]], new: list[Node]) -> bool:
+    """Whether the new graph has a successor to each old tensor: one from the same call, or one computed from it.
+
+    Another call of the same model is not enough, as that of a discriminator on its other batch shows.
+    """
+    derived = {node for node, _ in crossing}
+    for node in new:
+        if any(edge.node in derived for edge in node.edges):
+            derived.add(node)
+    successors, calls = set(map(_step_of, derived)), set(map(_call_path, new))
+    return all(_step_of(edge.node) in successors or _call_path(edge.node) in calls for _, edge in crossing)
+
+
+def _is_pending_loss(edge: Edge, run: Backward) -> bool:
+    """Whether it is a term of a sum that no pass has differentiated yet. Detached, it would never train anything."""
+    return (
+        edge.hands_on == "same" and edge.node.run_time >= run.time and edge.node.operation in ("+", "+=", "add", "add_")
+    )
+
+
+def _step_of(node: Node) -> tuple[ir.Node, Value | None]:
+    """Models share the classes of their blocks, so the object counts too."""
+    receiver = node.place.frame.receiver
+    return node.place.node, receiver if type(receiver) is Instance else None
+
+
+def _call_path(node: Node) -> tuple[ir.Node, ...]:
+    return tuple(site.node for site in (node.place, *calls_to(node.place)))
 
 
 def _remedy(run: Backward, cut: Collection[Node], is_repeated: bool) -> Remedy:

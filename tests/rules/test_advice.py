@@ -23,6 +23,40 @@ def closure():
     return loss
 optimizer.step(closure)
 """
+OTHER_BATCH = """\
+class Critic(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+critic = Critic(4, 1)
+first, second = torch.optim.SGD([w], lr=0.1), torch.optim.SGD(critic.parameters(), lr=0.1)
+score = critic(w @ w)
+score.sum().backward(retain_graph=True)
+first.step()
+(score + critic(torch.ones(4, 4))).sum().backward()
+second.step()
+"""
+SHARED_BLOCK = """\
+class Block(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + x
+encoder, head = Block(4, 4), Block(4, 4)
+first = torch.optim.SGD(encoder.parameters(), lr=0.1)
+second = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+features = encoder(w)
+features.sum().backward(retain_graph=True)
+first.step()
+(head(features).sum() + encoder.weight.norm() + encoder.bias.norm()).backward()
+second.step()
+"""
+PENDING_LOSS = """\
+optimizer, total = torch.optim.SGD([w], lr=0.1), 0
+for _ in range(3):
+    (w @ w).sum().backward()
+    optimizer.step()
+    total = total + (w @ w.t()).sum()
+total.backward()
+optimizer.step()
+"""
 
 
 def only(body):
@@ -48,8 +82,11 @@ def case(name):
             "detach it between steps",
             "self.h.detach()",
         ),
+        (OTHER_BATCH, "`score` carries the old graph: compute it again", None),
+        (SHARED_BLOCK, "`features` carries the old graph: compute it again", None),
+        (PENDING_LOSS, "`total` carries the old graph: compute it again", None),
     ],
-    ids=["reused score", "second pass", "undetached fake", "derived weight", "closure", "constructor", "state"],
+    ids=["score", "second pass", "fake", "derived", "closure", "constructor", "state", "batch", "block", "pending"],
 )
 def test_a_detach_is_advised_only_where_it_is_the_cure(body, advice, preview):
     finding = only(body)
