@@ -20,6 +20,7 @@ class WriteRun:
     in_graph: bool
     unrecorded: bool
     differentiable_value: bool
+    """For a weight, an argument that is only assumed to need grad does not count: such a write is an initialisation."""
     escaped: Evaluation | None
     """Where its memory had gone into code that is not modelled."""
     public: ir.Function | None

@@ -38,6 +38,7 @@ def written(write: Write, results: Results, leader: Write | None = None) -> even
             if run.write.constructor is not None and run.write.constructor.node is built
         ]
     target = fix_safety.target_of(write, any(run.write.indexed for run in runs))
+    on_weights = [run for run in runs if run.write.tensor.base.is_parameter and write.tensor.base.is_parameter]
     return events.WriteInfo(
         span=span(site),
         form=write.form,
@@ -54,7 +55,7 @@ def written(write: Write, results: Results, leader: Write | None = None) -> even
         in_own_terms=all(run.write.in_own_terms for run in runs),
         same_dtype_and_strides=all(run.write.same_dtype_and_strides for run in runs),
         resizes=any(run.write.resizes for run in runs),
-        differentiable_value=any(run.differentiable_value for run in runs),
+        differentiable_value=any(run.differentiable_value for run in on_weights or runs),
     )
 
 

@@ -261,6 +261,7 @@ def settle_hazards(
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
+    unassumed = assumptions.settled(run, trained=False)[1:]
     for write in writes:
         memory = write.tensor.memory
         escape = state.unsure.get(memory)
@@ -269,10 +270,10 @@ def settle_hazards(
                 write,
                 assumptions.holds(run, write.in_graph, literals),
                 assumptions.holds(run, write.unrecorded, literals),
-                assumptions.holds(run, write.value_needs, literals),
+                assumptions.holds(run, write.value_needs, unassumed if write.tensor.base.is_parameter else literals),
                 escape[0] if escape and escape[1] < write.time else None,
                 public if memory.assumption is not None else None,
                 spoils := _spoils(run, write, []),
-                spoils and not _spoils(run, write, assumptions.settled(run, trained=False)[1:]),
+                spoils and not _spoils(run, write, unassumed),
             )
             results.writes.setdefault(site_of(write).node, []).append(occurrence)

@@ -246,6 +246,11 @@ UNSAFE = {
         "b = torch.ones(4, requires_grad=True)\nx = w[:2]\nx += b.exp()\n(x.sum() + w.sum()).backward()",
         ["x = x + b.exp()"],
     ),
+    "an initialiser is given its values": (
+        "class Head(nn.Linear):\n    def set_prior(self, counts):\n        self.bias[:] = torch.log(counts / counts.sum())\n"
+        "Head(4, 4).set_prior(torch.ones(4))",
+        ["with torch.no_grad():", "self.bias[:] = torch.log(counts / counts.sum())"],
+    ),
     "two updates share a block": (
         "b = torch.ones(4, requires_grad=True)\n(w * b).sum().backward()\nw -= w.grad\nb -= b.grad",
         ["with torch.no_grad():", "w -= w.grad", "b -= b.grad"],
