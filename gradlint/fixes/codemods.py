@@ -74,6 +74,7 @@ def edits_for(repair: Repair, views: Views) -> Edits:
         try:
             with room_for_trees():
                 aliases = views.of(change.span.path, is_alone=not repair.safe)
+                aliases.renew_budget()
                 tree = aliases.project.tree(change.span.path)
                 node = tree.node_at(change.span)
                 parts.append({change.span.path: codemod.edit(aliases, tree, node)})

@@ -7,7 +7,16 @@ from itertools import dropwhile
 import libcst as cst
 
 from gradlint.fixes.aliases import library
-from gradlint.fixes.aliases.memory import Memory, Piece, Region, may_repeat_elements, overlap, union
+from gradlint.fixes.aliases.memory import (
+    Memory,
+    Piece,
+    Region,
+    may_copy,
+    may_repeat_elements,
+    overlap,
+    steps_beyond,
+    union,
+)
 from gradlint.fixes.aliases.origin_kinds import Kind
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Unproven, callee, children, positional, words
@@ -44,8 +53,8 @@ def require_same_sharing(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode)
 def _require_same_copies(aliases: Aliases, at: cst.CSTNode, memory: Memory) -> None:
     flow = aliases.flow_through(at)
     # These steps include those that a helper takes.
-    onward = (it.steps[len(own.steps) :] for own in memory for it in flow.writes if it.root == own.root)
-    is_reshaped = any(_name(step) in library.RESHAPES for steps in onward for step in steps)
+    onward = (steps_beyond(it, own) for own in memory for it in flow.writes if it.root == own.root)
+    is_reshaped = any(may_copy(step) for steps in onward for step in steps)
     if is_reshaped or overlap(memory, flow.written_if_reshaped):
         raise Unproven("a later write goes to a copy that the new strides would not make")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from gradlint.index.call_graph import CallGraph, Place
 from gradlint.index.summary import Scope
@@ -51,8 +51,11 @@ def only_configures(graph: CallGraph, place: Place) -> bool:
     def computes(scope: Scope) -> bool:
         return scope.calls_argument or _has_backward(scope) or (scope.shows_arithmetic and not _reconfigures(scope))
 
+    # What it only names, such as a method that it puts into a class, does not run.
+    called = graph.places(place.path, graph.scope(place).called)
+    running = chain([place], *map(graph.runnable, called))
     is_function = graph.scope(place).kind == "function"
-    return is_function and not (is_inert(graph, place) or _any(graph, graph.runnable(place), computes, if_many=True))
+    return is_function and not (is_inert(graph, place) or _any(graph, running, computes, if_many=True))
 
 
 def may_use_tensors(graph: CallGraph, place: Place) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from gradlint.index.summary import Scope, Site, Summary
 from gradlint.model.findings import Span
 from gradlint.source import ir
-from gradlint.source.bounds import Imported
 from gradlint.source.document import Document
 from gradlint.source.module import ParsedModule
 
@@ -15,7 +14,7 @@ from gradlint.source.module import ParsedModule
 def summarize_blindly(document: Document) -> Summary:
     module = ParsedModule(document, None)
     found = (node for node in ir.walk(module.body.statements) if type(node) is ir.Import)
-    imports = tuple(Imported(each.bound, each.module, each.level, each.member) for each in found)
+    imports = tuple(each.names for each in found)
     whole = Span(document.path, 1, 0, document.text.count("\n") + 1, 0)
     return Summary(None, (_scope("", "program", module.body, whole), *_scopes(module, module.body)), imports)
 

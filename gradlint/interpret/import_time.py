@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 
-from gradlint.index import effects, load_order
+from gradlint.index import effects
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import Scope
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import External, Mapping, Sequence, Unknown, Value
-from gradlint.model.guards import ALWAYS
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, call_of, is_variable, root_name
+from gradlint.source.bindings import Binder, Outline, call_of, is_variable, root_name
 from gradlint.source.bounds import Imported
 
 
@@ -21,7 +20,10 @@ def edits(run: Run, frame: Frame, name: str) -> list[Binder]:
     assert outline
     found = outline.edits.get(name, [])
     first = outline.binders[name][0]
-    calls = [] if isinstance(first.statement, (ir.Import, ir.Function)) else outline.calls
+    is_untouched = isinstance(first.statement, ir.Function) or (
+        _is_import(first) and not may_patch(run, frame.unit.path)
+    )
+    calls = [] if is_untouched else outline.calls
     return found + [each for each in calls if each.position > first.position and _configures(run, frame, each, name)]
 
 
@@ -110,8 +112,28 @@ def _offers(run: Run, path: str, name: str) -> bool:
     return name in binders and "__all__" not in binders
 
 
-def files_run(run: Run, statement: ir.Import) -> Iterator[str]:
-    """The project's files that an import in a program is the first to run."""
-    if run.guard == ALWAYS and run.loaded:
-        imported = Imported(statement.bound, statement.module, statement.level, statement.member, statement.submodules)
-        yield from load_order.loaded(run.project, run.frame.unit.path, imported, run.loaded)
+def may_patch(run: Run, path: str) -> bool:
+    """Whether a file's top level stores into some object, itself or through a function of its own."""
+    summary = run.graph.summary(path)
+    helpers = (each for name in summary.scopes[0].called for each in summary.members.get("", {}).get(name, ()))
+    return any(each.stored_outside for each in (summary.scopes[0], *helpers))
+
+
+def patched_names(run: Run, frame: Frame, before: Imported | None) -> list[str]:
+    """The imported names into which a module has made all its stores by the time of an import, or at its end."""
+    assert frame.pending and frame.resolved is not None
+    limit = _position_of(frame.pending, before) if before else math.inf
+    imports = (name for name, binders in frame.pending.binders.items() if any(map(_is_import, binders)))
+    made = ((name, edits(run, frame, name)) for name in imports if name not in frame.resolved)
+    return [name for name, found in made if found and all(each.position < limit for each in found)]
+
+
+def _position_of(outline: Outline, imported: Imported) -> int:
+    named = [(each.statement, each.position) for each in outline.binders.get(imported.bound, ())]
+    stars = [(star, position + 1) for star, position in outline.stars.items()]
+    same = (at for each, at in (*named, *stars) if type(each) is ir.Import and each.names == imported)
+    return next(same, 0)
+
+
+def _is_import(binder: Binder) -> bool:
+    return type(binder.statement) is ir.Import

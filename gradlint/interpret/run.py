@@ -284,7 +284,8 @@ class Run:
         """By a module's path and a name: what that stood for at first, and the module that then assigned it."""
         self.loaded: set[str] = set()
         """The files that a program has imported so far, itself first. No other entry point has any."""
-        self.imported_after_patch: set[str] = set()
+        self.patches_seen: dict[tuple[str, str | None], int] = {}
+        """How many of `unpatched` came before a module imported a name; for None, before its imports had ended."""
         self.lazy_imports: set[ir.Statement] = set()
         """Those of the program, each of which can wait until its name is used."""
         self.unlikely: list[Guard] = []

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
+from gradlint.index import load_order
 from gradlint.interpret import conditions, expressions, guesses, import_time, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
 from gradlint.interpret.run import Frame, Run
@@ -15,6 +17,7 @@ from gradlint.interpret.values import Choice, Class, Const, External, Mapping, M
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import Binder, Outline, names_in
+from gradlint.source.bounds import Imported
 from gradlint.source.module import ParsedModule
 from gradlint.source.resolver import ModulePath
 
@@ -121,16 +124,24 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
         _settle(run, frame.variables.get(name))
 
 
-def apply_patches(run: Run, statement: ir.Import) -> None:
-    """Makes the stores into other modules and their classes, for which a module may be imported and never used."""
-    for path in import_time.files_run(run, statement):
-        if run.unpatched and path not in run.modules:
-            run.imported_after_patch.add(path)
-        unit = run.project.unit(path) if run.graph.summary(path).scopes[0].stored_outside else None
-        if unit and (frame := run.module_frame(unit)).pending:
-            for name in frame.pending.edits:
-                if any(type(each.statement) is ir.Import for each in frame.pending.binders.get(name, ())):
-                    member(run, frame, name)
+def load(run: Run, importer: str, imported: Imported) -> None:
+    """Goes through the files that a program's import is the first to run, for their stores into other modules."""
+    for path in load_order.files_of(run.project, importer, imported):
+        if path not in run.loaded:
+            run.loaded.add(path)
+            patcher = run.project.unit(path) if import_time.may_patch(run, path) else None
+            for inner in load_order.imports_of(run.project, path):
+                _apply_patches(run, patcher, before=inner)
+                load(run, path, inner)
+                run.patches_seen[path, inner.bound] = len(run.unpatched)
+            run.patches_seen[path, None] = len(run.unpatched)
+            _apply_patches(run, patcher, before=None)
+
+
+def _apply_patches(run: Run, patcher: ParsedModule | None, before: Imported | None) -> None:
+    if patcher and (frame := run.module_frame(patcher)):
+        for name in import_time.patched_names(run, frame, before):
+            member(run, frame, name)
 
 
 def patch(run: Run, module: Module, name: str, value: Value) -> None:
@@ -143,9 +154,11 @@ def patch(run: Run, module: Module, name: str, value: Value) -> None:
         run.stores.append(frame.time)
 
 
-def _unpatched(run: Run, path: str | None, name: str) -> tuple[Value, ParsedModule] | None:
+def _unpatched(run: Run, path: str | None, name: str, bound: str | None = None) -> tuple[Value, ParsedModule] | None:
+    """What a module's name stood for when the running module imported it as `bound`, or was loaded, if not as now."""
     found = run.unpatched.get((path, name))
-    return found if found and run.frame.unit.path not in run.imported_after_patch else None
+    seen = run.patches_seen.get((run.frame.unit.path, bound), 0)
+    return found if found and (path, name) not in islice(run.unpatched, seen) else None
 
 
 @contextmanager
@@ -220,7 +233,7 @@ def imported(run: Run, statement: ir.Import, is_late: bool = False) -> Value:
     module = Module(location)
     if statement.member is None:
         return module
-    if is_late and (unpatched := _unpatched(run, location.file, statement.member)):
+    if is_late and (unpatched := _unpatched(run, location.file, statement.member, statement.bound)):
         return unpatched[0]
     if found := module_member(run, module, statement.member):
         return found

@@ -276,7 +276,8 @@ def _function(run: Run, node: ir.Function) -> None:
 
 
 def _import(run: Run, node: ir.Import) -> None:
-    scopes.apply_patches(run, node)
+    if run.loaded and run.guard == ALWAYS:
+        scopes.load(run, run.frame.unit.path, node.names)
     if node.member != "*" and (run.unpatched or node not in run.lazy_imports):
         run.site = Evaluation(run.frame, node)
         scopes.write(run, node.bound, scopes.imported(run, node))

@@ -82,7 +82,7 @@ class Limits:
     origins: int = 200_000
     """The questions, and the parts of their answers, by which a fix's proof traces one expression."""
     regions: int = 200_000
-    """The regions of memory that a fix's proof handles in one function. Nested loops multiply them."""
+    """The regions of memory that a fix's proof handles for one function and its helpers. Loops multiply them."""
     counted_repairs: int = 3_000
     """The work behind a run's findings, past which the short formats do not try repairs just to count them."""
 

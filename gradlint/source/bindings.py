@@ -69,6 +69,7 @@ def _collect(
         elif isinstance(statement, ir.Try):
             _collect(statement.body, (*arms, (statement, True)), into)
             _collect(statement.handlers[0] if statement.handlers else (), (*arms, (statement, False)), into)
+            _collect(statement.cleanup, arms, into)
         elif isinstance(statement, ir.Import) and statement.member == "*":
             into.stars[statement] = 0 if any(isinstance(branch, ir.If) for branch, _ in arms) else into.size
         else:

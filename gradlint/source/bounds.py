@@ -33,6 +33,7 @@ class Bounds:
     heading_end: int = 0
     """The last line before a class's body."""
     imports: tuple[Imported, ...] = ()
+    """Those that it makes or tries whenever it runs."""
 
 
 def bounds_of(block: list[ast.stmt], lines: list[str]) -> tuple[Bounds, ...]:
@@ -41,7 +42,7 @@ def bounds_of(block: list[ast.stmt], lines: list[str]) -> tuple[Bounds, ...]:
         own = _bounds(statement, lines)
         is_string = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
         if found and found[-1].last == own.first:  # after a semicolon
-            found[-1] = Bounds("other", found[-1].first, own.last)
+            found[-1] = Bounds("other", found[-1].first, own.last, imports=found[-1].imports + own.imports)
         elif not is_string or ";" in lines[own.last - 1]:
             found.append(own)
     return tuple(found)
@@ -68,7 +69,12 @@ def _bounds(statement: ast.stmt, lines: list[str]) -> Bounds:
         return Bounds("assignment", first, last, ast.unparse(statement.targets[0]))
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return Bounds("import", first, last, imports=tuple(imported_by(statement)))
-    return Bounds("other", first, last)
+    tried = (
+        (each for each in statement.body if isinstance(each, (ast.Import, ast.ImportFrom)))
+        if isinstance(statement, ast.Try)
+        else ()
+    )
+    return Bounds("other", first, last, imports=tuple(name for each in tried for name in imported_by(each)))
 
 
 def imported_by(statement: ast.Import | ast.ImportFrom) -> Iterator[Imported]:

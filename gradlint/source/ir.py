@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import NamedTuple
 
+from gradlint.source.bounds import Imported
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
@@ -381,6 +383,10 @@ class Import(Statement):
     level: int
     member: str | None
     submodules: str = ""
+
+    @property
+    def names(self) -> Imported:
+        return Imported(self.bound, self.module, self.level, self.member, self.submodules)
 
 
 def numbered(name: str, seen: Counter[str]) -> str:

@@ -30,6 +30,12 @@ def test_what_helpers_allocate_for_themselves_does_not_add_up_in_their_callers()
     assert new_lines(f"{helpers}{FAULT}\nif False:\n    step24(w)") == ["y = y + 1"]
 
 
+def test_containers_that_may_hold_each_other_end_the_proof():
+    nesting = "net = nn.Identity()\n" + "net = nn.Sequential(net, nn.Linear(4, 4), nn.Tanh())\n" * 12
+    before, after = fixed(f"{nesting}y = net(w)\ny += 1\ny.sum().backward()", unsafe=False)
+    assert after == before
+
+
 def ring(solver, size, asked):
     def members(position):
         def answer():

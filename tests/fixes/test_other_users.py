@@ -428,6 +428,18 @@ CASES = {
         served("model(x, 0)"),
     ),
     "torch is imported later in the function": on_other_path("", "y.zero_()", "import torch.cuda"),
+    "a container's result is asked for while its layers are traced": (
+        "class Gain(nn.Module):\n    def forward(self, x):\n        return 2.0\n"
+        "    def measured(self, x):\n        return x.mean()\n"
+        "def annotate(value, **fields):\n    for key, field in fields.items():\n        setattr(value, key, field)\n"
+        "class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.gain = Gain()\n        self.net = nn.Sequential(self.gain)\n"
+        "    def forward(self, x, log):\n        fixed = self.net(x)\n        annotate(fixed)\n"
+        "        scale = self.gain.measured(x) if self.training else fixed\n        log.append(scale)\n"
+        "        y = torch.mul(x, scale)\n        scale += 1\n        return y",
+        "Net()(x, box)",
+        served("model(x, box)", "model = Net().eval()"),
+    ),
     "a sparse operand": (
         net("y = x.exp()\ny *= x.detach().to_sparse()\nreturn y + 1"), "Net()(x)", served("model(x)")
     ),

@@ -43,6 +43,12 @@ SAFE = {
         "h = (w * 1)[:, :2]\ny = h * h\nh += 1\nbump(h)\n(h + y).sum().backward()",
         ["y = h.clone() * h.clone()"],
     ),
+    "nor would one that has many writes": (
+        "def bump(t, k):\n"
+        + "".join(f"    if k == {number}:\n        t[{number}] = 0\n" for number in range(30))
+        + "    t.reshape(-1)[0] = 100\ny = w.exp()[:, :2]\ny += 1\nbump(y, 0)\ny.sum().backward()",
+        ["y = w.exp().clone()[:, :2]"],
+    ),
     "gradients may be off": (
         "import contextlib\ny = w.exp()\nwith contextlib.ExitStack():\n    y *= 2\ny.sum().backward()",
         ["y = w.exp().clone()"],
@@ -247,7 +253,8 @@ UNSAFE = {
         ["x = x + b.exp()"],
     ),
     "an initialiser is given its values": (
-        "class Head(nn.Linear):\n    def set_prior(self, counts):\n        self.bias[:] = torch.log(counts / counts.sum())\n"
+        "class Head(nn.Linear):\n    def set_prior(self, counts):\n"
+        "        self.bias[:] = torch.log(counts / counts.sum())\n"
         "Head(4, 4).set_prior(torch.ones(4))",
         ["with torch.no_grad():", "self.bias[:] = torch.log(counts / counts.sum())"],
     ),

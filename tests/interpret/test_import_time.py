@@ -134,6 +134,68 @@ def test_a_patch_that_the_program_imports_indirectly(tmp_path, name, first, seco
     assert [each.code for each in check_path(tmp_path / "model.py")] == ["GL101"] * fails
 
 
+OPS = "def act(x):\n    return x.FIRST()"
+BY_NAME = f"""{TORCH}BEFORE
+from ops import act
+AFTER
+class Block(nn.Linear):
+    def forward(self, x):
+        return act(super().forward(x)).add_(1)"""
+STORE = "from model import Block\nBlock.act = lambda self, x: x.{}()\n"
+SAVING = "from model import Block\nold = Block.act\n"
+ORDERS = {
+    "a store and then an import of the importer": {
+        "model.py": BY_NAME.replace("BEFORE", "").replace("AFTER", ""),
+        "setup_run.py": "import ops\nops.act = lambda x: x.SECOND()\nimport model",
+    },
+    "a patch before the import of the name": {
+        "model.py": BY_NAME.replace("BEFORE", "import patch").replace("AFTER", ""),
+        "patch.py": "import ops\nops.act = lambda x: x.SECOND()",
+    },
+    "a patch after it": {
+        "ops.py": OPS.replace("FIRST", "SECOND"),
+        "model.py": BY_NAME.replace("BEFORE", "").replace("AFTER", "import patch"),
+        "patch.py": "import ops\nops.act = lambda x: x.FIRST()",
+    },
+    "an import after a store": {
+        "setup_run.py": STORE.format("FIRST") + "import patch",
+        "patch.py": STORE.format("SECOND"),
+    },
+    "an import that is tried": {
+        "setup_run.py": "try:\n    import patch\nexcept ImportError:\n    pass",
+        "patch.py": STORE.format("SECOND"),
+    },
+    "a helper that patches": {
+        "setup_run.py": "import model\ndef act(self, x):\n    return x.SECOND()\n"
+        "def install():\n    model.Block.act = act\ninstall()"
+    },
+    "a helper that restores": {
+        "model.py": ACTIVATED.replace("FIRST", "SECOND"),
+        "setup_run.py": f"{SAVING}def restore():\n    Block.act = old\n"
+        "Block.act = lambda self, x: x.FIRST()\nrestore()",
+    },
+    "a finally that restores": {
+        "model.py": ACTIVATED.replace("FIRST", "SECOND"),
+        "setup_run.py": f"{SAVING}try:\n    Block.act = lambda self, x: x.FIRST()\nfinally:\n    Block.act = old",
+    },
+    "a name that hides the patch": {
+        "model.py": ACTIVATED.replace("FIRST", "SECOND"),
+        "setup_run.py": "from extras import patch",
+        "extras/__init__.py": "patch = None",
+        "extras/patch.py": STORE.format("FIRST"),
+    },
+}
+
+
+@pytest.mark.parametrize(("first", "second"), [("clone", "sigmoid"), ("sigmoid", "clone")])
+@pytest.mark.parametrize("name", ORDERS)
+def test_the_last_store_in_the_order_of_loading_counts(tmp_path, name, first, second):
+    files = {"model.py": ACTIVATED, "ops.py": OPS, "setup_run.py": ""} | ORDERS[name]
+    files = {path: text.replace("FIRST", first).replace("SECOND", second) for path, text in files.items()}
+    files["model.py"] += "  # fails" * (second == "sigmoid")
+    agree(tmp_path, files | program("import setup_run\nfrom model import Block\nBlock(3, 3)(x).sum().backward()"))
+
+
 def test_a_method_that_unknown_code_replaces_is_no_longer_run(tmp_path):
     replacing = "import pickle\nBlock.act = pickle.loads(pickle.dumps(nn.Identity()))"
     model = f"{ACTIVATED.replace('FIRST', 'sigmoid')}\n{replacing}"
@@ -141,7 +203,7 @@ def test_a_method_that_unknown_code_replaces_is_no_longer_run(tmp_path):
 
 
 def test_a_method_that_unknown_code_wraps_is_still_run(tmp_path):
-    wrapping = "import typing\nBlock.act = typing.no_type_check(Block.act)"
+    wrapping = "import typing\nBlock.act = typing.no_type_check(typing.final(Block.act))"
     model = f"{ACTIVATED.replace('FIRST', 'sigmoid')}  # fails\n{wrapping}"
     agree(tmp_path, {"model.py": model, **program("from model import Block\nBlock(3, 3)(x).sum().backward()")})
 

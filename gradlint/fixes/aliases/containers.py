@@ -50,7 +50,7 @@ def edits_of_heir(origins: Origins, owner: Instance | Defined, forward: Found) -
         made = uses.instances(origins, owner.definition)
         return UNKNOWN if made is None else _edits(origins, uses.ends(origins, made), forward)
 
-    return origins.solve(("edits", owner), answer)
+    return origins.solve(("edits", owner, forward), answer)
 
 
 def additions(project: Project, mention: cst.CSTNode) -> list[cst.CSTNode]:

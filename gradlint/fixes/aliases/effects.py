@@ -124,9 +124,12 @@ def through(aliases: Aliases, steps: Iterable[tuple[Found, bool]], given: Memory
 
 
 def _of(aliases: Aliases, called: Origin, call: cst.Call, values: Values) -> Effect:
+    aliases.spend(1 + sum(len(values[each.value]) for each in call.args))
     if isinstance(called, Defined) and not isinstance(called.node, cst.ClassDef):
-        summary = aliases.summary(called.node)
-        return _applied(summary, called.node, called.implicit, call, values) if summary else _unknown(call, values)
+        if (summary := aliases.summary(called.node)) is None:
+            return _unknown(call, values)
+        _charge(aliases, summary, max((len(values[each.value]) for each in call.args), default=1))
+        return _applied(summary, called.node, called.implicit, call, values)
     if isinstance(called, Library):
         return _library(aliases, called.name, call, values)
     given = _given(call, values)
@@ -144,6 +147,12 @@ def _of(aliases: Aliases, called: Origin, call: cst.Call, values: Values) -> Eff
             if is_new:
                 return through(aliases, layers.members(aliases.origins, called), given)
     return _unknown(call, values)
+
+
+def _charge(aliases: Aliases, summary: Effect, given: int) -> None:
+    """Each step of a region in a parameter is taken from each region of the argument."""
+    regions = (each for memory in (summary.result, summary.kept, summary.written) for each in memory)
+    aliases.spend(sum(1 + given * len(each.steps) * isinstance(each.root, cst.Param) for each in regions))
 
 
 def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call, values: Values) -> Effect:

@@ -23,7 +23,10 @@ class Solver:
         self._work = 0
 
     def solve(self, question: Hashable, answer: Callable[[], Iterable[T]]) -> frozenset[T]:
-        """Raises Unproven once the budget is spent. Inside another question, the answer may still grow."""
+        """Raises Unproven once the budget is spent. Inside another question, the answer may still grow.
+
+        Only the first `answer` is kept, so it must not hold the result of another question unless `question` does.
+        """
         if question not in self._answers:
             self._answers[question], self._unsettled[question] = frozenset(), answer
             (self._update if self._running else self._settle)(question)

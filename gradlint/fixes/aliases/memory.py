@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import libcst as cst
 
+from gradlint.fixes.aliases.library import RESHAPES
 from gradlint.fixes.tree import callee, walk, words
 
 _MOST_REGIONS = 24
@@ -119,15 +121,26 @@ def union(memories: Iterable[Memory]) -> Memory:
 
 
 def gathered(record: Memory, memory: Memory) -> Memory:
-    """Adds to a record of what has been kept or written. That grows with a function, and is asked for overlaps only."""
+    """Adds to a record of what has been kept or written. That grows with a function, and its dtypes do not matter."""
     is_large = len(record) + len(memory) > _MOST_REGIONS
     new = {Region(each.root, _widened(each.steps) if is_large else each.steps) for each in memory - NO_TENSOR}
     return record if new <= record else record | new
 
 
 def _widened(steps: Steps) -> Steps:
-    """It stays a view, or a view of one. The proofs about repeated elements need every step."""
-    return steps if any(map(may_repeat_elements, steps)) else _SOME_VIEWS[: len(steps)]
+    """It stays a view, or a view of one, and one that may be a copy. Where elements repeat, every step counts."""
+    if any(map(may_repeat_elements, steps)):
+        return steps
+    return (*_SOME_VIEWS[: len(steps)], *islice(filter(may_copy, steps), 1))
+
+
+def steps_beyond(inner: Region, outer: Region) -> Steps:
+    """Those by which a region may have been taken from another."""
+    return inner.steps if _SOME_VIEWS[0] in inner.steps + outer.steps else inner.steps[len(outer.steps) :]
+
+
+def may_copy(step: cst.CSTNode | Piece) -> bool:
+    return isinstance(step, cst.Call) and callee(step) in RESHAPES
 
 
 def dtype_of(memory: Memory) -> DTypes:

@@ -80,8 +80,8 @@ def _result(origins: Origins, called: Origin, call: cst.Call) -> Found:
         return _measured(row.forward)
     if isinstance(called, Items) or (isinstance(called, Layer) and library.last(called.name) == "Sequential"):
         # Any layer of a `Sequential` may be its last, and an empty one returns its input.
-        members = origins.elements(one(called))
-        return origins.solve((called, call), lambda: _results(origins, members, call)) or origins.of_all(call.args)
+        found = origins.solve((called, call), lambda: _results(origins, origins.elements(one(called)), call))
+        return found or origins.of_all(call.args)
     return one(called) if called is Kind.CHOSEN else UNKNOWN
 
 

@@ -94,6 +94,15 @@ class Aliases:
         self._flows: dict[tuple[cst.CSTNode, bool], Flow | None] = {}
         self._entered: set[Hashable] = set()
         self._hooked: list[Found] | None = None
+        self._work = 0
+
+    def renew_budget(self) -> None:
+        self._work = 0
+
+    def spend(self, regions: int) -> None:
+        self._work += regions
+        if self._work > LIMITS.regions:
+            raise Unproven("its loops, views and layers are too many to follow")
 
     def flow_through(self, node: cst.CSTNode) -> Flow:
         if not (flow := self._flow(node, is_copied=False)).seen:
@@ -104,6 +113,7 @@ class Aliases:
         key = node, is_copied
         if key not in self._flows:
             self._flows[key] = None
+            self.renew_budget()
             self._flows[key] = (Flow(self, node, copied=node) if is_copied else Flow(self, node, goal=node)).run()
         if (flow := self._flows[key]) is None:
             raise Unproven("its function could not be followed")
@@ -178,7 +188,6 @@ class Flow:
         self._original, self.is_copy_outdated = EMPTY, False
         self._jumps: list[list[Variables | None]] = []
         self._tries: list[list[Variables | None]] = []
-        self._work = 0
 
     def run(self) -> Flow:
         scope = self._scope
@@ -196,7 +205,7 @@ class Flow:
 
     def evaluate(self, node: cst.CSTNode, variables: Variables) -> Memory:
         memory = expressions.memory_of(self, node, variables)
-        self._spend(len(memory))
+        self.aliases.spend(len(memory))
         if node is self._copied:
             self._original, self._is_at_copy = memory - NO_TENSOR, True
             memory = (memory & NO_TENSOR) | {Region(_COPY)}
@@ -211,13 +220,8 @@ class Flow:
         self._arrive(node, variables)
         return memory
 
-    def _spend(self, regions: int) -> None:
-        self._work += regions
-        if self._work > LIMITS.regions:
-            raise Unproven("its loops and views are too many to follow")
-
     def keep(self, memory: Memory, variables: Variables) -> None:
-        self._spend(len(memory))
+        self.aliases.spend(len(memory))
         self.kept, variables[STORED] = gathered(self.kept, memory), gathered(variables.get(STORED, EMPTY), memory)
 
     def note_use(self, node: cst.CSTNode, result: Memory) -> None:
@@ -232,7 +236,7 @@ class Flow:
             del variables[name]
 
     def note_write(self, memory: Memory) -> None:
-        self._spend(len(memory))
+        self.aliases.spend(len(memory))
         is_exposed = is_outside(self._original) or overlap(self._original, self.kept)
         self.is_copy_outdated |= overlap(memory, self._original) or (is_outside(memory) and is_exposed)
         self.written = gathered(self.written, memory)
@@ -301,7 +305,7 @@ class Flow:
         for statement in statements(block):
             if variables is None:
                 break
-            self._spend(1 + len(variables))
+            self.aliases.spend(1 + len(variables))
             self._is_at_copy, self._original, state = False, EMPTY, dict(variables)
             variables = self._statement(statement, state)
             for passed in self._tries:
