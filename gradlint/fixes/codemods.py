@@ -14,6 +14,7 @@ from gradlint.fixes.aliases.project import Project
 from gradlint.fixes.aliases.sharing import Aliases
 from gradlint.fixes.tree import Refusal, Tree, Unproven
 from gradlint.model.findings import Repair
+from gradlint.model.limits import LIMITS
 from gradlint.source.document import Document, SourceError, TextEdit
 from gradlint.source.parse import room_for_trees
 
@@ -62,6 +63,8 @@ class Views:
         """A guess needs no proof, and so no other file."""
         if (path, is_alone) not in self._made:
             paths = {path, *(() if is_alone else self._neighbours(path))}
+            if len(paths) > LIMITS.neighbours:
+                raise Unproven("too much of the project has a say")
             self._made[path, is_alone] = Aliases(Project(paths, self._read))
         return self._made[path, is_alone]
 
@@ -74,13 +77,13 @@ def edits_for(repair: Repair, views: Views) -> Edits:
         try:
             with room_for_trees():
                 aliases = views.of(change.span.path, is_alone=not repair.safe)
+                if repair.safe and aliases.project.watches_operators():
+                    raise Unproven("the project watches torch's operators, and so may see any write")
                 aliases.renew_budget()
                 tree = aliases.project.tree(change.span.path)
                 node = tree.node_at(change.span)
                 parts.append({change.span.path: codemod.edit(aliases, tree, node)})
                 if repair.safe:
-                    if aliases.project.watches_operators():
-                        raise Unproven("the project watches torch's operators, and so may see any write")
                     codemod.prove(aliases, tree, node)
         except SourceError as error:
             raise Refusal(error.message) from error

@@ -79,6 +79,8 @@ class Limits:
     """The characters of a regular expression or a glob, and of its text, up to which the match is worked out."""
     forks: int = 3
     """Its repeats and groups of alternatives, each of which multiplies the time that this takes."""
+    neighbours: int = 1_000
+    """The files that may have a say in a safe fix. Each is walked for reflection."""
     origins: int = 200_000
     """The questions, and the parts of their answers, by which a fix's proof traces one expression."""
     regions: int = 200_000

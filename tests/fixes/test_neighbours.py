@@ -3,6 +3,8 @@
 import pytest
 from commandline import in_process, write
 
+from gradlint.model.limits import LIMITS
+
 MODEL = """\
 import torch
 from torch import nn
@@ -50,3 +52,9 @@ def test_a_user_without_an_import_vetoes_the_fix(name, tmp_path):
 
 def test_a_hook_on_an_unrelated_model_has_no_say(tmp_path):
     assert is_rewritten(tmp_path, {"tools/show.py": f"import timm\nmodel = timm.create_model('resnet18')\n{HOOK}"})
+
+
+@pytest.mark.parametrize(("importers", "is_safe"), [(10, True), (LIMITS.neighbours, False)])
+def test_no_fix_is_safe_where_more_files_have_a_say_than_are_read(tmp_path, importers, is_safe):
+    others = {f"tools/use{number}.py": "from nets import small\n" for number in range(importers)}
+    assert is_rewritten(tmp_path, others) == is_safe

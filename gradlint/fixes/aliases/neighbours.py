@@ -4,27 +4,42 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from gradlint.fixes.aliases.reflection import HOOK_METHODS
 from gradlint.index.layout import is_inside
 from gradlint.index.project import Project
+from gradlint.model.limits import LIMITS
 from gradlint.source.bounds import Imported
 
 _DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location")
 
 
 def neighbours(project: Project, path: str) -> list[str]:
-    """Those that import the file, directly or not, and all that they import from the project."""
-    found = [path, *sorted(_dynamic_importers(project, path) - {path})]
-    for each in found:
-        found += [importer for importer in _importers(project, each) if importer not in found]
+    """Those that import the file, directly or not, and all that they import from the project.
+
+    The search ends once they are more than a proof may read.
+    """
+    importing = _closure([path, *sorted(_dynamic_importers(project, path))], partial(_importers, project))
+    found = _closure(importing, partial(_imported, project))
+    if len(found) > LIMITS.neighbours:
+        return found
     # These may well be about other code, so only their direct imports come with them.
-    others = _unpicklers(project).union(*(_users(project, each) for each in found))
+    others = _unpicklers(project).union(*(_users(project, each) for each in importing))
     others |= {file for each in others for file in _imported(project, each)}
-    for each in found:
-        found += [file for file in _imported(project, each) if file not in found]
     return sorted({*found, *others, *project.files_with("autocast")})  # a script may load a model that it never imports
+
+
+def _closure(start: list[str], following: Callable[[str], Iterable[str]]) -> list[str]:
+    found, seen = list(dict.fromkeys(start)), set(start)
+    for each in found:
+        if len(found) > LIMITS.neighbours:
+            break
+        new = [file for file in following(each) if file not in seen]
+        found += new
+        seen.update(new)
+    return found
 
 
 def _imported(project: Project, path: str) -> list[str]:
@@ -58,7 +73,8 @@ def _users(project: Project, path: str) -> set[str]:
         return {file for file in project.files_with("def") if is_inside(file, folder)}
     package, module = re.escape(os.path.basename(folder)), re.escape(name)
     spelled = rf"""["'][\w.]*\b{package}\.{module}\b|\b(exec|run_path|\w+_location)\(.*\b{package}/{module}\.py"""
-    return {file for file in project.files_with(name) if _spells(project, file, spelled)}
+    naming = (file for file in project.files_with(name) if _spells(project, file, f"{package}[./]{module}"))
+    return {file for file in naming if _spells(project, file, spelled)}  # which is slow, as it starts with no literal
 
 
 def _spells(project: Project, path: str, pattern: str) -> bool:
