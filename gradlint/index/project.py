@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from gradlint.index.data_files import Keys, Setting, option_name
 from gradlint.index.files import STAR, Disk, words_of
 from gradlint.index.layout import Layout, ancestors, is_inside
-from gradlint.index.search_path import OWN_FOLDER
-from gradlint.index.summary import Summary
+from gradlint.index.summary import OWN_FOLDER, Summary
 from gradlint.source import data, installed, resolver
 from gradlint.source.document import Document, SourceError
 from gradlint.source.resolver import ModulePath

@@ -7,10 +7,10 @@ import posixpath
 from collections.abc import Iterator
 
 from gradlint.index.sites import last_name
+from gradlint.index.summary import OWN_FOLDER
 from gradlint.index.uses import dotted
 from gradlint.model.limits import LIMITS
 
-OWN_FOLDER = "@"
 _SAME_PATH = ("abspath", "realpath", "normpath", "resolve", "absolute", "str", "fspath", "as_posix")
 _JOINS = ("join", "joinpath", "Path", "PurePath")
 _EDITS = ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir")
