@@ -52,10 +52,9 @@ def _is_state(crossing: list[tuple[Node, Edge]], new: list[Node]) -> bool:
 
 
 def _is_pending_loss(edge: Edge, run: Backward) -> bool:
-    """Whether it is a term of a sum that no pass has differentiated yet. Detached, it would never train anything."""
-    return (
-        edge.hands_on == "same" and edge.node.run_time >= run.time and edge.node.operation in ("+", "+=", "add", "add_")
-    )
+    """Whether it is a sum of scalars that no pass has differentiated yet. Detached, it would never train anything."""
+    is_sum = edge.hands_on == "same" and edge.node.operation in ("+", "+=", "add", "add_")
+    return is_sum and not edge.tensor.layout.sizes and edge.node.run_time >= run.time
 
 
 def _step_of(node: Node) -> tuple[ir.Node, Value | None]:

@@ -69,11 +69,8 @@ def _bounds(statement: ast.stmt, lines: list[str]) -> Bounds:
         return Bounds("assignment", first, last, ast.unparse(statement.targets[0]))
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return Bounds("import", first, last, imports=tuple(imported_by(statement)))
-    tried = (
-        (each for each in statement.body if isinstance(each, (ast.Import, ast.ImportFrom)))
-        if isinstance(statement, ast.Try)
-        else ()
-    )
+    body = statement.body if isinstance(statement, ast.Try) else []
+    tried = (each for each in body if isinstance(each, (ast.Import, ast.ImportFrom)))
     return Bounds("other", first, last, imports=tuple(name for each in tried for name in imported_by(each)))
 
 

@@ -18,7 +18,7 @@ from gradlint.source.document import read_document
 NO_ANALYSIS = """\
 import sys, traceback
 def refuse(event, arguments):
-    if event == "import" and arguments[0].startswith(("libcst", "torch", "gradlint.analysis")):
+    if event == "import" and arguments[0].startswith(("libcst", "torch", "gradlint.analysis", "gradlint.source.ir")):
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
         if any(name.startswith("gradlint") for name in callers):  # another flake8 plugin may use LibCST
             raise ImportError(arguments[0])
