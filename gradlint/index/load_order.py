@@ -21,7 +21,7 @@ def _statements(project: Project, path: str) -> tuple[Bounds, ...]:
 
 def files_of(project: Project, importer: str, imported: Imported) -> Iterator[str]:
     """The packages on the way to a module, and the module itself."""
-    names = [name for name in f"{imported.module}.{imported.submodules}".split(".") if name]
+    names = imported.parts
     module: ModulePath | None = None
     for count in range(not imported.level, len(names) + 1):
         module = project.resolve(importer, ".".join(names[:count]), imported.level)

@@ -19,6 +19,11 @@ class Imported:
     submodules: str = ""
     """`b.c` for `import a.b.c`, which binds `a` alone."""
 
+    @property
+    def parts(self) -> list[str]:
+        """Of the whole dotted name that is loaded."""
+        return [name for name in f"{self.module}.{self.submodules}".split(".") if name]
+
 
 @dataclass(frozen=True, slots=True)
 class Bounds:

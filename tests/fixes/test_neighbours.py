@@ -50,6 +50,11 @@ def test_a_user_without_an_import_vetoes_the_fix(name, tmp_path):
     assert not is_rewritten(tmp_path, USERS[name])
 
 
+@pytest.mark.parametrize("statement", ["import nets.small", "try:\n    import nets.small\nexcept OSError:\n    pass"])
+def test_a_user_with_a_dotted_import_vetoes_the_fix(statement, tmp_path):
+    assert not is_rewritten(tmp_path, {"tools/show.py": f"{statement}\nmodel = nets.small.Net()\n{HOOK}"})
+
+
 def test_a_hook_on_an_unrelated_model_has_no_say(tmp_path):
     assert is_rewritten(tmp_path, {"tools/show.py": f"import timm\nmodel = timm.create_model('resnet18')\n{HOOK}"})
 

@@ -95,7 +95,7 @@ def _importers(project: Project, path: str) -> Iterator[str]:
     for file in sorted(project.files_with(name) | inside):
         summary = project.summary(file)
         for entry in summary.imports if summary else ():
-            is_named = name in (*entry.module.split("."), entry.member)
+            is_named = name in (*entry.parts, entry.member)
             files = _files(project, file, entry) if is_named or entry.level else []
             if path in files or (is_named and not files):
                 yield file
@@ -104,7 +104,7 @@ def _importers(project: Project, path: str) -> Iterator[str]:
 
 def _files(project: Project, importer: str, entry: Imported) -> list[str]:
     """Those whose names an import makes available."""
-    parts = entry.module.split(".")
+    parts = entry.parts
     # `import a.b` binds `a`.
     names = [".".join(parts[:end]) for end in range(1, len(parts) + 1)] if entry.member is None else [entry.module]
     modules = [module for name in names if (module := project.resolve(importer, name, entry.level))]
