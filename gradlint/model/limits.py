@@ -29,6 +29,8 @@ class Limits:
     """The objects of ended runs that wait to be freed. Few are still in the processor's cache, and so cost less."""
     uncollected: int = 100_000
     """The new objects after which the command's own process collects garbage. It bears on no verdict."""
+    worker_files: int = 4
+    """The files for which it pays to start a worker. It bears on no verdict either."""
     operations_per_step: int = 12
     depth: int = 40
     """Of calls."""

@@ -15,12 +15,12 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
+from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Crash
 
 T = TypeVar("T")
 Job = Callable[[Checker], T]
 
-FILES_WORTH_A_WORKER = 4
 _TICK_SECONDS = 0.1
 _OUT_OF_MEMORY = 3
 MOST_BYTES = 4 * 2**30
@@ -130,7 +130,7 @@ def attempt(job: Job[T], checker: Checker) -> T | Crash:
 
 
 def run_jobs(
-    jobs: Sequence[Job[T]], most_workers: int | None, tick: Callable[[int], None], share: int = FILES_WORTH_A_WORKER
+    jobs: Sequence[Job[T]], most_workers: int | None, tick: Callable[[int], None], share: int = LIMITS.worker_files
 ) -> Generator[tuple[int, T | Crash], None, None]:
     """Yield each job's index and result as it ends. `tick` hears often how many have. Closing stops the workers.
 
@@ -171,7 +171,7 @@ def run_jobs(
         yield index, attempt(jobs[index], checker)
 
 
-def worker_count(jobs: int, most_workers: int | None, share: int = FILES_WORTH_A_WORKER) -> int:
+def worker_count(jobs: int, most_workers: int | None, share: int = LIMITS.worker_files) -> int:
     """`share` is the number of jobs for which it pays to start one."""
     return min(usable_cores() if most_workers is None else most_workers, math.ceil(jobs / share))
 

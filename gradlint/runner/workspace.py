@@ -13,6 +13,7 @@ from gradlint.index.files import Disk, Shelf
 from gradlint.index.layout import Layout
 from gradlint.model.events import Verdict
 from gradlint.model.findings import Finding
+from gradlint.model.limits import LIMITS
 from gradlint.runner.cache import Cache
 from gradlint.runner.check import Checker, Crash, Outcome, Overrides, Task, Visit, crashed, reader
 from gradlint.runner.placement import Scope, place, place_verdicts
@@ -94,13 +95,13 @@ class Workspace:
             yield iter(())
             return
         from gradlint.report.progress import Progress
-        from gradlint.runner.workers import FILES_WORTH_A_WORKER, attempt, run_jobs
+        from gradlint.runner.workers import attempt, run_jobs
 
         if checker := self.checker:
             yield enumerate(attempt(job, checker) for job in jobs)
             return
         with contextlib.closing(Progress(activity, len(jobs), self.progress)) as progress:
-            results = run_jobs(jobs, self.workers, progress.update, 1 if are_long else FILES_WORTH_A_WORKER)
+            results = run_jobs(jobs, self.workers, progress.update, 1 if are_long else LIMITS.worker_files)
             with contextlib.closing(results):
                 yield results
 
