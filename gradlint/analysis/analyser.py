@@ -70,9 +70,10 @@ def _analysis(project: Project, runs: Runs, is_whole: bool, is_pooled: bool, opt
         decided.setdefault(site.span, []).extend(walk.decide(place, site))
     listed = set(project.disk.files(project.layout)) if is_whole else set()
     walk.lead_outward(path, listed.__contains__)
-    if not (is_whole and is_pooled):
+    is_apart = not (is_whole and is_pooled)
+    if is_apart:
         walk.lead_inward(path)
-    hazards = _judged(path, runs, walk.trainers)
+    hazards = _judged(path, runs, walk.trainers, is_apart)
     observations = [each for _, site in sites for each in decided[site.span] or [auditing.unreached(site)]]
     unnamed = (each for report in runs.reports.values() for each in report.by_source.get(None, ()))
     observations += [each for each in unnamed if each.is_unnoticed and each.span.path == path]
@@ -89,12 +90,16 @@ def _is_full(entry: Entry) -> bool:
     return entry.mode == "ordinary" and not entry.focus
 
 
-def _judged(path: str, runs: Runs, trainers: set[Entry]) -> Hazards:
-    """The hazards that lie in the file or that its entry points lead to, each with the callers' answer."""
+def _judged(path: str, runs: Runs, trainers: set[Entry], is_apart: bool) -> Hazards:
+    """The hazards that lie in the file or that its entry points lead to, each with the callers' answer.
+
+    A trainer's other hazards count only where all files' findings are pooled, and so are shown in their own files.
+    """
     callers, found = Callers(runs), Hazards()
     for entry, report in list(runs.reports.items()):
         for each in report.observations:
-            is_concerned = path in (entry.path, each.span.path) or entry in trainers
+            is_trained_here = entry in trainers and (path in each.files or not is_apart)
+            is_concerned = path in (entry.path, each.span.path) or is_trained_here
             if each.state != "breaks" or entry.mode == "alone" or entry.focus or not is_concerned:
                 continue
             if entry.mode == "configurable" and runs.report(replace(entry, mode="ordinary")).at(each.span):

@@ -162,6 +162,7 @@ class _Observer:
             rests_on=self.results.rests_on[hazard],
             flags=tuple(sorted({self.results.flags[each] for each in hazards})),
             variants=tuple(sorted(set.intersection(*(self.results.variants[each] for each in hazards)))),
+            files=tuple(sorted({site.frame.unit.path for each in hazards for site in _involved(each)})),
         )
 
     def _has_own_pass(self, hazard: Hazard) -> bool:
@@ -254,6 +255,15 @@ def _target(write: Write) -> str:
 
 def _named(operation: str) -> str:
     return operation if operation[:1].isalpha() else f"`{operation}`"
+
+
+def _involved(hazard: Hazard) -> Iterator[Evaluation]:
+    places = [place_of(hazard)]
+    if isinstance(hazard, Stale):
+        places += hazard.save.node.place, hazard.backward.place
+    elif isinstance(hazard, Freed):
+        places += hazard.node.place, hazard.earlier.place
+    return (site for place in places if place for site in (place, *calls_to(place)))
 
 
 def _breaks(hazard: Hazard) -> Judgement:

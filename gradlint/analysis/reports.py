@@ -95,6 +95,8 @@ class Observation:
     """For each way in which it breaks: the settings that it needs, as in `Results.flags`."""
     variants: tuple[str, ...] = ()
     """The strings that a constructor must be given, however it breaks."""
+    files: tuple[str, ...] = ()
+    """Those on the way to the write, the save or the backward pass of a hazard."""
     name: str = ""
     reason: str = ""
     where: Span | None = None

@@ -43,7 +43,7 @@ class Walk:
         self._abroad = 0
         """The work of the runs in other files by which `lead_outward` finds its way."""
         self.trainers: set[Entry] = set()
-        """Those that were run for a backward pass, which then has a part in all of their hazards."""
+        """Those that were run for a backward pass."""
 
     def decide(self, place: Place, site: Site) -> list[Observation]:
         """The last word of each chain of callers on a site, and on the calls of the layer that it builds."""

@@ -31,7 +31,7 @@ async def code_actions(
     def offer(
         title: str, kind: str, edits: Sequence[Edit], about: types.Diagnostic | None = None, best: bool = False
     ) -> None:
-        if edits:
+        if edits and not any((action.kind, made) == (kind, edits) for action, made in offers):
             offers.append((types.CodeAction(plain(title), kind, [about] if about else None, best), edits))
 
     report, asked = view.report, params.range

@@ -4,6 +4,7 @@ import pytest
 from judged import agree, lay_out
 from small_projects import FITTED, GATE, HEAD, TRAINER, UNIT, codes
 
+import gradlint
 from gradlint.runner.check import Checker, Task
 
 HOLDER = """
@@ -631,3 +632,25 @@ def test_a_loop_over_the_buffers_resets_a_state_that_it_does_not_name(tmp_path, 
             return self.level
     """
     assert codes(tmp_path, {"base.py": base, "leaky.py": leaky}) == found
+
+
+def test_a_file_is_not_blamed_for_a_bug_that_only_shares_its_trainer(tmp_path):
+    learner = "def train(model, x):\n    y = model(x).sigmoid()\n    {}\n    y.sum().backward()\n"
+    main = """
+    import sys, torch
+    import broken, sound
+    if sys.argv[1:]:
+        broken.train(torch.nn.Linear(3, 3), torch.ones(3))
+    else:
+        sound.train(torch.nn.Linear(3, 3), torch.ones(3))
+    """
+    lay_out(tmp_path, {"broken.py": learner.format("y.mul_(2)"), "sound.py": learner.format("pass"), "main.py": main})
+    found = {name: len(gradlint.check_path(tmp_path / name)) for name in ("sound.py", "broken.py", "main.py", ".")}
+    assert found == {"sound.py": 0, "broken.py": 1, "main.py": 1, ".": 1}
+
+
+def test_a_backward_pass_alone_shows_the_write_that_breaks_it(tmp_path):
+    main = HEAD + "from engine import learn\nlearn(model(x, {}))\n"
+    engine = "def learn(output):\n    output.sum().backward()\n"
+    lay_out(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": main, "engine.py": engine})
+    assert [each.location.path for each in gradlint.check_path(tmp_path / "engine.py")] == [str(tmp_path / "gate.py")]

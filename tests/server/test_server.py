@@ -70,6 +70,13 @@ def test_ignoring_a_line_and_hovering_over_its_code(editor, tmp_path):
     assert editor.hover(uri, "GL101").startswith("# GL101 ")
 
 
+def test_two_findings_on_a_line_get_one_offer_to_ignore_them(editor, tmp_path):
+    source = "import torch\na, b = (torch.ones(1, requires_grad=True) for _ in (1, 2))\na.add_(1); b.add_(1)\n"
+    uri = editor.open((tmp_path / "a.py").as_uri(), source)
+    assert codes(editor.pushed(uri)) == ["GL201", "GL201"]
+    assert [each.title for each in editor.actions(uri, "a.add_")].count("Ignore GL201 on this line") == 1
+
+
 def test_a_hover_says_why_one_write_fails_and_another_does_not(editor, tmp_path):
     source = BUG.replace("weights = ", "scores = scores + 1\nscores.mul_(0.5)\nweights = ")
     uri = editor.open((tmp_path / "a.py").as_uri(), source)
