@@ -168,6 +168,8 @@ class EntryPoints:
             return not scope.acts and all(site.kind == "layer" for site in scope.sites)
         if scope.kind == "variable" or not self.uses_tensors(entry.place):
             return True
+        if entry.method == "forward" and self._is_abstract(entry.place):
+            return True
         scopes = self.scopes(entry)
         if entry.method in MAIN_METHODS + STEP_HOOKS or _differentiates(scopes, or_steps=True):
             return False
@@ -176,6 +178,15 @@ class EntryPoints:
         if entry.method:
             return entry.method not in self.graph.summary(entry.path).members.get(entry.key, {})
         return scope.passes_options and not scope.sites and not scope.shows_arithmetic
+
+    def _is_abstract(self, cls: Place) -> bool:
+        """Whether it neither builds nor runs anything, like the common base of a family of models."""
+        graph, lineage = self.graph, self.graph.lineage(cls)
+        if "forward" in self.methods(cls) or CONSTRUCTOR in graph.summary(cls.path).members.get(cls.key, {}):
+            return False
+        bases = ((each.path, base) for each in lineage for base in graph.scope(each).bases)
+        unread = (base for path, base in bases if set(lineage).isdisjoint(graph.places(path, [base])))
+        return all(base.rpartition(".")[2] in ("ABC", "Module") for base in unread)
 
     def trains(self, entry: Entry) -> bool:
         if entry.method:

@@ -129,7 +129,11 @@ def _of_super(run: Run, proxy: Super, name: str) -> Value | None:
         return Native(name, lambda *_: NONE)
     if name == "__setattr__":
         return Bound(PLAIN_STORE, receiver)
-    return _unseen(run, receiver, f"super().{name}") if type(receiver) is Instance else None
+    if type(receiver) is not Instance:
+        return None
+    if cls.opaque:
+        return _unseen(run, receiver, f"super().{name}")
+    return get(run, _unseen(run, receiver, "super()"), name)  # of an abstract base, as a mapping's `get` is
 
 
 def _inherited(run: Run, instance: Instance, name: str) -> Value | None:

@@ -33,7 +33,6 @@ RECORD_DECORATORS = ("dataclass", "define", "frozen")
 
 
 def define(run: Run, definition: ir.Class) -> Class:
-    """Class decorators are taken to return their class. A wrapper that picks a kernel would hide the method."""
     bases: list[Class] = []
     opaque = False
     for expression in definition.bases:

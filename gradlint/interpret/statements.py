@@ -275,6 +275,13 @@ def _function(run: Run, node: ir.Function) -> None:
         scopes.write(run, node.name, decorators.decorated(run, calls.define(run, node), node.decorators))
 
 
+def _class(run: Run, node: ir.Class) -> None:
+    cls = classes.define(run, node)
+    scopes.write(run, node.name, cls)  # a decorator may use the name
+    if (decorated := decorators.decorated_class(run, cls, node.decorators)) is not cls:
+        scopes.write(run, node.name, decorated)
+
+
 def _import(run: Run, node: ir.Import) -> None:
     if run.loaded and run.guard == ALWAYS:
         scopes.load(run, run.frame.unit.path, node.names)
@@ -288,7 +295,7 @@ _EXECUTORS: dict[type, Callable[[Run, Any], None]] = {
     ir.Assign: _assign,
     ir.Augmented: lambda run, node: assignment.augment(run, node),
     ir.Break: _break,
-    ir.Class: lambda run, node: scopes.write(run, node.name, classes.define(run, node)),
+    ir.Class: _class,
     ir.Continue: _continue,
     ir.Declare: _declare,
     ir.Delete: lambda run, node: assignment.delete(run, node.target),

@@ -1,4 +1,4 @@
-"""What runs is the method that an assignment has put in place."""
+"""What runs is the method that a decorator, a hook or an assignment has put in place."""
 
 import textwrap
 
@@ -6,15 +6,52 @@ import pytest
 from judged import agree, program
 
 CLASSES = {
-    "a function that wraps a method": """
+    "a decorator that wraps a method": """
         def wrapped(cls):
             inner = cls.forward
             cls.forward = lambda self, h: inner(self, GIVEN)
             return cls
+        @wrapped
         class Shift(nn.Module):
             def forward(self, h):
                 return h.add_(1)MARK
-        shift = wrapped(Shift)()
+        shift = Shift()
+    """,
+    "a decorator that is given the methods' names": """
+        def wrapped(*names):
+            def decorate(cls):
+                for name in names:
+                    inner = getattr(cls, name)
+                    setattr(cls, name, lambda self, h, inner=inner: inner(self, GIVEN))
+                return cls
+            return decorate
+        @wrapped("forward")
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "a decorator that returns a subclass": """
+        def wrapped(cls):
+            class Wrapped(cls):
+                def forward(self, h):
+                    return super().forward(GIVEN)
+            return Wrapped
+        @wrapped
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
+    "a base that wraps the methods of its heirs": """
+        class Base(nn.Module):
+            def __init_subclass__(cls):
+                inner = cls.forward
+                cls.forward = lambda self, h: inner(self, GIVEN)
+        class Shift(Base):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
     """,
     "an object that is given another class": """
         class Shift(nn.Module):
@@ -26,24 +63,26 @@ CLASSES = {
         shift = Shift()
         shift.__class__ = Wrapped
     """,
-    "a function that only fills a gap": """
+    "a decorator that only fills a gap": """
         def completed(cls):
             if "forward" not in cls.__dict__:
                 cls.forward = lambda self, h: h.mul_(2)
             return cls
+        @completed
         class Shift(nn.Module):
             def forward(self, h):
                 return GIVEN.add_(1)MARK
-        shift = completed(Shift)()
+        shift = Shift()
     """,
     "a wrapper without source": """
         def timed(cls):
             cls.forward = torch.profiler.record_function("step")(cls.forward)
             return cls
+        @timed
         class Shift(nn.Module):
             def forward(self, h):
                 return GIVEN.add_(1)MARK
-        shift = timed(Shift)()
+        shift = Shift()
     """,
     "a descriptor that takes what is assigned": """
         class Kept:
