@@ -61,7 +61,7 @@ _NOTES = (
 
 def check(event: Event, places: Places) -> Finding | None:
     if not isinstance(event, StaleSave) or not (
-        event.silent == "fused" or (event.write.form == "step" and event.silent in ("", "data", "numpy"))
+        event.silent == "fused" or (event.write.form == "step" and event.silent in ("", "copy", "data", "numpy"))
     ):
         return None
     span = event.write.span

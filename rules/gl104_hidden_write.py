@@ -51,6 +51,7 @@ from gradlint.rules._wording import Places, first_saver, story, tensor, writer
 
 _ROUTES = {
     "data": "through `.data`",
+    "copy": "through a shallow copy",
     "numpy": "through NumPy",
     "hooks": "where checkpointing or a hook has turned torch's check off",
     "statistics": "as a running statistic",
@@ -65,7 +66,7 @@ _SILENCE = "no error will appear, but the gradient is wrong"
 def check(event: Event, places: Places) -> Finding | None:
     if not isinstance(event, StaleSave) or event.silent not in _ROUTES:
         return None
-    if event.write.form == "step" and event.silent in ("data", "numpy"):
+    if event.write.form == "step" and event.silent in ("copy", "data", "numpy"):
         return None
     write, route = event.write, _ROUTES[event.silent]
     return Finding(

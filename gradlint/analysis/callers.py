@@ -55,6 +55,8 @@ class Callers:
         """Those whose function a caller may have run with grad on and in training mode."""
         self._harmless: set[Span] = set()
         """Those whose write or function a caller has been seen to run without harm, or with grad off."""
+        self._passed_by: set[tuple[Entry, Span]] = set()
+        """The methods, each with its hazard, that the forward pass of their own object has run without."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
 
     def judge(self, entry: Entry, hazard: Observation) -> Answer:
@@ -80,7 +82,13 @@ class Callers:
             answer = self._poll(question)
             if answer.kind in ("undecided", "silent"):
                 is_used, span = answer.kind == "undecided", hazard.span
-                heard = Heard(needs_training, is_used, span in self._near_training, span in self._with_grad)
+                heard = Heard(
+                    needs_training,
+                    is_used,
+                    span in self._near_training,
+                    span in self._with_grad,
+                    key in self._passed_by,
+                )
                 waking = ordinary_use.waking(self.runs, entry, hazard, heard)
                 is_repeated = not waking and "plain code" in hazard.rests_on
                 answer = Answer("dormant" if waking else "live", (entry,), waking, is_repeated)
@@ -183,6 +191,9 @@ class Callers:
         )
         if own.waking == SETTINGS and further.kind != "dormant" and self._offers_settings(caller, hazard):
             own = Answer("undecided")
+        is_own_pass = caller.place == question.entry.place and caller.method in MAIN_METHODS
+        if own.waking == SETTINGS and is_own_pass and not self._ran(report, question.entry):
+            self._passed_by.add((question.entry, hazard.span))
         if further.kind == "live" or own.kind == "silent":
             return further
         return further if own.kind == "undecided" and further.kind == "dormant" else own

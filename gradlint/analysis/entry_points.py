@@ -266,7 +266,7 @@ class EntryPoints:
             is_chore = is_unrecorded and name not in ("backward", *STEP_HOOKS) and not self.is_application
             holders = (Entry(*user.outermost, "forward") for user in self.graph.users(cls.outermost) if is_chore)
             is_chore &= not any(name in scope.attributes for holder in holders for scope in self.scopes(holder))
-            if name not in MAIN_METHODS and (is_chore or not self._is_used_outside(cls, name)):
+            if name not in MAIN_METHODS and (is_chore or not self.is_used_outside(cls, name)):
                 return
         askers = self.graph.registry_users(cls.outermost)
         for user in (*self.graph.users(cls.outermost), *(askers if askers and self.is_application else ())):
@@ -284,7 +284,7 @@ class EntryPoints:
         outermost = [each for each in entries if any(method in scope.attributes for scope in self.scopes(each))]
         return outermost or [each for each in others if method in self.scopes(each)[0].attributes] or entries
 
-    def _is_used_outside(self, cls: Place, name: str) -> bool:
+    def is_used_outside(self, cls: Place, name: str) -> bool:
         if name.startswith("__") or name in ("backward", *STEP_HOOKS):
             return True  # Python, autograd or Lightning calls it
         lineage = set(self.graph.lineage(cls))

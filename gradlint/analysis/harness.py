@@ -116,7 +116,7 @@ def _run_program(run: Run, results: Results) -> None:
     assert frame.resolved is not None
     frame.resolved.update(name for name, found in binders.items() if found[0].statement not in lazy)
     frame.pending = replace(module.outline(), edits={})  # they run in their turn
-    run.loaded.add(module.path)
+    run.loaded[module.path] = ALWAYS
     run.lazy_imports = {each for each in module.body.statements if each in lazy}
     (_run_cells if module.document.cells else statements.execute)(run, module.body.statements)
     settle_hazards(run, results, trained=False, public=None)

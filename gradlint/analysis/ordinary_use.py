@@ -40,6 +40,8 @@ class Heard:
     """A caller may train, whether or not its run came by it."""
     has_grad: bool
     """A training run has shown that its input needs grad, and has then lost track of the result."""
+    is_passed_by: bool
+    """It is a method that its object's forward pass calls only under an option."""
 
 
 def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
@@ -122,7 +124,9 @@ def _is_aside(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> bo
     report = runs.report(entry)
     if hazard.on_leaf or report.has_backward or report.returns_loss or not runs.whole.is_application:
         return False
-    if entry.method not in ("", *MAIN_METHODS) and (entry.mode == "configurable" or all(hazard.flags)):
+    is_optional = entry.mode == "configurable" or all(hazard.flags)
+    is_optional |= heard.is_passed_by and not runs.entries.is_used_outside(entry.place, entry.method)
+    if entry.method not in ("", *MAIN_METHODS) and is_optional:
         return True
     is_wrapper = "unknown model" in hazard.rests_on and not report.has_layers
     may_be_trained = heard.is_near_training and heard.needs_training  # and not put into eval mode by the wrapper

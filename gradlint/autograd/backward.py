@@ -221,7 +221,7 @@ def _route(write: Write, save: Save) -> Route:
     if block is not None and (save.derived or not save.time < write.time <= block.stop):
         return "recomputation"
     if write.tensor.counter is not save.tensor.counter:
-        return "numpy" if (write.tensor.hidden or save.tensor.hidden) == "numpy" else "data"
+        return write.tensor.hidden or save.tensor.hidden or "data"
     if block is not None and not block.is_checked:
         return "checkpoint"
     if save.is_unchecked or write.bumps:

@@ -19,7 +19,7 @@ from gradlint.autograd.state import (
     Write,
 )
 from gradlint.autograd.strides import Layout
-from gradlint.model.events import WriteForm
+from gradlint.model.events import Route, WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
 RESHAPES = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "set_"})
@@ -117,7 +117,7 @@ def view(tape: Tape, source: Tensor, layout: Layout, operation: str, piece: tupl
     return tensor
 
 
-def detached(tape: Tape, source: Tensor, operation: str, hidden: str = "") -> Tensor:
+def detached(tape: Tape, source: Tensor, operation: str, hidden: Route = "") -> Tensor:
     """The same memory outside the graph; with `hidden`, also outside the version check."""
     tensor = _alias(tape, source, source.layout, operation)
     tensor.versioned = tape.at.logic.negate(tape.inference)

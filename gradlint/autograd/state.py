@@ -169,8 +169,8 @@ class Tensor:
         self.versioned = NEVER
         """When an inference tensor has a counter all the same, and so can be written. Its views have none."""
         self.restriction: ViewRestriction | None = None
-        self.hidden = ""
-        """`data` or `numpy`, if it has its own counter over another tensor's memory."""
+        self.hidden: Route = ""
+        """`data`, `copy` or `numpy`, if it has its own counter over another tensor's memory."""
         self.region: object = None
         """None if it covers all of its memory; equal for views that are known to be the same part."""
         self.repeats = False

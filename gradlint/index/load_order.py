@@ -9,9 +9,9 @@ from gradlint.source.bounds import Bounds, Imported
 from gradlint.source.resolver import ModulePath
 
 
-def imports_of(project: Project, path: str) -> Iterator[Imported]:
-    """Those that a file makes whenever it is loaded, in order."""
-    return (each for statement in _statements(project, path) for each in statement.imports)
+def imports_of(project: Project, path: str) -> Iterator[tuple[Imported, bool]]:
+    """Those that a file makes as it is loaded, in order, and whether each stands under an `if`."""
+    return ((each, statement.is_branch) for statement in _statements(project, path) for each in statement.imports)
 
 
 def _statements(project: Project, path: str) -> tuple[Bounds, ...]:

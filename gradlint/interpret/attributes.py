@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import calls, classes, conditions, containers, scopes
+from gradlint.interpret import calls, classes, conditions, containers, patches, scopes
 from gradlint.interpret.choices import each, member_of, narrow, note_store, or_else, overwrite, split_missing
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -40,7 +40,7 @@ def get(run: Run, owner: Value, name: str) -> Value:
             return value
         return or_else(run, value, lambda: _inherited(run, owner, name) or _unset(run, owner, name))
     if type(owner) is External:
-        return _namespace(run, owner) if name == "__dict__" else scopes.external(run, f"{owner.name}.{name}")
+        return _namespace(run, owner) if name == "__dict__" else patches.external_member(run, owner.name, name)
     if type(owner) is Unknown:
         return run.library.foreign_attribute(owner, name) or _of_unknown(run, owner, name)
     if type(owner) is Choice:
@@ -259,14 +259,18 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
         scopes.patch(run, owner, name, value)
     elif type(owner) is Function:
         owner.attributes[name] = value
-    elif type(owner) is Class and owner.definition is not None:
-        old = classes.lookup(run, owner, name)
-        if not _wraps(value, old):
-            owner.attributes[name] = value if old is None else overwrite(run, old, value, ALWAYS)
+    elif type(owner) is External and value is not MISSING and not _wraps(value, get(run, owner, name)):
+        patches.patch_external(run, owner.name, name, value)
+    elif type(owner) is Class and not _wraps(value, old := classes.lookup(run, owner, name)):
+        stored = value if old is None else overwrite(run, old, value, ALWAYS)
+        if owner.definition is None:
+            patches.graft(run, owner, name, stored)
+        else:
+            owner.attributes[name] = stored
 
 
 def _wraps(value: Value, method: Value | None) -> bool:
     """Whether a call without source made it of the method. Like a decorator, that is taken to leave it as it is."""
-    call = value.site if type(value) is Unknown and type(method) is Function else None
+    call = value.site if type(value) is Unknown and isinstance(method, (Class, Function, Native)) else None
     given = (*call.arguments, *(call.keywords or {}).values()) if call else ()
     return any(each is method or (getattr(each, "site", call) is not call and _wraps(each, method)) for each in given)

@@ -55,6 +55,15 @@ def define(run: Run, definition: ir.Class) -> Class:
     return cls
 
 
+def assembled(run: Run, name: Value, bases: Value, members: Value) -> Value:
+    """`type(name, bases, members)`."""
+    parents = [each for each in containers.exact(run, bases) or () if type(each) is Class]
+    if len(parents) != len(containers.exact(run, bases) or [NONE]) or type(members) is not Mapping or members.open:
+        return run.library.unknown_call(External("type"), [name, bases, members], {}, "it is a class made by `type`")
+    own = {key: value for key, value in members.entries.items() if type(key) is str}
+    return Class(string(name) or "type", _linearized(parents), own, opaque=any(each.opaque for each in parents))
+
+
 def _linearized(bases: list[Class]) -> tuple[Class, ...]:
     """Depth first, with each class at its last occurrence: the same as Python's order for all usual hierarchies."""
     walk = [cls for base in bases for cls in (base, *base.ancestors)]
@@ -64,7 +73,8 @@ def _linearized(bases: list[Class]) -> tuple[Class, ...]:
 def own_attribute(run: Run, cls: Class, name: str) -> Value | None:
     if name in cls.patches:
         cls.patches.pop(name)()
-    found = cls.attributes.get(name)
+    found = run.grafts[name].get(cls) if name in run.grafts else None
+    found = found or cls.attributes.get(name)
     if found is None and cls.scope:
         found = scopes.member(run, cls.scope, name)
         if type(found) is Instance and (tell := lookup(run, found.cls, "__set_name__")):
@@ -86,6 +96,8 @@ def lookup(run: Run, cls: Class, name: str) -> Value | None:
     for ancestor in cls.ancestors:
         if name in ancestor.attributes or name in ancestor.patches or (ancestor.scope and _binds(ancestor.scope, name)):
             return own_attribute(run, ancestor, name)
+        if name in run.grafts and ancestor in run.grafts[name]:
+            return run.grafts[name][ancestor]
     return None
 
 

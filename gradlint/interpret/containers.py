@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import reduce
+from functools import partial, reduce
 
 from gradlint.interpret import facts, guesses
-from gradlint.interpret.choices import each, merge, narrow, note_store, or_else, overwrite, split_missing
+from gradlint.interpret.choices import each, merge, narrow, note_store, on_paths, or_else, overwrite, split_missing
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -415,6 +415,8 @@ def set_entry(run: Run, table: Mapping, key: Value, value: Value, guard: Guard =
             table.open = True
         paths = run.logic.both(run.guard, guard)
         table.entries[wanted] = overwrite(run, table.entries.get(wanted, MISSING), value, table.born, paths)
+        if table.on_store and type(wanted) is str and value is not MISSING:
+            on_paths(run, guard, partial(table.on_store, wanted, value))
         return value
 
     note_store(run, table.time, value)

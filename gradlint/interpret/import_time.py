@@ -6,11 +6,11 @@ import math
 
 from gradlint.index import effects
 from gradlint.index.call_graph import Place
-from gradlint.index.summary import Scope
+from gradlint.index.summary import SWITCHES, Scope
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import External, Mapping, Sequence, Unknown, Value
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, Outline, call_of, is_variable, root_name
+from gradlint.source.bindings import Binder, Outline, call_of, is_variable, last_name, root_name
 from gradlint.source.bounds import Imported
 
 
@@ -84,7 +84,7 @@ def _uses(scope: Scope, name: str) -> bool:
 def is_followed(edit: ir.Statement, name: str, edited: Value | None) -> bool:
     """What is stored into an unknown object may be no more than a default, for a file to override."""
     if edited is None or isinstance(edited, (External, Unknown)):
-        return False
+        return type(edited) is External and type(edit) is ir.Assign
     call = call_of(edit)
     is_method = call is not None and root_name(call) == name
     return not is_method or isinstance(edited, (Mapping, Sequence))  # another object's method may do anything
@@ -119,20 +119,69 @@ def may_patch(run: Run, path: str) -> bool:
     return any(each.stored_outside for each in (summary.scopes[0], *helpers))
 
 
-def patched_names(run: Run, frame: Frame, before: Imported | None) -> list[str]:
-    """The imported names into which a module has made all its stores by the time of an import, or at its end."""
+def switches_modes(run: Run, path: str) -> bool:
+    return any(name.rpartition(".")[2] in SWITCHES for name in run.graph.summary(path).scopes[0].called)
+
+
+def switches(outline: Outline) -> list[Binder]:
+    return [each for each in outline.calls if (call := call_of(each.statement)) and last_name(call) in SWITCHES]
+
+
+def may_act(run: Run, path: str) -> bool:
+    return may_patch(run, path) or switches_modes(run, path)
+
+
+def patches_of(run: Run, frame: Frame, again: bool) -> dict[str, list[Binder]]:
+    """A module's stores into what it has imported. Those into a name that has its value have been made."""
     assert frame.pending and frame.resolved is not None
-    limit = _position_of(frame.pending, before) if before else math.inf
-    imports = (name for name, binders in frame.pending.binders.items() if any(map(_is_import, binders)))
-    made = ((name, edits(run, frame, name)) for name in imports if name not in frame.resolved)
-    return [name for name, found in made if found and all(each.position < limit for each in found)]
+    binders = frame.pending.binders
+    imports = {name: edits(run, frame, name) for name, own in binders.items() if any(map(_is_import, own))}
+    starred = {
+        name: found for name, found in frame.pending.edits.items() if name not in binders and frame.pending.stars
+    }
+    return {
+        name: found for name, found in (imports | starred).items() if found and (again or name not in frame.resolved)
+    }
 
 
-def _position_of(outline: Outline, imported: Imported) -> int:
-    named = [(each.statement, each.position) for each in outline.binders.get(imported.bound, ())]
-    stars = [(star, position + 1) for star, position in outline.stars.items()]
-    same = (at for each, at in (*named, *stars) if type(each) is ir.Import and each.names == imported)
-    return next(same, 0)
+def patched_names(outline: Outline, due: dict[str, list[Binder]], before: Imported | None) -> list[str]:
+    """The names into which a module has made all its stores by the time of an import, or at its end."""
+    binder = binder_of(outline, before) if before else None
+    limit = binder.position if binder else 0 if before else math.inf
+    return [name for name, found in due.items() if all(each.position < limit for each in found)]
+
+
+def binder_of(outline: Outline, imported: Imported) -> Binder | None:
+    stars = (Binder(star, (), position + 1) for star, position in outline.stars.items())
+    found = (*outline.binders.get(imported.bound, ()), *stars)
+    return next(
+        (each for each in found if type(each.statement) is ir.Import and each.statement.names == imported), None
+    )
+
+
+def aliases(run: Run, frame: Frame, name: str) -> list[str]:
+    """The names of an object that has several, as after `cfg = _C`, if the module goes on to change it."""
+    outline = frame.pending
+    assert outline
+    if not outline.changed or frame.cls or not is_variable(outline, name):
+        return []
+    summary = run.graph.summary(frame.unit.path)
+    first = _original(outline, summary.by_key.get(f"={name}")) or name
+    others = [
+        each.name for at in summary.using.get(first, ()) if _original(outline, each := summary.scopes[at]) == first
+    ]
+    names = [first, *others]
+    is_shared = others and outline.rebound.isdisjoint(names) and not outline.changed.isdisjoint(names)
+    return names if is_shared else []
+
+
+def _original(outline: Outline, scope: Scope | None) -> str | None:
+    """The variable for which one is just another name."""
+    if not scope or not scope.key.startswith("=") or len(scope.names) != 1 or not is_variable(outline, scope.names[0]):
+        return None
+    statement = outline.binders[scope.name][0].statement if scope.name in outline.binders else None
+    value = statement.value if isinstance(statement, (ir.Assign, ir.Declare)) else None
+    return scope.names[0] if type(value.lower() if type(value) is ir.Postponed else value) is ir.Name else None
 
 
 def _is_import(binder: Binder) -> bool:

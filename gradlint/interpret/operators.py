@@ -17,10 +17,11 @@ from gradlint.interpret import (
     folding,
     iteration,
     loops,
+    patches,
     scopes,
     splices,
 )
-from gradlint.interpret.choices import cases, each, is_plain, member_of, merge, options, overwrite
+from gradlint.interpret.choices import cases, each, is_plain, member_of, merge, options, or_else, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
@@ -247,6 +248,8 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
         return _letters(run, value.value, index)
     if type(value) is External and value.name == "sys.modules" and string(index) in (scopes.OWN_NAME, "__main__"):
         return scopes.own_module(run)
+    if type(value) is External and value.name == patches.ENVIRONMENT:
+        return or_else(run, patches.variable(run, string(index)), lambda: memoized(run, value.name, [index], "text"))
     return value if isinstance(value, (Class, External)) else run.unknown("this subscript is not modelled")
 
 
@@ -275,6 +278,8 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         containers.set_entry(run, target, index, value)
     elif type(target) is Instance and (method := attributes.special(run, target, "__setitem__")):
         calls.call(run, method, [index, value], {})
+    elif type(target) is External and target.name == patches.ENVIRONMENT and (name := string(index)):
+        patches.set_variable(run, name, value)
     elif type(target) is Unknown:
         key = containers.key_of(index)
         if target.kind not in ("sequence", "mapping", "array"):

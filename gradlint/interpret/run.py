@@ -58,8 +58,8 @@ class Frame:
     pending: Outline | None = None
     """For a module or a class body: names get their values when they are first used."""
     resolved: set[str] | None = None
-    binding: tuple[str, int] | None = None
-    """The name that is getting its value, and the position of the statement."""
+    binding: tuple[tuple[str, ...], int] | None = None
+    """The names of the object that is getting its value, and the position of the statement."""
     partly_bound: dict[str, Guard] = field(default_factory=dict)
     """The paths on which a variable has a value, if not on all. To read it on any other would raise."""
     is_comprehension: bool = False
@@ -164,6 +164,9 @@ class Library(Protocol):
 
     def replayed(self, function: Function, given: Arguments, keywords: Keywords, inline: Callable[[], Value]) -> Value:
         """The result of a call, from a like one if there was one."""
+
+    def forget_calls(self) -> None:
+        """What code is run has changed, so no call so far may be replayed."""
 
     def retained(self, value: Value) -> None:
         """The value is stored where it outlives the running function."""
@@ -282,8 +285,10 @@ class Run:
         """The defaults that `getattr` was given for the attributes of unknowns."""
         self.unpatched: dict[tuple[str | None, str], tuple[Value, ParsedModule]] = {}
         """By a module's path and a name: what that stood for at first, and the module that then assigned it."""
-        self.loaded: set[str] = set()
-        """The files that a program has imported so far, itself first. No other entry point has any."""
+        self.loaded: dict[str, Guard] = {}
+        """The files that a program has imported so far, itself first, and when. No other entry point has any."""
+        self.grafts: dict[str, dict[Class, Value]] = {}
+        """By attribute: what the program has stored into modelled classes."""
         self.patches_seen: dict[tuple[str, str | None], int] = {}
         """How many of `unpatched` came before a module imported a name; for None, before its imports had ended."""
         self.lazy_imports: set[ir.Statement] = set()

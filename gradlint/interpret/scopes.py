@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from gradlint.index import load_order
-from gradlint.interpret import conditions, expressions, guesses, import_time, registries, statements
+from gradlint.interpret import conditions, expressions, guesses, import_time, patches, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
+from gradlint.interpret.patches import external
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import Choice, Class, Const, External, Mapping, Module, Sequence, Value
-from gradlint.model.guards import ALWAYS, Guard
+from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.source.bindings import Binder, Outline, names_in
 from gradlint.source.bounds import Imported
@@ -62,7 +62,7 @@ def _is_bound_later(frame: Frame, name: str) -> bool:
     """A name that gets its value on demand has only its last one, which an earlier statement did not see."""
     assert frame.binding and frame.pending
     binders, (bound, position) = frame.pending.binders.get(name, ()), frame.binding
-    return name != bound and len(binders) > 1 and binders[0].position < position < binders[-1].position
+    return name not in bound and len(binders) > 1 and binders[0].position < position < binders[-1].position
 
 
 def write(run: Run, name: str, value: Value) -> None:
@@ -96,16 +96,23 @@ def member(run: Run, frame: Frame, name: str) -> Value | None:
     if name not in frame.variables and frame.pending and frame.resolved is not None and name not in frame.resolved:
         for source in import_time.edited_sources(run, frame, name):
             member(run, frame, source)  # which gives this name its value before the edit
-        is_new = name not in frame.resolved
-        frame.resolved.add(name)
-        if is_new and name in frame.pending.binders:
-            _resolve(run, frame, name, frame.pending)
+        if name in frame.pending.binders and name not in frame.resolved:
+            frame.resolved.add(name)
+            _resolve(run, frame, name, frame.pending, import_time.edits(run, frame, name))
     return frame.variables.get(name)
 
 
-def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
-    binders, edits = outline.binders[name], import_time.edits(run, frame, name)
-    if outline.stars and (star := import_time.later_star(run, frame, name)):
+def _resolve(run: Run, frame: Frame, name: str, outline: Outline, edits: list[Binder]) -> None:
+    binders = outline.binders.get(name, [])
+    if not binders:
+        _starred(run, frame, name, set())
+    elif aliases := import_time.aliases(run, frame, name):
+        assert frame.resolved is not None
+        frame.resolved.update(aliases)
+        edits = [each for alias in aliases for each in (*outline.binders[alias], *import_time.edits(run, frame, alias))]
+        _bind(run, frame, name, sorted(set(edits), key=lambda each: each.position), shared=aliases)
+        _settle(run, frame.variables.get(name))
+    elif outline.stars and (star := import_time.later_star(run, frame, name)):
         with importing(run, frame):
             frame.variables[name] = imported(run, replace(star, member=name))
     elif len(binders) == 1 and type(only := binders[0].statement) is ir.Import:
@@ -124,24 +131,56 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline) -> None:
         _settle(run, frame.variables.get(name))
 
 
-def load(run: Run, importer: str, imported: Imported) -> None:
-    """Goes through the files that a program's import is the first to run, for their stores into other modules."""
+def load(run: Run, importer: str, imported: Imported, paths: Guard) -> None:
+    """Goes through the files that a program's import is the first to run, for what they change outside themselves."""
     for path in load_order.files_of(run.project, importer, imported):
-        if path not in run.loaded:
-            run.loaded.add(path)
+        before = run.loaded.get(path, NEVER)
+        if fresh := run.logic.without(paths, before):
+            run.loaded[path] = run.logic.either(before, paths)
             patcher = run.project.unit(path) if import_time.may_patch(run, path) else None
-            for inner in load_order.imports_of(run.project, path):
-                _apply_patches(run, patcher, before=inner)
-                load(run, path, inner)
-                run.patches_seen[path, inner.bound] = len(run.unpatched)
-            run.patches_seen[path, None] = len(run.unpatched)
-            _apply_patches(run, patcher, before=None)
+            due = import_time.patches_of(run, run.module_frame(patcher), bool(before)) if patcher else {}
+            for inner, is_tested in load_order.imports_of(run.project, path):
+                _apply_patches(run, patcher, due, inner, fresh)
+                load(run, path, inner, run.logic.both(fresh, _taken(run, path, inner)) if is_tested else fresh)
+                run.patches_seen.setdefault((path, inner.bound), len(run.unpatched))
+            run.patches_seen.setdefault((path, None), len(run.unpatched))
+            _apply_patches(run, patcher, due, None, fresh)
+            _switch_modes(run, path, fresh)
 
 
-def _apply_patches(run: Run, patcher: ParsedModule | None, before: Imported | None) -> None:
-    if patcher and (frame := run.module_frame(patcher)):
-        for name in import_time.patched_names(run, frame, before):
-            member(run, frame, name)
+def _taken(run: Run, path: str, imported: Imported) -> Guard:
+    """When a module makes an import that stands under an `if`. It is asked only if that could change something."""
+    files = load_order.files_of(run.project, path, imported)
+    unit = run.project.unit(path) if any(import_time.may_act(run, each) for each in files) else None
+    if unit is None or not ((binder := import_time.binder_of(unit.outline(), imported)) and binder.arms):
+        return NEVER
+    with importing(run, run.module_frame(unit)):
+        return _within(run, binder)
+
+
+def _apply_patches(
+    run: Run, patcher: ParsedModule | None, due: dict[str, list[Binder]], before: Imported | None, paths: Guard
+) -> None:
+    if patcher and due:
+        frame = run.module_frame(patcher)
+        assert frame.pending and frame.resolved is not None
+        for name in import_time.patched_names(frame.pending, due, before):
+            edits = due.pop(name)
+            if name not in frame.resolved:
+                frame.resolved.add(name)
+                _resolve(run, frame, name, frame.pending, [])
+            _bind(run, frame, name, edits, paths)
+
+
+def _switch_modes(run: Run, path: str, paths: Guard) -> None:
+    """Unlike all else that a module does as it is imported, these calls must leave their mode behind."""
+    unit = run.project.unit(path) if import_time.switches_modes(run, path) else None
+    for switch in import_time.switches(unit.outline()) if unit else ():
+        assert unit
+        before, run.frame = (run.frame, run.guard, run.site), run.module_frame(unit)
+        run.guard = run.logic.both(paths, _within(run, switch))
+        statements.execute(run, (switch.statement,))
+        run.frame, run.guard, run.site = before
 
 
 def patch(run: Run, module: Module, name: str, value: Value) -> None:
@@ -149,16 +188,9 @@ def patch(run: Run, module: Module, name: str, value: Value) -> None:
     if unit := run.project.unit(module.location.file) if module.location.file else None:
         frame = run.module_frame(unit)
         if (old := member(run, frame, name)) is not None:
-            run.unpatched.setdefault((unit.path, name), (old, run.frame.unit))
+            patches.note(run, unit.path, name, old)
         frame.variables[name] = value if old is None else overwrite(run, old, value, ALWAYS)
         run.stores.append(frame.time)
-
-
-def _unpatched(run: Run, path: str | None, name: str, bound: str | None = None) -> tuple[Value, ParsedModule] | None:
-    """What a module's name stood for when the running module imported it as `bound`, or was loaded, if not as now."""
-    found = run.unpatched.get((path, name))
-    seen = run.patches_seen.get((run.frame.unit.path, bound), 0)
-    return found if found and (path, name) not in islice(run.unpatched, seen) else None
 
 
 @contextmanager
@@ -171,23 +203,33 @@ def importing(run: Run, frame: Frame) -> Iterator[None]:
     run.frame, run.guard, run.raised, run.site, run.inexact_since, run.repeats, run.loop, frame.binding = before
 
 
-def _bind(run: Run, frame: Frame, name: str, binders: list[Binder]) -> None:
+def _bind(
+    run: Run, frame: Frame, name: str, binders: list[Binder], paths: Guard = ALWAYS, shared: Iterable[str] = ()
+) -> None:
     assert frame.pending
-    own = {each.statement for each in frame.pending.binders[name]}
+    names = (name, *shared)
+    own = {each.statement for alias in names for each in frame.pending.binders.get(alias, ())}
     with importing(run, frame):
-        for statement, arms, position in binders:
+        for binder in binders:
+            statement, _, position = binder
             if statement not in own:
                 if not import_time.is_followed(statement, name, frame.variables.get(name)):
                     continue
                 for copy in import_time.made_from(run, frame, name, position):
                     member(run, frame, copy)
-            frame.binding = name, position
-            run.guard = ALWAYS
-            for branch, first in () if own == {statement} else arms:
-                taken = _first_arm(run, branch)
-                run.guard = run.logic.both(run.guard, taken if first else run.logic.negate(taken))
+            frame.binding = names, position
+            run.guard = paths if own == {statement} else run.logic.both(paths, _within(run, binder))
             if run.guard:
                 _execute_apart(run, frame, statement)
+
+
+def _within(run: Run, binder: Binder) -> Guard:
+    """When the branches around a statement lead to it."""
+    guard = ALWAYS
+    for branch, first in binder.arms:
+        taken = _first_arm(run, branch)
+        guard = run.logic.both(guard, taken if first else run.logic.negate(taken))
+    return guard
 
 
 def _execute_apart(run: Run, frame: Frame, statement: ir.Statement) -> None:
@@ -229,12 +271,15 @@ def imported(run: Run, statement: ir.Import, is_late: bool = False) -> Value:
     location = run.project.resolve(run.frame.unit.path, statement.module, statement.level)
     if location is None:
         name = _full_name(run, statement)
-        return external(run, f"{name}.{statement.member}" if statement.member else name)
+        if statement.member is None:
+            return external(run, name)
+        original = patches.when_imported(run, name, statement.member, statement.bound) if is_late else None
+        return original or external(run, f"{name}.{statement.member}")
     module = Module(location)
     if statement.member is None:
         return module
-    if is_late and (unpatched := _unpatched(run, location.file, statement.member, statement.bound)):
-        return unpatched[0]
+    if is_late and (original := patches.when_imported(run, location.file, statement.member, statement.bound)):
+        return original
     if found := module_member(run, module, statement.member):
         return found
     if location.folder and statement.level:  # a compiled extension, whose functions are no methods of a model
@@ -247,13 +292,6 @@ def _full_name(run: Run, statement: ir.Import) -> str:
     package = run.project.installed_name(os.path.dirname(run.frame.unit.path)) if statement.level else ""
     outer = package.rsplit(".", statement.level - 1)[0] if package else "." * (statement.level - 1)
     return f"{outer}.{statement.module}".removesuffix(".") if statement.level else statement.module
-
-
-def external(run: Run, name: str) -> Value:
-    value = run.memo.get(name)
-    if value is None:
-        value = run.memo[name] = run.python.external(name) or run.library.external(name) or External(name)
-    return value
 
 
 def why_unknown(run: Run, value: External) -> str:
@@ -271,6 +309,7 @@ def own_module(run: Run) -> Module:
 def namespace(run: Run, module: Module, listed: bool) -> Mapping:
     """A module's `__dict__`. With `listed`, a loop over it meets the classes that the module defines."""
     table = Mapping({}, True, look_up=lambda name: module_member(run, module, name))
+    table.on_store = partial(patch, run, module)
     unit = run.project.unit(module.location.file) if listed and module.location.file else None
     classes = [each.name for each in unit.body.definitions if isinstance(each, ir.Class)] if unit else []
     for name in classes if len(classes) <= guesses.MAX_PICKS else ():
@@ -284,9 +323,8 @@ def module_member(run: Run, module: Module, name: str, seen: set[str] | None = N
     package = run.project.installed_name(file or module.location.folder or "")
     if package and type(modelled := external(run, f"{package}.{name}")) is not External:
         return modelled
-    original, patcher = _unpatched(run, file, name) or (None, None)
-    if original and run.frame.binding and run.frame.unit is not patcher:
-        return original  # to a statement that is run late
+    if original := patches.when_loaded(run, file, name):
+        return original
     submodule = run.project.submodule(module.location, name)
     if unit := run.project.unit(file) if file else None:
         frame = run.module_frame(unit)
@@ -314,5 +352,8 @@ def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:
             value = module_member(run, Module(location), name, seen)
         if value is not None:
             frame.variables[name] = value
+            if frame.resolved is not None and name not in frame.resolved and name in frame.pending.edits:
+                frame.resolved.add(name)
+                _bind(run, frame, name, frame.pending.edits[name])
             return value
     return None

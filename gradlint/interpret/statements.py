@@ -283,9 +283,9 @@ def _class(run: Run, node: ir.Class) -> None:
 
 
 def _import(run: Run, node: ir.Import) -> None:
-    if run.loaded and run.guard == ALWAYS:
-        scopes.load(run, run.frame.unit.path, node.names)
-    if node.member != "*" and (run.unpatched or node not in run.lazy_imports):
+    if run.loaded:
+        scopes.load(run, run.frame.unit.path, node.names, run.guard)
+    if node.member != "*" and (node not in run.lazy_imports or any(name == node.member for _, name in run.unpatched)):
         run.site = Evaluation(run.frame, node)
         scopes.write(run, node.bound, scopes.imported(run, node))
 

@@ -183,6 +183,8 @@ class Mapping(Value):
     """Its items are its attributes too."""
     look_up: Callable[[str], Value | None] | None = None
     """Finds, or puts in, the entry for a name that is not there yet."""
+    on_store: Callable[[str, Value], None] | None = None
+    """For a module's namespace: makes the store there too."""
 
 
 @dataclass(slots=True, eq=False)

@@ -20,6 +20,7 @@ WriteForm = Literal[
 Route = Literal[
     "",  # none: torch notices the write
     "data",
+    "copy",  # copy.copy, which shares a tensor's memory but not its version
     "numpy",
     "fused",  # a fused optimizer step
     "hooks",  # the tensor was saved under checkpointing or saved-tensor hooks, which check no versions

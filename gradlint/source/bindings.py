@@ -28,6 +28,10 @@ class Outline:
     """The calls whose result is unused, any of which may change a variable."""
     lost: set[str] = field(default_factory=set)
     """The names that a loop or a `with` block is the last to assign."""
+    changed: set[str] = field(default_factory=set)
+    """The variables whose object a statement changes."""
+    rebound: set[str] = field(default_factory=set)
+    """The names that are bound more than once."""
 
 
 def outline(body: ir.Body) -> Outline:
@@ -75,12 +79,15 @@ def _collect(
         else:
             into.size += 1
             for name in _bound(statement):
+                into.rebound.update({name} & into.binders.keys())
                 into.binders.setdefault(name, []).append(Binder(statement, arms, into.size))
                 into.edits.pop(name, None)
                 into.lost.discard(name)
             for name in filter(None, _changed(statement)):
                 if is_variable(into, name):
                     into.binders[name].append(Binder(statement, arms, into.size))
+                    is_assigned = isinstance(statement, ir.Augmented) and isinstance(statement.target, ir.Name)
+                    (into.rebound if is_assigned else into.changed).add(name)
             for name in dict.fromkeys(filter(None, _edited(into, statement))):
                 into.edits.setdefault(name, []).append(Binder(statement, arms, into.size))
             if call_of(statement):

@@ -38,7 +38,8 @@ class Bounds:
     heading_end: int = 0
     """The last line before a class's body."""
     imports: tuple[Imported, ...] = ()
-    """Those that it makes or tries whenever it runs."""
+    """Those that it makes or tries when it runs."""
+    is_branch: bool = False
 
 
 def bounds_of(block: list[ast.stmt], lines: list[str]) -> tuple[Bounds, ...]:
@@ -74,9 +75,18 @@ def _bounds(statement: ast.stmt, lines: list[str]) -> Bounds:
         return Bounds("assignment", first, last, ast.unparse(statement.targets[0]))
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return Bounds("import", first, last, imports=tuple(imported_by(statement)))
-    body = statement.body if isinstance(statement, ast.Try) else []
-    tried = (each for each in body if isinstance(each, (ast.Import, ast.ImportFrom)))
-    return Bounds("other", first, last, imports=tuple(name for each in tried for name in imported_by(each)))
+    return Bounds("other", first, last, imports=tuple(_tried([statement])), is_branch=isinstance(statement, ast.If))
+
+
+def _tried(block: list[ast.stmt], may_branch: bool = True) -> Iterator[Imported]:
+    for statement in block:
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            yield from imported_by(statement)
+        elif isinstance(statement, ast.Try):
+            yield from _tried(statement.body, may_branch=False)
+        elif isinstance(statement, ast.If) and may_branch:
+            is_for_types = ast.unparse(statement.test).endswith("TYPE_CHECKING")
+            yield from _tried(statement.orelse if is_for_types else statement.body + statement.orelse)
 
 
 def imported_by(statement: ast.Import | ast.ImportFrom) -> Iterator[Imported]:

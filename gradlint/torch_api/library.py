@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gradlint.autograd import backward, strides
+from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Forbidden, Tape
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
@@ -98,9 +98,14 @@ class Torch(Session):
             return value.copy()
         if type(value) is Unknown and deep:
             return Unknown(value.reason, value.site, value.kind)
-        if type(value) is not TensorValue or not deep:
+        if type(value) is not TensorValue:
             return None
         source = value.tensor
+        if not deep:  # a leaf over the same memory, with a version of its own
+            forward.set_requires_grad(
+                self.tape, twin := forward.detached(self.tape, source, "copy", "copy"), source.base.needs
+            )
+            return tensors.wrap(run, twin)
         is_trained = run.logic.both(source.base.needs, source.base.leaf)  # torch refuses to copy any other with a graph
         copy = factories.weight(run, strides.Layout(source.layout.sizes), is_trained)
         copy.tensor.is_parameter, copy.tensor.dtype, copy.tensor.device = (
@@ -261,6 +266,9 @@ class Torch(Session):
 
     def replayed(self, function: Function, given: Arguments, keywords: Keywords, inline: Callable[[], Value]) -> Value:
         return replays.call(self.run, function, given, keywords, inline)
+
+    def forget_calls(self) -> None:
+        self.recordings.clear()
 
     def retained(self, value: Value) -> None:
         stand_ins.note_escape([value])

@@ -87,6 +87,8 @@ _FUNCTIONS: dict[str, Model] = {
     "torch.is_tensor": _is_tensor,
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
     "torch.nn.Buffer": modules.buffer,
+    "torch.nn.modules.module.register_module_forward_hook": functools.partial(modules.hook_all, "after"),
+    "torch.nn.modules.module.register_module_forward_pre_hook": functools.partial(modules.hook_all, "before"),
 }
 
 

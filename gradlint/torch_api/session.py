@@ -75,6 +75,8 @@ class Session:
     """The atoms of those that were used as an index or a mask."""
     container_call: Evaluation | None = None
     """The call of the `Sequential` that is running."""
+    every_module: Instance | None = None
+    """The holder of the hooks that run for all modules."""
     layer: Instance | None = None
     """The built-in layer that is running."""
     unsure: dict[Memory, tuple[Evaluation, int]] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from commandline import run, write
 from judged import agree, lay_out, program, reported
 
 import gradlint
+from gradlint.runner.check import Checker, Task
 
 HEAD = "import os, torch\nimport torch.nn.functional as F\nfrom functools import partial\nfrom torch import nn\n"
 PADDING = "".join(f"\n\ndef harmless_{number}(a):\n    return a + {number}\n" for number in range(80))
@@ -194,3 +195,21 @@ def test_data_that_other_code_copies_is_no_such_part(tmp_path):
         new.last = old.last
     """
     agree(tmp_path, program(library))
+
+
+def test_a_base_without_a_forward_pass_leaves_the_answer_to_its_heirs(tmp_path):
+    library = """
+    def shift(h):
+        return h.add_(1)  # fails
+
+    class Family(nn.Module):
+        activation = staticmethod(shift)
+
+    class Member(Family):
+        def forward(self, x):
+            return self.activation(net(x).exp())
+    """
+    marked = lay_out(tmp_path, program(library))
+    assert reported(tmp_path) == marked
+    entries = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",)), {}).entries
+    assert [each for each in entries if each.endswith(":forward")] == [f"{tmp_path}/main.py:Member:forward"]

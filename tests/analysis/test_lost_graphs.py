@@ -15,7 +15,7 @@ outputs["scale", random.randrange(1)].sum().backward()
 """,
     "an entry under an unknown key": """
 import os
-losses = {os.path.basename("total"): y.sum()}
+losses = {os.path.normpath("total"): y.sum()}
 losses["total"].backward()
 """,
     "the update of an unknown dict": """
@@ -116,8 +116,8 @@ def test_an_unknown_meter_need_not_keep_a_graph(tmp_path):
 def test_an_unknown_key_among_losses_and_metrics(tmp_path):
     ending = """
 import os
-out = {os.path.basename("loss"): net(x).sum(), os.path.basename("metric"): y}
-out[os.path.basename("a/loss")].backward()
+out = {os.path.normpath("loss"): net(x).sum(), os.path.normpath("metric"): y}
+out[os.path.normpath("./loss")].backward()
 """
     agree(tmp_path, program(SPOILED.replace("  # fails", "") + ending))
 
@@ -162,9 +162,9 @@ def test_a_write_behind_the_method_of_an_unknown_object_is_not_safe(tmp_path):
 
 UNSEEN_WAYS = {
     "a queue": "import queue\nwaiting = queue.Queue()\nwaiting.put(y)\nloss = net(x).sum() + waiting.get().sum()",
-    "a computed attribute": "import os\nnet.total = y\nloss = getattr(net, os.path.basename('total')).sum()",
+    "a computed attribute": "import os\nnet.total = y\nloss = getattr(net, os.path.normpath('total')).sum()",
     "a default dict": "import collections, os\nparts = collections.defaultdict(list)\n"
-    "parts[os.path.basename('a')].append(y)\nloss = torch.cat(parts['a']).sum()",
+    "parts[os.path.normpath('a')].append(y)\nloss = torch.cat(parts['a']).sum()",
     "text that is evaluated": "loss = net(x).sum() + torch.tanh(eval('y' + ' ' * len(sys.argv))).sum()",
 }
 

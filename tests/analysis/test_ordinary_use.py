@@ -621,3 +621,26 @@ def test_a_refused_write_in_eval_mode_waits_for_no_backward_pass(tmp_path):
     lay_out(tmp_path, {"model.py": model})
     (finding,) = gradlint.check_path(tmp_path, gradlint.Options(extend_select=["GL903"]))
     assert finding.message.startswith("this breaks if it runs in eval mode with grad mode on")
+
+
+@pytest.mark.parametrize(
+    ("default", "use", "code"),
+    [(False, "forward", "GL903"), (True, "forward", "GL202"), (False, "augmented", "GL202")],
+)
+def test_a_method_that_the_forward_pass_calls_only_under_an_option(tmp_path, default, use, code):
+    model = f"""
+    from torch import nn
+    class Base(nn.Linear):
+        def forward(self, x):
+            return self.scores(x)
+
+        def scores(self, x, augment={default}):
+            return self.augmented(x) if augment else super().forward(x)
+
+    class Detector(Base):
+        def augmented(self, x):
+            return nn.Linear.forward(self, x).unbind()[0].mul_(2)
+    """
+    serving = f"import other\nfrom model import Detector\ndef run(x):\n    return other.wrap(Detector(3, 3)).{use}(x)"
+    files = {"model.py": model, "serve.py": serving, "train.py": TRAINER, "unread.py": "print Detector"}
+    assert codes(tmp_path, files) == [code]

@@ -32,7 +32,7 @@ def test_a_class_that_names_itself(tmp_path, arguments):
     """
     main = """
     import importlib, os
-    kind = vars(importlib.import_module(os.path.basename("learner")))["learner".title()]
+    kind = vars(importlib.import_module(os.path.normpath("learner")))["learner".title()]
     kind().observe(x)
     """
     agree(tmp_path, {"learner.py": learner, **program(main)})
@@ -412,7 +412,7 @@ def test_a_caller_that_was_first_met_behind_a_veto_still_has_its_doubt(tmp_path)
     class {}(nn.Module):
         def __init__(self):
             super().__init__()
-            self.part = build(os.path.basename("Gate"))
+            self.part = build(os.path.normpath("Gate"))
 
         def forward(self, x):
             return self.part.forward(x)
@@ -424,7 +424,7 @@ def test_a_caller_that_was_first_met_behind_a_veto_still_has_its_doubt(tmp_path)
     head = "\n    import os, torch\n    from torch import nn\n    from models import build, register\n"
     main = """
     import os, holders, models
-    model = models.build(os.path.basename("Second"))
+    model = models.build(os.path.normpath("Second"))
     model.inference(x)
     net(model(x)).sum().backward()
     """

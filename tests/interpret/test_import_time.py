@@ -26,6 +26,10 @@ SETTINGS = {
     "a store into an import": "from base import SETTINGS\nSETTINGS['inplace'] = WANTED",
     "a method of an import": "from base import SETTINGS\nSETTINGS.update(inplace=WANTED)",
     "a deletion": "SETTINGS = {'inplace': not WANTED}\ndel SETTINGS['inplace']\nSETTINGS.setdefault('inplace', WANTED)",
+    "a store under its first name": "_C = {'inplace': not WANTED}\nSETTINGS = _C\n_C['inplace'] = WANTED",
+    "a store under another name": "SETTINGS = {'inplace': not WANTED}\ncfg = SETTINGS\ncfg['inplace'] = WANTED",
+    "stores under both": "_C = {}\nSETTINGS = _C\nSETTINGS['inplace'] = not WANTED\n_C['inplace'] = WANTED",
+    "a store into what a star imports": "from base import *\nSETTINGS['inplace'] = WANTED",
     "a star import": "SETTINGS = {'inplace': not WANTED}\nfrom local import *",
 }
 PATCHES = {
@@ -224,3 +228,58 @@ def test_a_name_that_a_with_block_assigns_again_loses_its_first_value(tmp_path):
     shared = f"{TORCH}h = torch.ones(3, requires_grad=True).exp()\nwith torch.no_grad():\n    h = h + 1"
     main = "from shared import h\nfor _ in range(2):\n    net(h).sum().backward()"
     agree(tmp_path, {"shared.py": shared, **program(main)})
+
+
+@pytest.mark.parametrize(("first", "second"), [("clone", "sigmoid"), ("sigmoid", "clone")])
+@pytest.mark.parametrize("is_taken", [True, False])
+@pytest.mark.parametrize("test", ["WANTED", "os.environ['FAST'] == 'True'"])
+def test_a_patch_that_a_module_imports_under_a_condition(tmp_path, monkeypatch, test, is_taken, first, second):
+    monkeypatch.setenv("FAST", "")
+    files = {
+        "model.py": ACTIVATED.replace("FIRST", first) + "  # fails" * ((second if is_taken else first) == "sigmoid"),
+        "patch.py": STORE.format(second),
+        "setup_run.py": f"import os\nWANTED = {is_taken}\nif {test}:\n    import patch",
+    }
+    main = f"import os\nos.environ['FAST'] = '{is_taken}'\nimport setup_run\nfrom model import Block\n"
+    agree(tmp_path, files | program(main + "Block(3, 3)(x).sum().backward()"))
+
+
+@pytest.mark.parametrize(("later", "fails"), [("", False), ("import patch", True)])
+def test_a_patch_that_the_program_imports_on_some_paths(tmp_path, later, fails):
+    files = {"model.py": ACTIVATED.replace("FIRST", "clone") + "  # fails" * fails, "patch.py": STORE.format("sigmoid")}
+    main = f"""
+        import sys
+        from model import Block
+        exports = bool(sys.argv[1:])
+        if exports:
+            import patch
+        {later}
+        if not exports:
+            Block(3, 3)(x).sum().backward()
+    """
+    agree(tmp_path, files | program(main))
+
+
+def test_an_option_that_imports_a_harmful_patch(tmp_path):
+    files = {"model.py": ACTIVATED.replace("FIRST", "clone") + "  # fails", "patch.py": STORE.format("sigmoid")}
+    main = "import sys\nif sys.argv[1:]:\n    import patch\nfrom model import Block\nBlock(3, 3)(x).sum().backward()"
+    agree(tmp_path, files | program(main), ["--fast"])
+
+
+@pytest.mark.parametrize(("switch", "fails"), [("False", False), ("True", True)])
+def test_a_module_that_sets_the_grad_mode(tmp_path, switch, fails):
+    main = "import serving\nnet.weight.mul_(2)" + "  # fails" * fails
+    agree(tmp_path, {"serving.py": f"{TORCH}torch.set_grad_enabled({switch})", **program(main)})
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("is_early", [True, False])
+def test_an_environment_variable_counts_as_it_was_when_it_was_read(tmp_path, monkeypatch, first, is_early):
+    monkeypatch.setenv("INPLACE", "")
+    files = {"model.py": "import os\nINPLACE = os.getenv('INPLACE') == 'True'\n" + model("INPLACE", is_early and first)}
+    setting = f"os.environ['INPLACE'] = '{first}'"
+    steps = [setting, "import model"] if is_early else ["import model", setting]
+    if not is_early:  # whatever the user's shell holds decides
+        files["model.py"] += "  # fails"
+        monkeypatch.setenv("INPLACE", "True")
+    agree(tmp_path, files | program("\n".join(["import os", *steps, f"model.{TRAIN}"])))

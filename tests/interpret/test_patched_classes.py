@@ -74,6 +74,38 @@ CLASSES = {
                 return GIVEN.add_(1)MARK
         shift = Shift()
     """,
+    "a class that `type` makes": """
+        class Shift(nn.Module):
+            def forward(self, h):
+                return self.prepare(h).add_(1)MARK
+        shift = type("Prepared", (Shift,), {"prepare": lambda self, h: GIVEN})()
+    """,
+    "a partial method": """
+        import functools
+        class Shift(nn.Module):
+            def shifted(self, prepare, h):
+                return prepare(h).add_(1)MARK
+            forward = functools.partialmethod(shifted, lambda h: GIVEN)
+        shift = Shift()
+    """,
+    "a wrapper that picks from a mapping of its own": """
+        import collections.abc, sys
+        class Kernels(collections.abc.Mapping):
+            __len__ = __iter__ = None
+            def __getitem__(self, name):
+                raise KeyError(name)
+            def pick(self, name, default):
+                return super().get(name, default)
+        def wrapped(cls):
+            inner = cls.forward
+            cls.forward = lambda self, h: Kernels().pick(sys.argv[0], inner)(self, GIVEN)
+            return cls
+        @wrapped
+        class Shift(nn.Module):
+            def forward(self, h):
+                return h.add_(1)MARK
+        shift = Shift()
+    """,
     "a wrapper without source": """
         def timed(cls):
             cls.forward = torch.profiler.record_function("step")(cls.forward)

@@ -11,7 +11,7 @@ from gradlint.source import lower
 PROGRAMS = {
     "a setting that is true and not True": """
         import os
-        mode = os.path.basename("soft")
+        mode = os.path.normpath("soft")
         h = net(x).relu()
         if mode in (True, "plain"):
             h = h + 1
@@ -21,7 +21,7 @@ PROGRAMS = {
     """,
     "a name that is tested for its truth and its value": """
         import os
-        mode = os.path.basename("soft")
+        mode = os.path.normpath("soft")
         h = net(x).relu()
         if mode:
             h = h.clone()
@@ -158,6 +158,32 @@ PROGRAMS = {
             net.bias.add_(1)
         net.weight.add_(1)  # fails
         net(x).sum().backward()
+    """,
+    "error that is suppressed, and one that is not": """
+        import contextlib
+        with contextlib.suppress(RuntimeError):
+            net.bias.add_(1)
+        with contextlib.suppress(KeyError):
+            net.weight.add_(1)  # fails
+    """,
+    "part of a file's name": """
+        import os, sys
+        name, h = os.path.basename(sys.argv[0]), net(x)
+        if name.split("_")[0] == "relu":
+            h = h.relu()
+        if name.split("_")[0] == "plain":
+            h += 1
+        h.sum().backward()
+    """,
+    "global that is set by its name": """
+        SHIFTS = SCALES = False
+        globals().update(SHIFTS=True)
+        h = net(x).relu()
+        if SCALES:
+            h *= 2
+        if SHIFTS:
+            h += 1  # fails
+        h.sum().backward()
     """,
     "text searched twice": """
         import platform

@@ -32,6 +32,10 @@ PAIRS = {
         "y = (weight * other).softmax(-1); loss = y.sum(); other.data.mul_(2)",
         "y = (weight * other).softmax(-1); loss = y.pow(2).sum(); other.data.mul_(2)",
     ),
+    "a copy, unless it is a shallow one": (
+        "import copy; loss = (weight * other).sum(); copy.deepcopy(other).add_(1)",
+        "import copy; loss = (weight * other).sum(); copy.copy(other).add_(1)",
+    ),
     "another row": (
         "y = weight * 1; loss = y.sin()[2].sum(); y.data[0] += 1",
         "y = weight * 1; loss = y.sin()[2].sum(); y.data[2] += 1",

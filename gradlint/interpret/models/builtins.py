@@ -7,7 +7,18 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
-from gradlint.interpret import attributes, calls, conditions, containers, counters, facts, folding, iteration, operators
+from gradlint.interpret import (
+    attributes,
+    calls,
+    classes,
+    conditions,
+    containers,
+    counters,
+    facts,
+    folding,
+    iteration,
+    operators,
+)
 from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
 from gradlint.interpret.models import instances, lookups, methods, paths
 from gradlint.interpret.run import Frame, Run
@@ -321,6 +332,12 @@ def descriptor(kind: str) -> Native:
     return Native(kind, lambda _, given, __: Descriptor(kind, first(given), given[1] if len(given) > 1 else None))
 
 
+def _type(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    if len(arguments) == 3:
+        return classes.assembled(run, *arguments)
+    return each(run, first(arguments), lambda value: instances.type_of(run, value))
+
+
 def _exit(run: Run, _: Arguments, __: Keywords) -> Value:
     if run.guard != ALWAYS:
         run.library.end_paths()
@@ -390,5 +407,5 @@ BUILTINS: dict[str, Value] = {
     "slice": Class("slice", construct=_bounds(Slice, NONE, NONE)),
     "str": Class("str", construct=pure("str", str, "text")),
     "tuple": methods.TUPLE,
-    "type": Class("type", construct=lambda run, given, _: each(run, first(given), lambda v: instances.type_of(run, v))),
+    "type": Class("type", construct=_type),
 }

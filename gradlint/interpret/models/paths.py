@@ -66,6 +66,7 @@ def _on_paths(name: str, function: Callable[..., object], kind: str = "text") ->
 MODELS: dict[str, Model] = {
     **dict.fromkeys(("codecs.open", "io.open"), _open),
     **{f"os.path.{name}": _on_paths("path", os.fspath) for name in ("abspath", "expanduser", "realpath")},
+    "os.path.basename": _on_paths("basename", posixpath.basename),
     "os.path.dirname": _on_paths("dirname", posixpath.dirname),
     "os.path.join": _on_paths("join", posixpath.join),
 }

@@ -13,9 +13,10 @@ from gradlint.interpret import (
     expressions,
     iteration,
     operators,
+    patches,
     statements,
 )
-from gradlint.interpret.choices import merge, on_paths
+from gradlint.interpret.choices import merge, on_paths, or_else
 from gradlint.interpret.models import (
     builtins,
     command_line,
@@ -45,11 +46,12 @@ from gradlint.interpret.values import (
     Native,
     Value,
     integer,
+    string,
 )
 
 FOLDED_MATH = ("ceil", "floor", "log", "log2", "sqrt", "exp")
 QUERIES = (
-    "importlib.util.find_spec", "os.environ.get", "os.getenv", "os.path.exists", "os.path.isdir", "os.path.isfile",
+    "importlib.util.find_spec", "os.path.exists", "os.path.isdir", "os.path.isfile",
     "platform.system", "torch.cuda.device_count", "torch.cuda.is_available", "torch.distributed.get_rank",
     "torch.distributed.get_world_size", "torch.distributed.is_available", "torch.distributed.is_initialized",
 )  # fmt: skip
@@ -77,6 +79,19 @@ def partial(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return Native(
         "partial", model, attributes={"func": function, "args": calls.gathered(run, arguments[1:]), "keywords": given}
     )
+
+
+def _partial_method(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    def model(run: Run, given: Arguments, named: Keywords) -> Value:
+        return calls.call(run, builtins.first(arguments), [*given[:1], *arguments[1:], *given[1:]], keywords | named)
+
+    return Native("partialmethod", model, binds=True)
+
+
+def _environment_variable(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    given = [*arguments, *keywords.values()]
+    own = patches.variable(run, string(builtins.first(given)))
+    return or_else(run, own, lambda: operators.memoized(run, "os.getenv", given, ""))
 
 
 def _cached(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -214,12 +229,14 @@ def _models() -> dict[str, Value]:
         "functools.cache": _cached,
         "functools.lru_cache": _cached,
         "functools.partial": partial,
+        "functools.partialmethod": _partial_method,
         "functools.reduce": _reduce,
         "functools.singledispatch": lambda *_: Native("singledispatch", _dispatched),
         "functools.update_wrapper": identity,
         "functools.wraps": lambda *_: Native("wraps", identity),
         "operator.getitem": lambda run, given, _: operators.subscript(run, *(*given, NONE, NONE)[:2]),
         "operator.setitem": lambda run, given, _: operators.store(run, *(*given, NONE, NONE, NONE)[:3]) and NONE,
+        **dict.fromkeys(("os.environ.get", "os.getenv"), _environment_variable),
         "tqdm.auto.tqdm": identity,
         "tqdm.tqdm": identity,
         "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),

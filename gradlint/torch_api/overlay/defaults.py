@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradlint.interpret import scopes
+from gradlint.interpret import patches
 from gradlint.interpret.calls import named
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
@@ -42,7 +42,7 @@ class Cudnn(Foreign):
     """The module `torch.backends.cudnn`."""
 
     def attribute(self, run: Run, name: str) -> Value | None:
-        return scopes.external(run, f"torch.backends.cudnn.{name}")
+        return patches.external(run, f"torch.backends.cudnn.{name}")
 
     def set_attribute(self, run: Run, name: str, value: Value) -> None:
         if name == "enabled":

@@ -315,6 +315,12 @@ def _hook(kind: str) -> Method:
     return model
 
 
+def hook_all(kind: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    """`register_module_forward_hook` and its kin."""
+    holder = session(run).every_module = session(run).every_module or Instance(MODULE, ALWAYS, 0, None)
+    return _hook(kind)(run, holder, arguments, keywords)
+
+
 def _restricted(run: Run, module: Instance, value: Value, in_tuple: bool = False) -> Value:
     """The views that a full backward hook puts in the place of these tensors, which may not be written."""
     tape, operation = session(run).tape, "a full backward hook"
@@ -345,6 +351,8 @@ def _replaced(run: Run, guard: Guard, hook: Value, arguments: Arguments, old: Va
 
 def call(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     hooks = module.payload.hooks if type(module.payload) is State else []
+    if holder := session(run).every_module:
+        hooks = state_of(holder).hooks + hooks
     hooks = [hook for hook in hooks if run.under(hook[1])]
     for kind, guard, hook in hooks:
         if kind == "before":

@@ -1,0 +1,53 @@
+"""A program that patches torch runs its own code in the place of torch's."""
+
+import collections
+
+import pytest
+from judged import agree, program
+
+PATCHES = {
+    "a class": "old = nn.ReLU\nnn.ReLU = lambda _: old(WANTED)MARK\nact = nn.Sequential(nn.ReLU(not WANTED))",
+    "a function": "old = F.relu\nF.relu = lambda h, inplace: old(h, WANTED)MARK\nact = lambda h: F.relu(h, not WANTED)",
+    "a method of a layer": "nn.ReLU.forward = lambda self, h: F.relu(h, WANTED)MARK\nact = nn.ReLU(not WANTED)",
+    "a method of all modules": "nn.Module.rectify = lambda self, h: F.relu(h, WANTED)MARK\nact = net.rectify",
+    "a name that was imported before": "from torch.nn.functional import relu\nF.relu = lambda h, _: h\n"
+    "def act(h):\n    return relu(h, WANTED)MARK",
+    "a name that is imported afterwards": "old = F.relu\nF.relu = lambda h, _: old(h, WANTED)MARK\n"
+    "from torch.nn.functional import relu\nact = lambda h: relu(h, not WANTED)",
+    "a hook for all modules": "def copy(layer, given):\n    return given if WANTED else given[0].clone()\n"
+    "nn.modules.module.register_module_forward_pre_hook(copy)\nact = nn.Sequential(nn.ReLU(True))MARK",
+    "a wrapper without source": "import typing\nF.relu = typing.final(F.relu)\nact = lambda h: F.relu(h, WANTED)MARK",
+}
+HEAD = "import torch.nn.functional as F\n"
+TRAIN = "\nact(net(x).sigmoid()).sum().backward()"
+
+
+@pytest.fixture(autouse=True)
+def restored(monkeypatch):
+    nn = pytest.importorskip("torch").nn
+    for owner, name in ((nn.ReLU, "forward"), (nn, "ReLU"), (nn.functional, "relu"), (nn.Module, "rectify")):
+        monkeypatch.setattr(owner, name, getattr(owner, name, None), raising=False)
+    monkeypatch.setattr(nn.modules.module, "_global_forward_pre_hooks", collections.OrderedDict())
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+@pytest.mark.parametrize("name", PATCHES)
+def test_agrees_with_torch(tmp_path, name, wanted):
+    patch = PATCHES[name].replace("WANTED", str(wanted)).replace("MARK", "  # fails" * wanted)
+    agree(tmp_path, program(HEAD + patch + TRAIN))
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_patch_that_is_imported(tmp_path, wanted):
+    patch = f"{HEAD}old = F.relu\nF.relu = lambda h, inplace: old(h, {wanted})" + "  # fails" * wanted
+    main = f"{HEAD}import patch\nact = lambda h: F.relu(h, {not wanted}){TRAIN}"
+    agree(tmp_path, {"patch.py": patch, **program(main)})
+
+
+def test_a_layer_whose_function_is_replaced_is_no_longer_known(tmp_path):
+    agree(tmp_path, program(f"{HEAD}F.relu = lambda h, inplace: h.clamp(min=0)\nact = nn.ReLU(True){TRAIN}"))
+
+
+def test_a_patch_ends_with_its_program(tmp_path):
+    patched = program(f"nn.ReLU.forward = lambda self, h: h.relu()\nact = nn.ReLU(True){TRAIN}")["main.py"]
+    agree(tmp_path, {"a.py": patched, **program(f"act = nn.Sequential(nn.ReLU(True))  # fails{TRAIN}")})
