@@ -189,6 +189,8 @@ def assumed_backward(tape: Tape, roots: Uses) -> Backward:
 def _execute(tape: Tape, node: Node, guard: Guard, run: Backward, buffers: gradients.Buffers) -> None:
     if not guard:
         return
+    if tape.has_custom_nodes and node.in_place and node.in_place.is_view and vanishing.is_undefined(node, run):
+        return  # CopySlices, unlike other nodes, looks at its gradient before its saves
     for save in node.saves:
         for write in reversed(save.memory.writes):
             if write.time < (save.block.start if save.block else save.time):

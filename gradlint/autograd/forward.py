@@ -97,6 +97,7 @@ def _alias(tape: Tape, source: Tensor, layout: Layout, operation: str) -> Tensor
         source.move,
         source.batched_by,
     )
+    tensor.rebound_at = source.rebound_at
     tensor.repeats = source.repeats or operation in REPEATERS
     tensor.expansion = source.expansion if strides.is_expanded(source.layout) else tensor.expansion
     return tensor

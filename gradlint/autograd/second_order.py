@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import forward
+from gradlint.autograd import forward, vanishing
 from gradlint.autograd.silent_writes import READ_SIDES, saver
 from gradlint.autograd.state import Backward, Edge, Node, Save, Tape, Uses
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -29,13 +29,14 @@ def differentiate(tape: Tape, run: Backward, seeds: Uses, created: Guard) -> dic
             for own, seed in seeds
             if seed.base.node is not None
         ]
+    flowing = vanishing.flowing(run)
     for ran, reached in run.reached.items():
         incoming = arriving.get(ran, [])
         for edge in ran.edges:
             paths = logic.both(logic.both(reached, edge.guard), created)
             if paths and (edge.node in run.reached or edge.node in (run.goals or ())):
                 given = seeds if any(ran is start for start, _ in run.starts) else []
-                if node := _gradient(tape, ran, edge, paths, incoming, given):
+                if node := _gradient(tape, ran, edge, paths, incoming, given, ran in flowing):
                     arriving.setdefault(edge.node, []).append(Edge(node.guard, node, edge.tensor))
     sums = {node: Node(at.tick(), _any(tape, edges), at.site, "grad", edges) for node, edges in arriving.items()}
     return {node: total for node, total in sums.items() if total.guard}
@@ -48,11 +49,18 @@ def _any(tape: Tape, edges: list[Edge]) -> Guard:
     return guard
 
 
-def _gradient(tape: Tape, ran: Node, edge: Edge, paths: Guard, incoming: list[Edge], seeds: Uses) -> Node | None:
+def _gradient(
+    tape: Tape, ran: Node, edge: Edge, paths: Guard, incoming: list[Edge], seeds: Uses, flows: bool
+) -> Node | None:
     logic = tape.at.logic
     used = [save for save in ran.saves if _is_used(save, ran, edge)]
     own = [
-        Edge(logic.both(save.guard, save.tensor.base.needs), save.source, save.tensor, is_zero=saver(save) in STRAIGHT)
+        Edge(
+            logic.both(save.guard, save.tensor.base.needs),
+            save.source,
+            save.tensor,
+            saver(save) in STRAIGHT or not flows,
+        )
         for save in used
         if save.source
     ]
@@ -62,7 +70,9 @@ def _gradient(tape: Tape, ran: Node, edge: Edge, paths: Guard, incoming: list[Ed
         return None
     operation = f"the gradient of {ran.operation if ran.operation[:1].isalpha() else f'`{ran.operation}`'}"
     edges = [each._replace(guard=logic.both(each.guard, guard)) for each in (*incoming, *own)]
-    node = Node(tape.at.tick(), guard, tape.at.site, operation, edges, keeps=ran.keeps, may_cancel=ran.cancels)
+    node = Node(
+        tape.at.tick(), guard, tape.at.site, operation, edges, keeps=ran.keeps, may_cancel=ran.cancels or ran.may_cancel
+    )
     for save in (save for save in used if saver(save) not in CENTRE_FIRST):
         again = from_before if saver(save) in LINEAR_IN_SAVES else ALWAYS
         role = "parameter" if save.role == "parameter" else "operand"

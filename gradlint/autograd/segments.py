@@ -91,7 +91,7 @@ class Paste:
         new.time, new.guard = at.tick(), at.logic.both(old.guard, at.guard)
         new.freed, new.run_at, new.run_time, new.saves = None, None, math.inf, []
         new.edges = [
-            Edge(edge.guard, node, self.tensor(edge.tensor), edge.is_zero, edge.hands_on)
+            Edge(edge.guard, node, self.tensor(edge.tensor), edge.is_zero, edge.hands_on, edge.is_undefined)
             for edge in old.edges
             if (node := self.node(edge.node))
         ]

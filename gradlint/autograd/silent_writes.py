@@ -26,7 +26,7 @@ IDEMPOTENT = MASKING | {"clamp_", "clip_", "clamp_min_", "clamp_max_", "renorm_"
 
 
 def may_alter_gradient(write: Write, save: Save) -> bool:
-    shifts_all = write.effect == "shifts" and write.tensor.region in (None, save.tensor.region)
+    shifts_all = (write.effect == "shifts" or write.shifts) and write.tensor.region in (None, save.tensor.region)
     return _alters_values(write, save) and not (shifts_all and saver(save) in CENTRED)
 
 
@@ -37,6 +37,8 @@ def depends_on_data(write: Write, save: Save) -> bool:
         return True
     if write.effect == "maybe" or _is_idle_until_trained(write):
         return True
+    if write.effect != "rebinds" and write.tensor.rebound_at < save.tensor.rebound_at < save.time:
+        return True  # it goes to the memory that the saved tensor had before
     is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
     if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):
         return True

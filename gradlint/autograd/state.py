@@ -143,6 +143,7 @@ class Tensor:
         "operation",
         "part",
         "place",
+        "rebound_at",
         "region",
         "repeats",
         "restriction",
@@ -173,6 +174,8 @@ class Tensor:
         """`data`, `copy` or `numpy`, if it has its own counter over another tensor's memory."""
         self.region: object = None
         """None if it covers all of its memory; equal for views that are known to be the same part."""
+        self.rebound_at = 0
+        """When its `.data` was last assigned other memory, which its older aliases do not share."""
         self.repeats = False
         """It is taken from a view that can show one element in several places."""
         self.expansion = (place, operation)
@@ -200,6 +203,8 @@ class Edge(NamedTuple):
     """Backward runs along it, but with a gradient of zeros."""
     hands_on: Literal["", "same", "expanded"] = ""
     """The operand gets the node's own gradient tensor, or an expanded view of it, and not a new one."""
+    is_undefined: bool = False
+    """It carries no tensor at all."""
 
 
 Handler = Callable[[Guard, Callable[[Tensor], Tensor]], None]
@@ -328,6 +333,8 @@ class Write:
     constant: float | None = None
     """The number that it writes everywhere."""
     rebound: Tensor | None = None
+    shifts: bool = False
+    """It assigns `.data` the old values plus a number."""
     indexed: bool = False
     """An augmented assignment to a part of a tensor."""
     in_graph: Guard = NEVER

@@ -87,11 +87,26 @@ def _is_among(save: Save, run: Backward, nodes: set[Node]) -> bool:
 def _live(run: Backward) -> set[Node]:
     """The nodes on a path from a root to a leaf along which a gradient can flow."""
     if run.live is None:
-        for node in run.reached:
-            if node.zero_by is not None and node.zero_by.writes:
-                node.edges = [edge._replace(is_zero=False) for edge in node.edges]
-        run.live = _leading_on(run, _from_roots(run, _live, _is_zero), _is_zero)
+        run.live = _leading_on(run, flowing(run), _is_zero)
     return run.live
+
+
+def flowing(run: Backward) -> set[Node]:
+    """The nodes that may be handed more than zeros."""
+    for node in run.reached:
+        if node.zero_by is not None and node.zero_by.writes:
+            node.edges = [edge._replace(is_zero=False) for edge in node.edges]
+    return _from_roots(run, _live, _is_zero)
+
+
+def is_undefined(node: Node, run: Backward) -> bool:
+    """Whether all that a node is handed is the `None` of an unused input, which is not even a tensor of zeros."""
+    if not any(edge.is_undefined for each in run.reached for edge in each.edges):
+        return False
+    found = {node for node, _ in run.starts}
+    for each in (each for each in run.reached if each in found):
+        found.update(edge.node for edge in each.edges if not edge.is_undefined)
+    return node not in found
 
 
 def _fed(run: Backward) -> set[Node]:
@@ -195,6 +210,4 @@ def _may_vanish(node: Node, edge: Edge, is_even: bool) -> bool:
     zeros = [each.memory for each in own if signs.of(each.memory, each.time) == signs.of(each.memory) == "zero"]
     if name in signs.WITH_PRODUCTS:
         return len(zeros) > 1 or any(each is not edge.tensor.memory for each in zeros)
-    if name == "where":
-        return bool(zeros) and edge is node.edges[0] and len(node.edges) > 1
     return node.may_cancel or (name in POWERS and edge.tensor.memory in zeros)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from gradlint.autograd import backward, forward, strides
+from gradlint.autograd import backward, forward, regions, strides
 from gradlint.autograd.state import Tensor
 from gradlint.interpret import calls, conditions, containers, facts, operators
 from gradlint.interpret.calls import named
@@ -22,6 +22,7 @@ from gradlint.interpret.values import (
     Unknown,
     Value,
     integer,
+    number,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
@@ -303,6 +304,12 @@ def _assign_part(run: Run, tensor: Tensor, name: str, value: Value) -> None:
     forward.note_values(tape, forward.write(tape, part, "function", f".{name} =", node), values)
 
 
+def _is_shifted(run: Run, new: Tensor, old: Tensor) -> bool:
+    site = new.place
+    source = tensors.peek(run, site.first) if new.operation in ("+", "-") and not new.memory.writes else None
+    return source is not None and regions.are_one(source, old) and number(site.arguments[0]) is not None
+
+
 def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
     tape = session(run).tape
     if type(owner) is Unknown and not (name in ("requires_grad", "real", "imag") and tensors.carries_data(run, owner)):
@@ -327,10 +334,12 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
                     tape, forward.detached(tape, tensor, name, "data"), "function", ".data =", False
                 )
                 write.effect, write.rebound = "rebinds", tensor
+                write.shifts = _is_shifted(run, new, tensor)
             if (new := tensors.peek(run, value)) and (new.inference or tensor.inference):
                 tensor.versioned = run.logic.either(tensor.versioned, run.logic.negate(tensor.inference))
                 tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)
             tensor.layout, tensor.memory.rebound_at = strides.UNKNOWN, run.tick()
+            tensor.rebound_at = tensor.rebound_at if new and new.memory is tensor.memory else run.clock
         else:
             added = session(run).added.setdefault(tensor, {})
             note_store(run, tensor.memory.born, value)

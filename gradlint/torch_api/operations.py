@@ -258,6 +258,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
                 _stop_by(node, other, operands[own_name])
     elif call.name.endswith("_norm") and "input" in operands and forward.is_zeros(scale := operands.get("weight", [])):
         _stop_by(node, scale, operands["input"])
+    elif call.name == "where" and forward.is_zeros(mask := operands.get("condition", [])):
+        _stop_by(node, mask, [use for use in operands.get("input", []) if use not in operands.get("other", [])])
     node.layer = state.layer.site if state.layer else None
     node.constructor = state.layer.site if state.layer and run.site is state.container_call else None
     return node

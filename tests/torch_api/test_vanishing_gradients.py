@@ -19,6 +19,10 @@ layer = nn.Linear(4, 4)
 labels = torch.arange(4)
 """
 SHIFT_WEIGHTS = "for each in layer.parameters():\n    each.data.add_(0.25)"
+PENALTY = """
+(slope,) = torch.autograd.grad(distance + weight.pow(2).sum(), weight, create_graph=True)
+loss = slope.pow(2).sum()
+other.data.mul_(2)"""
 SQUARE_IN_BLOCK = """
 def block(x, zeros):
     y = x + 1
@@ -108,6 +112,22 @@ PAIRS = {
     "weights shifted alike before a cross entropy": (
         f"loss = F.cross_entropy(layer(weight), labels)\n{SHIFT_WEIGHTS}",
         f"loss = F.mse_loss(layer(weight), other)\n{SHIFT_WEIGHTS}",
+    ),
+    "the side of `where` that a mask of zeros never takes": (
+        "loss = torch.where(torch.zeros(4, dtype=torch.bool), weight * other, 1.0).sum(); other.data.mul_(2)",
+        "loss = torch.where(torch.zeros(4, dtype=torch.bool), 1.0, weight * other).sum(); other.data.mul_(2)",
+    ),
+    "a variance, of data that is assigned a shift of itself": (
+        "loss = weight.var(); weight.data = weight.data - 0.75",
+        "loss = weight.var(); weight.data = weight.data - other",
+    ),
+    "the old memory of an alias whose data is assigned": (
+        "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); other.data.add_(1)",
+        "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); alias.data.add_(1)",
+    ),
+    "the gradient of a distance from itself": (
+        f"y = (weight * other).sin(); distance = F.mse_loss(y, y)\n{PENALTY}",
+        f"y = (weight * other).sin(); distance = F.mse_loss(y, -y)\n{PENALTY}",
     ),
     "a product with zeros": (
         "loss = ((weight * other) @ torch.zeros(4, 4)).sum(); other.data.mul_(2)",
@@ -289,3 +309,14 @@ scaled.pow(2).mean().backward()
 """
     judged = compare(START + program)
     assert (judged.kind, judged.findings) == ("runs", ())
+
+
+@pytest.mark.parametrize(
+    ("write", "result", "kind"),
+    [("y[0] *= other[0]", "a", "runs"), ("y[0] *= other[0]", "a + 0 * b", "saved"), ("y *= other", "a", "saved")],
+)
+def test_a_write_through_a_view_checks_nothing_for_an_input_that_a_reentrant_block_ignores(write, result, kind):
+    steps = f"y = weight * 1; {write}; other.add_(1)\n"
+    steps += f"checkpoint(lambda a, b: {result}, weight, y, use_reentrant=True).sum().backward()"
+    found = compare(START + steps)
+    assert (found.kind, found.disagreement) == (kind, "")

@@ -152,7 +152,9 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
     starts = [Edge(guard, root.base.node, root) for guard, root in tensors.inside(run, [result]) if root.base.node]
     used = backward.reach(tape, [(edge.node, edge.guard) for edge in starts], block.start)
     unused = {leaf.memory for leaf in leaves} - {leaf.memory for leaf in leaves if leaf.node in used}
-    node.edges = [edge._replace(is_zero=edge.tensor.memory in unused) for edge in node.edges]
+    node.edges = [
+        edge._replace(is_zero=True, is_undefined=True) if edge.tensor.memory in unused else edge for edge in node.edges
+    ]
     result, _ = custom.attach(run, result, node, {*leaves, *(tensor for found in inputs for _, tensor in found)})
     for found in inputs:
         for save in forward.save(tape, node, found, ALWAYS, "operand"):
