@@ -182,7 +182,10 @@ class EntryPoints:
     def _is_abstract(self, cls: Place) -> bool:
         """Whether it neither builds nor runs anything, like the common base of a family of models."""
         graph, lineage = self.graph, self.graph.lineage(cls)
-        if "forward" in self.methods(cls) or CONSTRUCTOR in graph.summary(cls.path).members.get(cls.key, {}):
+        bodies = (own for each in lineage for own in graph.summary(each.path).bounds or () if own.name == each.key)
+        if "forward" in self.methods(cls) or any(each.name == "forward" for body in bodies for each in body.members):
+            return False
+        if CONSTRUCTOR in graph.summary(cls.path).members.get(cls.key, {}):
             return False
         bases = ((each.path, base) for each in lineage for base in graph.scope(each).bases)
         unread = (base for path, base in bases if set(lineage).isdisjoint(graph.places(path, [base])))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from gradlint.index import sites
 from gradlint.index.plain_values import CONTAINER, NUMBER, TEXT
 from gradlint.index.search_path import added_folders
-from gradlint.index.summary import SWITCHES, Scope, Site, SiteKind, Summary
+from gradlint.index.summary import Scope, Site, SiteKind, Summary
 from gradlint.index.uses import Uses, Walk, dotted
 from gradlint.model.findings import Span
 from gradlint.source.bounds import bounds_of
@@ -23,7 +23,14 @@ _MUTATORS = frozenset(
 )  # fmt: skip
 _CONVERTERS = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16"})
 """They change a module, and only return a new tensor."""
-_CHANGE_ANYTHING = ("setattr", "delattr", *SWITCHES)
+_CHANGE_ANYTHING = (
+    "setattr",
+    "delattr",
+    "set_grad_enabled",
+    "set_default_dtype",
+    "set_default_device",
+    "set_default_tensor_type",
+)
 _OTHER_FRAMEWORKS = frozenset({"paddle", "jittor", "oneflow", "megengine", "mindspore", "mlx", "tinygrad"})
 """Their tensors have torch's methods and other rules, so a file that uses them and not torch has nothing to check."""
 

@@ -15,8 +15,6 @@ STEP_HOOKS = ("on_before_zero_grad", "on_before_backward")
 """Lightning calls these between the forward and the backward pass."""
 EPOCH_HOOKS = ("on_fit_start", "on_train_start", "on_train_epoch_start", "on_train_epoch_end")
 """Lightning never calls these between two steps of an epoch."""
-SWITCHES = ("set_grad_enabled", "set_default_dtype", "set_default_device", "set_default_tensor_type")
-"""torch's functions that set a mode for all code that follows."""
 OWN_FOLDER = "@"
 """In `Summary.search_path`, the folder of the file itself."""
 SiteKind = Literal[

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import attributes, calls, containers, expressions, iteration, operators, scopes, splices
+from gradlint.interpret import (
+    attributes,
+    calls,
+    containers,
+    expressions,
+    iteration,
+    operators,
+    patches,
+    scopes,
+    splices,
+)
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Evaluation, Run
-from gradlint.interpret.values import MISSING, NONE, Const, Instance, Mapping, Sequence, Slice, Value, integer
+from gradlint.interpret.values import MISSING, NONE, Const, External, Instance, Mapping, Sequence, Slice, Value, integer
 from gradlint.source import ir
 
 
@@ -88,4 +98,6 @@ def _delete_item(run: Run, container: Value, index: Value) -> Value:
         containers.remove(run, container, integer(index))
     elif type(container) is Sequence:
         containers.forget_items(run, container)
+    elif type(container) is External and container.name == patches.ENVIRONMENT:
+        patches.forget_variables(run)
     return container

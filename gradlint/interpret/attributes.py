@@ -66,7 +66,7 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
     if type(owner) is Class and name == "__dict__":
         return Mapping({}, True, look_up=lambda key: classes.own_attribute(run, owner, key))
     if type(owner) is Class:
-        found = classes.lookup(run, owner, name)
+        found = patches.when_run(run, owner, name) or classes.lookup(run, owner, name)
         if found is None and owner.definition is None:
             found = run.library.foreign_attribute(owner, name)
         return Const(owner.name) if name == "__name__" else _bind(run, found, None, owner) if found else None
@@ -262,11 +262,7 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
     elif type(owner) is External and value is not MISSING and not _wraps(value, get(run, owner, name)):
         patches.patch_external(run, owner.name, name, value)
     elif type(owner) is Class and not _wraps(value, old := classes.lookup(run, owner, name)):
-        stored = value if old is None else overwrite(run, old, value, ALWAYS)
-        if owner.definition is None:
-            patches.graft(run, owner, name, stored)
-        else:
-            owner.attributes[name] = stored
+        patches.patch_class(run, owner, name, old, value)
 
 
 def _wraps(value: Value, method: Value | None) -> bool:

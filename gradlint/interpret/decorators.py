@@ -56,11 +56,12 @@ def _makes_class(function: ir.Function) -> bool:
 
 
 def _replaces_method(run: Run, decorator: Value, cls: Class) -> bool:
+    """A constructor's wrapper does not count. Most record the arguments, in ways that would lose their values."""
     place = shortcuts.place_of(run, decorator) if type(decorator) is Function else None
     if place is None:
         return False
     scope = run.graph.scope(place)
-    replaced = (classes.lookup(run, cls, name) for name in scope.stored)
+    replaced = (classes.lookup(run, cls, name) for name in scope.stored if name != "__init__")
     return "setattr" in scope.called or any(type(each) is Function for each in replaced)
 
 

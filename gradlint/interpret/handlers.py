@@ -36,6 +36,15 @@ def expects_error(context: ir.Expression) -> bool:
     return type(context) is ir.Call and last_name(context) in EXPECTATIONS
 
 
+def suppressed(run: Run, context: ir.Expression) -> frozenset[str]:
+    """The errors that `contextlib.suppress` is given."""
+    if type(context) is not ir.Call or last_name(context) != "suppress":
+        return frozenset()
+    function = expressions.evaluate(run, context.function)
+    is_standard = type(function) is External and function.name == "contextlib.suppress"
+    return frozenset(map(last_name, context.arguments if is_standard else ()))
+
+
 def doomed(run: Run, body: Callable[[], None]) -> None:
     """Run a block whose failure is intended, on paths that are then ruled out with all that went wrong on them."""
     completes = run.logic.atom()

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 
 from gradlint.index import effects
 from gradlint.index.call_graph import Place
-from gradlint.index.summary import SWITCHES, Scope
+from gradlint.index.summary import Scope
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import External, Mapping, Sequence, Unknown, Value
 from gradlint.source import ir
 from gradlint.source.bindings import Binder, Outline, call_of, is_variable, last_name, root_name
 from gradlint.source.bounds import Imported
+
+SWITCH = "set_grad_enabled"
+Act = tuple[Binder, str | None]
+"""A statement that changes something outside its module, and the imported name through which it does, if any."""
 
 
 def edits(run: Run, frame: Frame, name: str) -> list[Binder]:
@@ -49,13 +54,15 @@ def made_from(run: Run, frame: Frame, name: str, before: int) -> list[str]:
 
 def edited_sources(run: Run, frame: Frame, name: str) -> list[str]:
     """The earlier names from which a variable is computed, and that are edited afterwards."""
-    assert frame.pending
-    if not (frame.pending.edits or frame.pending.calls) or not is_variable(frame.pending, name):
+    outline = frame.pending
+    assert outline
+    if not (outline.edits or outline.calls or outline.changed or outline.rebound) or not is_variable(outline, name):
         return []
     scope, position = run.graph.summary(frame.unit.path).by_key.get(f"={name}"), _position(frame, name)
     sources = dict.fromkeys(each.partition(".")[0] for each in (scope.names if scope else ()))
     earlier = (each for each in sources if 0 < _position(frame, each) < position)
-    return [each for each in earlier if any(edit.position > position for edit in edits(run, frame, each))]
+    later = ((each, (*edits(run, frame, each), *binders_of(run, frame, each))) for each in earlier)
+    return [each for each, changes in later if any(change.position > position for change in changes)]
 
 
 def _position(frame: Frame, name: str) -> int:
@@ -119,36 +126,35 @@ def may_patch(run: Run, path: str) -> bool:
     return any(each.stored_outside for each in (summary.scopes[0], *helpers))
 
 
-def switches_modes(run: Run, path: str) -> bool:
-    return any(name.rpartition(".")[2] in SWITCHES for name in run.graph.summary(path).scopes[0].called)
-
-
-def switches(outline: Outline) -> list[Binder]:
-    return [each for each in outline.calls if (call := call_of(each.statement)) and last_name(call) in SWITCHES]
-
-
 def may_act(run: Run, path: str) -> bool:
-    return may_patch(run, path) or switches_modes(run, path)
+    return may_patch(run, path) or _switches_mode(run, path)
 
 
-def patches_of(run: Run, frame: Frame, again: bool) -> dict[str, list[Binder]]:
-    """A module's stores into what it has imported. Those into a name that has its value have been made."""
-    assert frame.pending and frame.resolved is not None
-    binders = frame.pending.binders
-    imports = {name: edits(run, frame, name) for name, own in binders.items() if any(map(_is_import, own))}
-    starred = {
-        name: found for name, found in frame.pending.edits.items() if name not in binders and frame.pending.stars
-    }
-    return {
-        name: found for name, found in (imports | starred).items() if found and (again or name not in frame.resolved)
-    }
+def _switches_mode(run: Run, path: str) -> bool:
+    """Whether the file's top level sets the grad mode, and none of its functions does."""
+    return run.graph.summary(path).using.get(SWITCH) == [0]
 
 
-def patched_names(outline: Outline, due: dict[str, list[Binder]], before: Imported | None) -> list[str]:
-    """The names into which a module has made all its stores by the time of an import, or at its end."""
-    binder = binder_of(outline, before) if before else None
-    limit = binder.position if binder else 0 if before else math.inf
-    return [name for name, found in due.items() if all(each.position < limit for each in found)]
+def acts_of(run: Run, frame: Frame, again: bool) -> list[Act]:
+    """A module's stores into what it has imported, in order. Those into a name that has its value have been made."""
+    outline, path = frame.pending, frame.unit.path
+    assert outline and frame.resolved is not None
+    imports = {name: edits(run, frame, name) for name, own in outline.binders.items() if any(map(_is_import, own))}
+    starred = {name: found for name, found in outline.edits.items() if name not in outline.binders and outline.stars}
+    due: dict[Binder, str | None] = {}
+    for name, found in (imports | starred).items() if may_patch(run, path) else ():
+        due |= dict.fromkeys(found if again or name not in frame.resolved else (), name)
+    if _switches_mode(run, path):
+        calls = sum(type(each) is ir.Call and last_name(each) == SWITCH for each in ir.walk(frame.unit.body.statements))
+        switches = [each for each in outline.calls if (call := call_of(each.statement)) and last_name(call) == SWITCH]
+        due |= dict.fromkeys(switches if len(switches) == calls else ())
+    return sorted(due.items(), key=lambda act: act[0].position)
+
+
+def position_of(outline: Outline, imported: Imported | None) -> float:
+    """None stands for the module's end."""
+    binder = binder_of(outline, imported) if imported else None
+    return binder.position if binder else 0 if imported else math.inf
 
 
 def binder_of(outline: Outline, imported: Imported) -> Binder | None:
@@ -165,14 +171,21 @@ def aliases(run: Run, frame: Frame, name: str) -> list[str]:
     assert outline
     if not outline.changed or frame.cls or not is_variable(outline, name):
         return []
-    summary = run.graph.summary(frame.unit.path)
-    first = _original(outline, summary.by_key.get(f"={name}")) or name
-    others = [
-        each.name for at in summary.using.get(first, ()) if _original(outline, each := summary.scopes[at]) == first
-    ]
-    names = [first, *others]
-    is_shared = others and outline.rebound.isdisjoint(names) and not outline.changed.isdisjoint(names)
+    summary, names = run.graph.summary(frame.unit.path), [name]
+    for each in names:
+        users = (summary.scopes[at] for at in summary.using.get(each, ()))
+        linked = [user.name for user in users if _original(outline, user) == each]
+        linked += filter(None, [_original(outline, summary.by_key.get(f"={each}"))])
+        names += [other for other in dict.fromkeys(linked) if other not in names]
+    is_shared = names[1:] and outline.rebound.isdisjoint(names) and not outline.changed.isdisjoint(names)
     return names if is_shared else []
+
+
+def binders_of(run: Run, frame: Frame, name: str) -> list[Binder]:
+    """The statements that bind a variable or change its object, under any of its names."""
+    assert frame.pending
+    found = (frame.pending.binders.get(each, ()) for each in aliases(run, frame, name) or [name])
+    return sorted(chain(*found), key=lambda each: each.position)
 
 
 def _original(outline: Outline, scope: Scope | None) -> str | None:

@@ -60,6 +60,8 @@ class Frame:
     resolved: set[str] | None = None
     binding: tuple[tuple[str, ...], int] | None = None
     """The names of the object that is getting its value, and the position of the statement."""
+    reached: dict[str, int] = field(default_factory=dict)
+    """For the names whose statements are being run: the position of the next."""
     partly_bound: dict[str, Guard] = field(default_factory=dict)
     """The paths on which a variable has a value, if not on all. To read it on any other would raise."""
     is_comprehension: bool = False
@@ -283,8 +285,8 @@ class Run:
         """For an unknown string: the results of its methods, each with the method's name and constant arguments."""
         self.fallbacks: dict[tuple[Unknown, str], Value] = {}
         """The defaults that `getattr` was given for the attributes of unknowns."""
-        self.unpatched: dict[tuple[str | None, str], tuple[Value, ParsedModule]] = {}
-        """By a module's path and a name: what that stood for at first, and the module that then assigned it."""
+        self.unpatched: dict[tuple[Hashable, str], tuple[Value, ParsedModule, float]] = {}
+        """By a module or a class, and a name: what that stood for at first, and the statement that then assigned it."""
         self.loaded: dict[str, Guard] = {}
         """The files that a program has imported so far, itself first, and when. No other entry point has any."""
         self.grafts: dict[str, dict[Class, Value]] = {}

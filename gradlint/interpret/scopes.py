@@ -11,12 +11,13 @@ from functools import partial
 from gradlint.index import load_order
 from gradlint.interpret import conditions, expressions, guesses, import_time, patches, registries, statements
 from gradlint.interpret.choices import narrow, overwrite
+from gradlint.interpret.import_time import Act
 from gradlint.interpret.patches import external
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import Choice, Class, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, Outline, names_in
+from gradlint.source.bindings import Binder, Outline, is_variable, names_in
 from gradlint.source.bounds import Imported
 from gradlint.source.module import ParsedModule
 from gradlint.source.resolver import ModulePath
@@ -31,7 +32,7 @@ def read(run: Run, name: str) -> Value:
     while frame is not None:
         # A class body is no enclosing scope for its methods.
         if frame.cls is None or frame is run.frame:
-            if frame.binding and _is_bound_later(frame, name):
+            if frame.binding and _is_bound_later(run, frame, name):
                 return run.unknown(f"`{name}` is assigned again further down")
             value = frame.variables.get(name)
             if value is None and frame.pending is not None:
@@ -58,11 +59,14 @@ def rule_out_unbound(run: Run, name: str) -> None:
         run.logic.exclude(unbound)
 
 
-def _is_bound_later(frame: Frame, name: str) -> bool:
+def _is_bound_later(run: Run, frame: Frame, name: str) -> bool:
     """A name that gets its value on demand has only its last one, which an earlier statement did not see."""
     assert frame.binding and frame.pending
-    binders, (bound, position) = frame.pending.binders.get(name, ()), frame.binding
-    return name not in bound and len(binders) > 1 and binders[0].position < position < binders[-1].position
+    bound, position = frame.binding
+    if name in bound or name in frame.reached:
+        return name not in bound and position > frame.reached[name]
+    positions = [each.position for each in import_time.binders_of(run, frame, name)]
+    return len(positions) > 1 and positions[0] < position < positions[-1]
 
 
 def write(run: Run, name: str, value: Value) -> None:
@@ -109,8 +113,9 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline, edits: list[Bi
     elif aliases := import_time.aliases(run, frame, name):
         assert frame.resolved is not None
         frame.resolved.update(aliases)
-        edits = [each for alias in aliases for each in (*outline.binders[alias], *import_time.edits(run, frame, alias))]
-        _bind(run, frame, name, sorted(set(edits), key=lambda each: each.position), shared=aliases)
+        edits = [each for alias in aliases for each in import_time.edits(run, frame, alias)]
+        binders = sorted({*import_time.binders_of(run, frame, name), *edits}, key=lambda each: each.position)
+        _bind(run, frame, name, binders, shared=aliases)
         _settle(run, frame.variables.get(name))
     elif outline.stars and (star := import_time.later_star(run, frame, name)):
         with importing(run, frame):
@@ -135,17 +140,17 @@ def load(run: Run, importer: str, imported: Imported, paths: Guard) -> None:
     """Goes through the files that a program's import is the first to run, for what they change outside themselves."""
     for path in load_order.files_of(run.project, importer, imported):
         before = run.loaded.get(path, NEVER)
-        if fresh := run.logic.without(paths, before):
-            run.loaded[path] = run.logic.either(before, paths)
-            patcher = run.project.unit(path) if import_time.may_patch(run, path) else None
-            due = import_time.patches_of(run, run.module_frame(patcher), bool(before)) if patcher else {}
+        if run.logic.without(paths, before):
+            # One that is imported under a second condition is taken to be so always, which bounds the work.
+            fresh, run.loaded[path] = (run.logic.negate(before), ALWAYS) if before else (paths, paths)
+            unit = run.project.unit(path) if import_time.may_act(run, path) else None
+            due = import_time.acts_of(run, run.module_frame(unit), bool(before)) if unit else []
             for inner, is_tested in load_order.imports_of(run.project, path):
-                _apply_patches(run, patcher, due, inner, fresh)
+                _act(run, unit, due, inner, fresh)
                 load(run, path, inner, run.logic.both(fresh, _taken(run, path, inner)) if is_tested else fresh)
                 run.patches_seen.setdefault((path, inner.bound), len(run.unpatched))
             run.patches_seen.setdefault((path, None), len(run.unpatched))
-            _apply_patches(run, patcher, due, None, fresh)
-            _switch_modes(run, path, fresh)
+            _act(run, unit, due, None, fresh)
 
 
 def _taken(run: Run, path: str, imported: Imported) -> Guard:
@@ -158,29 +163,33 @@ def _taken(run: Run, path: str, imported: Imported) -> Guard:
         return _within(run, binder)
 
 
-def _apply_patches(
-    run: Run, patcher: ParsedModule | None, due: dict[str, list[Binder]], before: Imported | None, paths: Guard
-) -> None:
-    if patcher and due:
-        frame = run.module_frame(patcher)
-        assert frame.pending and frame.resolved is not None
-        for name in import_time.patched_names(frame.pending, due, before):
-            edits = due.pop(name)
-            if name not in frame.resolved:
-                frame.resolved.add(name)
-                _resolve(run, frame, name, frame.pending, [])
-            _bind(run, frame, name, edits, paths)
+def _act(run: Run, unit: ParsedModule | None, due: list[Act], before: Imported | None, paths: Guard) -> None:
+    """Runs those of a module's acts that come before an import of its own, or else all that are left."""
+    if not (unit and due):
+        return
+    frame, limit = run.module_frame(unit), import_time.position_of(unit.outline(), before)
+    assert frame.pending and frame.resolved is not None
+    ready = [name for binder, name in due if name and binder.position < limit]
+    for name in (each for each in ready if each not in frame.resolved):
+        frame.resolved.add(name)
+        _resolve(run, frame, name, frame.pending, [])
+    while due and due[0][0].position < limit:
+        binder, patched = due.pop(0)
+        if patched is None:
+            _switch_mode(run, frame, binder, paths)
+        else:
+            _bind(run, frame, patched, [binder], paths)
 
 
-def _switch_modes(run: Run, path: str, paths: Guard) -> None:
-    """Unlike all else that a module does as it is imported, these calls must leave their mode behind."""
-    unit = run.project.unit(path) if import_time.switches_modes(run, path) else None
-    for switch in import_time.switches(unit.outline()) if unit else ():
-        assert unit
-        before, run.frame = (run.frame, run.guard, run.site), run.module_frame(unit)
-        run.guard = run.logic.both(paths, _within(run, switch))
-        statements.execute(run, (switch.statement,))
-        run.frame, run.guard, run.site = before
+def _switch_mode(run: Run, frame: Frame, switch: Binder, paths: Guard) -> None:
+    """Code that is not run could switch back, so the other paths go on too, though no finding may rest on them."""
+    lasts, before = run.logic.atom(), (run.frame, run.guard, run.site)
+    run.frame = frame
+    run.guard = run.logic.both(paths, _within(run, switch))
+    run.unlikely.append(run.logic.without(run.guard, lasts))
+    run.guard = run.logic.both(run.guard, lasts)
+    statements.execute(run, (switch.statement,))
+    run.frame, run.guard, run.site = before
 
 
 def patch(run: Run, module: Module, name: str, value: Value) -> None:
@@ -212,15 +221,18 @@ def _bind(
     with importing(run, frame):
         for binder in binders:
             statement, _, position = binder
-            if statement not in own:
-                if not import_time.is_followed(statement, name, frame.variables.get(name)):
-                    continue
-                for copy in import_time.made_from(run, frame, name, position):
+            if statement not in own and not import_time.is_followed(statement, name, frame.variables.get(name)):
+                continue
+            frame.reached |= dict.fromkeys(names, position)
+            if statement not in own or (len(own) > 1 and not frame.cls and is_variable(frame.pending, name)):
+                for copy in (each for alias in names for each in import_time.made_from(run, frame, alias, position)):
                     member(run, frame, copy)
             frame.binding = names, position
             run.guard = paths if own == {statement} else run.logic.both(paths, _within(run, binder))
             if run.guard:
                 _execute_apart(run, frame, statement)
+    for alias in names:
+        frame.reached.pop(alias, None)
 
 
 def _within(run: Run, binder: Binder) -> Guard:
@@ -323,7 +335,7 @@ def module_member(run: Run, module: Module, name: str, seen: set[str] | None = N
     package = run.project.installed_name(file or module.location.folder or "")
     if package and type(modelled := external(run, f"{package}.{name}")) is not External:
         return modelled
-    if original := patches.when_loaded(run, file, name):
+    if original := patches.when_run(run, file, name):
         return original
     submodule = run.project.submodule(module.location, name)
     if unit := run.project.unit(file) if file else None:

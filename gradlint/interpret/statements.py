@@ -222,6 +222,9 @@ def _with(run: Run, node: ir.With) -> None:
             assignment.assign(run, node.target, entered, node)
         execute(run, node.body)
 
+    if caught := handlers.suppressed(run, node.context):
+        _try(run, ir.Try(node.source, node.body, ((),), (), (caught,)))
+        return
     context = expressions.evaluate(run, node.context)
     if handlers.expects_error(node.context):
         handlers.doomed(run, lambda: body(run.unknown("it is the error that a test expects")))

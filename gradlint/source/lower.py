@@ -118,11 +118,7 @@ def _with(node: cst.With, body: ir.Body) -> Statements:
     statements = _suite(node, body)
     for item in reversed(node.items):
         target = lower_expression(item.asname.name, body) if item.asname else None
-        if isinstance(item.item, cst.Call) and _dotted(item.item.func) in ("suppress", "contextlib.suppress"):
-            caught = frozenset(name for each in item.item.args for name in _exceptions(each.value))
-            statements = (ir.Try(id(node), statements, ((),), (), (caught,)),)
-        else:
-            statements = (ir.With(id(node), lower_expression(item.item, body), target, statements),)
+        statements = (ir.With(id(node), lower_expression(item.item, body), target, statements),)
     return statements
 
 

@@ -306,7 +306,11 @@ def _assign_part(run: Run, tensor: Tensor, name: str, value: Value) -> None:
 
 def _is_shifted(run: Run, new: Tensor, old: Tensor) -> bool:
     site = new.place
-    source = tensors.peek(run, site.first) if new.operation in ("+", "-") and not new.memory.writes else None
+    source = (
+        tensors.peek(run, site.first)
+        if new.operation in ("+", "-") and site.arguments and not new.memory.writes
+        else None
+    )
     return source is not None and regions.are_one(source, old) and number(site.arguments[0]) is not None
 
 

@@ -213,3 +213,18 @@ def test_a_base_without_a_forward_pass_leaves_the_answer_to_its_heirs(tmp_path):
     assert reported(tmp_path) == marked
     entries = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",)), {}).entries
     assert [each for each in entries if each.endswith(":forward")] == [f"{tmp_path}/main.py:Member:forward"]
+
+
+def test_a_forward_pass_that_is_assigned_counts_as_one(tmp_path):
+    library = """
+    def shift(h):
+        return h.add_(1)  # fails
+
+    def gate(self, h):
+        return shift(torch.sigmoid(h))
+
+    class Gate(nn.Module):
+        forward = gate
+    """
+    marked = lay_out(tmp_path, program(library))
+    assert reported(tmp_path) == marked

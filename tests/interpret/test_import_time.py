@@ -29,6 +29,11 @@ SETTINGS = {
     "a store under its first name": "_C = {'inplace': not WANTED}\nSETTINGS = _C\n_C['inplace'] = WANTED",
     "a store under another name": "SETTINGS = {'inplace': not WANTED}\ncfg = SETTINGS\ncfg['inplace'] = WANTED",
     "stores under both": "_C = {}\nSETTINGS = _C\nSETTINGS['inplace'] = not WANTED\n_C['inplace'] = WANTED",
+    "a third name": "SETTINGS = {}\nb = SETTINGS\nc = b\nb['inplace'] = not WANTED\nc['inplace'] = WANTED",
+    "a copy from before a store": "_C = {'inplace': WANTED}\nSETTINGS = dict(_C)\n_C['inplace'] = not WANTED",
+    "a copy from before one under another name": "_C = {'inplace': WANTED}\nSETTINGS = dict(_C)\ncfg = _C\n"
+    "cfg['inplace'] = not WANTED",
+    "a value from before an assignment": "FLAG = WANTED\nSETTINGS = {'inplace': FLAG}\nFLAG = not WANTED",
     "a store into what a star imports": "from base import *\nSETTINGS['inplace'] = WANTED",
     "a star import": "SETTINGS = {'inplace': not WANTED}\nfrom local import *",
 }
@@ -266,10 +271,27 @@ def test_an_option_that_imports_a_harmful_patch(tmp_path):
     agree(tmp_path, files | program(main), ["--fast"])
 
 
-@pytest.mark.parametrize(("switch", "fails"), [("False", False), ("True", True)])
-def test_a_module_that_sets_the_grad_mode(tmp_path, switch, fails):
-    main = "import serving\nnet.weight.mul_(2)" + "  # fails" * fails
-    agree(tmp_path, {"serving.py": f"{TORCH}torch.set_grad_enabled({switch})", **program(main)})
+@pytest.mark.parametrize(
+    "undoing",
+    [
+        "",
+        "import training",
+        "def on():\n    torch.set_grad_enabled(True)\non()",
+        "for on in [True]:\n    torch.set_grad_enabled(on)",
+    ],
+)
+def test_a_module_that_sets_the_grad_mode(tmp_path, undoing):
+    files = {"serving.py": f"{TORCH}torch.set_grad_enabled(False)\n{undoing}"}
+    files["training.py"] = f"{TORCH}torch.set_grad_enabled(True)"
+    with pytest.importorskip("torch").enable_grad():
+        agree(tmp_path, files | program("import serving\nnet.weight.mul_(2)" + "  # fails" * bool(undoing)))
+
+
+@pytest.mark.parametrize("undoing", ["os.environ.pop('PURE')", "del os.environ['PURE']", "os.environ.update(PURE='')"])
+def test_an_environment_variable_that_is_taken_back(tmp_path, monkeypatch, undoing):
+    monkeypatch.setenv("PURE", "")
+    main = f"import os\nos.environ['PURE'] = '1'\n{undoing}\nfrom model import Block\n{TRAIN}"
+    agree(tmp_path, {"model.py": "import os\n" + model("not os.getenv('PURE')", True), **program(main)})
 
 
 @pytest.mark.parametrize("first", [True, False])

@@ -74,6 +74,22 @@ CLASSES = {
                 return GIVEN.add_(1)MARK
         shift = Shift()
     """,
+    "a decorator that records the constructor's arguments": """
+        import inspect
+        def recorded(cls):
+            build = cls.__init__
+            names = [*inspect.signature(build).parameters][1:]
+            cls.__init__ = lambda self, *given: build(self, **dict(zip(names, given)))
+            return cls
+        @recorded
+        class Shift(nn.Module):
+            def __init__(self, prepare=lambda h: h):
+                super().__init__()
+                self.prepare = prepare
+            def forward(self, h):
+                return self.prepare(h).add_(1)MARK
+        shift = Shift(lambda h: GIVEN)
+    """,
     "a class that `type` makes": """
         class Shift(nn.Module):
             def forward(self, h):

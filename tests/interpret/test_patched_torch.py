@@ -44,8 +44,31 @@ def test_a_patch_that_is_imported(tmp_path, wanted):
     agree(tmp_path, {"patch.py": patch, **program(main)})
 
 
-def test_a_layer_whose_function_is_replaced_is_no_longer_known(tmp_path):
-    agree(tmp_path, program(f"{HEAD}F.relu = lambda h, inplace: h.clamp(min=0)\nact = nn.ReLU(True){TRAIN}"))
+SAVED = {
+    "a function": ("F.relu", "lambda h, inplace: old(h.clone(), inplace)"),
+    "a method": ("nn.ReLU.forward", "lambda self, h: old(self, h.clone())"),
+}
+
+
+@pytest.mark.parametrize("steps", ["apply()", "apply(); patch.undo()"])
+@pytest.mark.parametrize("name", SAVED)
+def test_a_saved_original_is_older_than_the_patch_that_a_function_makes(tmp_path, name, steps):
+    target, wrapper = SAVED[name]
+    patch = f"from torch import nn\n{HEAD}old = {target}\n"
+    patch += f"def apply():\n    {target} = {wrapper}\ndef undo():\n    {target} = old"
+    act = "lambda h: F.relu(h, True)" if name == "a function" else "nn.Sequential(nn.ReLU(True))"
+    main = f"{HEAD}import patch\npatch.{steps}\nact = {act}" + "  # fails" * ("undo" in steps)
+    agree(tmp_path, {"patch.py": patch, **program(main + TRAIN)})
+
+
+def test_a_patch_that_is_undone_under_another_name(tmp_path):
+    patch = "import torch\nfrom torch import nn\nold = torch.nn.ReLU\nnn.ReLU = lambda: old(True)\ntorch.nn.ReLU = old"
+    agree(tmp_path, {"patch.py": patch, **program(f"import patch\nact = nn.ReLU(){TRAIN}")})
+
+
+def test_a_method_that_is_deleted_again(tmp_path):
+    patch = "nn.ReLU.__call__ = lambda self, h: h\ndel nn.ReLU.__call__\nact = nn.Sequential(nn.ReLU(True))  # fails"
+    agree(tmp_path, program(patch + TRAIN))
 
 
 def test_a_patch_ends_with_its_program(tmp_path):

@@ -166,6 +166,11 @@ PROGRAMS = {
         with contextlib.suppress(KeyError):
             net.weight.add_(1)  # fails
     """,
+    "context that is only called suppress": """
+        suppress = lambda _: torch.no_grad()
+        with suppress(KeyError):
+            net.weight.add_(1)
+    """,
     "part of a file's name": """
         import os, sys
         name, h = os.path.basename(sys.argv[0]), net(x)

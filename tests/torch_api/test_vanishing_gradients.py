@@ -121,6 +121,10 @@ PAIRS = {
         "loss = weight.var(); weight.data = weight.data - 0.75",
         "loss = weight.var(); weight.data = weight.data - other",
     ),
+    "a variance, of data that is assigned its negative": (
+        "loss = weight.var(); weight.data = weight.data + 1",
+        "loss = weight.var(); weight.data = -weight.data",
+    ),
     "the old memory of an alias whose data is assigned": (
         "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); other.data.add_(1)",
         "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); alias.data.add_(1)",

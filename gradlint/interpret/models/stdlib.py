@@ -94,6 +94,11 @@ def _environment_variable(run: Run, arguments: Arguments, keywords: Keywords) ->
     return or_else(run, own, lambda: operators.memoized(run, "os.getenv", given, ""))
 
 
+def _change_environment(run: Run, *_: object) -> Value:
+    patches.forget_variables(run)
+    return run.unknown("it comes from the environment")
+
+
 def _cached(run: Run, arguments: Arguments, _: Keywords) -> Value:
     function = builtins.first(arguments)
     if not isinstance(function, (Function, Native)):
@@ -237,6 +242,7 @@ def _models() -> dict[str, Value]:
         "operator.getitem": lambda run, given, _: operators.subscript(run, *(*given, NONE, NONE)[:2]),
         "operator.setitem": lambda run, given, _: operators.store(run, *(*given, NONE, NONE, NONE)[:3]) and NONE,
         **dict.fromkeys(("os.environ.get", "os.getenv"), _environment_variable),
+        **{f"os.environ.{name}": _change_environment for name in ("clear", "pop", "popitem", "update")},
         "tqdm.auto.tqdm": identity,
         "tqdm.tqdm": identity,
         "tqdm.trange": lambda run, given, _: calls.call(run, builtins.BUILTINS["range"], given, {}),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from gradlint.autograd import forward, signs, strides
+from gradlint.autograd import forward, strides
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import attributes, calls, conditions
 from gradlint.interpret.calls import Spread, named
@@ -135,8 +135,6 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
         return pool(run, [value], {}, True)
     if other := refiners.unmeasured(row.assumes + row.forward.assumes, own | bound):
         return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
-    if any(module == "torch.nn.functional" and signs.plain(own) == name.lower() for module, own in run.unpatched):
-        return run.library.unknown_call(layer, arguments, keywords, f"the function behind `{name}` is replaced")
     if name == "Identity":
         return value
     if name in ("Flatten", "Unflatten"):
