@@ -65,8 +65,8 @@ def _repairs(write: WriteInfo) -> tuple[Repair, ...]:
     update = result_only(write) + unsafe("no-grad", write.span)
     if not write.differentiable_value:
         return update
-    # A value from other weights makes it a step of the computation, whose gradient `no_grad` would cut off.
-    return spare_the_tensor(write) + (update if write.in_own_terms else spare_the_tensor_regardless(write))
+    # Any other value with a graph makes it a step of the computation, whose gradient `no_grad` would cut off.
+    return spare_the_tensor(write) + (update if write.is_update else spare_the_tensor_regardless(write))
 
 
 RULE = Rule("GL201", "leaf-write", __doc__, check)

@@ -342,7 +342,7 @@ class Write:
     unrecorded: Guard = NEVER
     """When the target needs grad and grad mode is off."""
     value_needs: Guard = NEVER
-    in_own_terms: bool = True
+    is_update: bool = True
     same_dtype_and_strides: bool = True
     resizes: bool = False
     spreads: bool = False

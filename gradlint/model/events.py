@@ -81,8 +81,8 @@ class WriteInfo:
     """False if something shows that the out-of-place form could give another dtype or other strides."""
     resizes: bool = False
     """It gives an empty `out=` tensor its size."""
-    in_own_terms: bool = False
-    """What is written flows from the target alone, as a weight decay does."""
+    is_update: bool = False
+    """What is written flows from the target alone, as in a weight decay, or straight from a model's weights."""
     differentiable_value: bool = False
     """What is written needs grad, so `no_grad` around the write would lose a gradient."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from gradlint.autograd import forward
-from gradlint.autograd.state import Node, Tensor, Uses, Write
+from gradlint.autograd.state import Tensor, Uses, Write
+from gradlint.index.summary import MAIN_METHODS
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
-from gradlint.torch_api import out_of_place, tensors
+from gradlint.torch_api import out_of_place, stand_ins, tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -28,7 +29,7 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     """Note what a repair must know about a write that has just been made."""
     state, target = session(run), write.tensor
     write.value_needs = forward.needs(state.tape, values) if values else 0
-    write.in_own_terms = target.base.node is not None and _flows_only_from(target.base.node, values)
+    write.is_update = _is_update(run, target.base, values)
     if write.form == "layer" and state.layer is not None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     write.same_dtype_and_strides = out_of_place.is_alike(write, values, bool(state.autocast))
@@ -46,15 +47,32 @@ def _predecessor(run: Run, write: Write) -> Write | None:
     return None
 
 
-def _flows_only_from(leaf: Node, values: Uses) -> bool:
-    if leaf.accumulates is None:
-        return False
-    nodes = [tensor.base.node for _, tensor in values if tensor.base.needs]
+def _is_update(run: Run, target: Tensor, values: Uses) -> bool:
+    """Whether a leaf is given values from itself or, outside any forward pass, a model's weight from others'."""
+    leaves = _leaves_behind(values) if target.node is not None and target.node.accumulates else None
+    if leaves is None or leaves <= {target}:
+        return leaves is not None
+    running = {frame.function.definition.name for frame in run.stack if frame.function}
+    return running.isdisjoint(MAIN_METHODS) and all(map(_is_weight, (target, *leaves)))
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    source = tensor.memory.unknown_source
+    is_held = tensor.is_parameter and (tensor.memory.retained or source is not None)
+    return is_held or (source is not None and source.key in stand_ins.PARAMETER_NAMES)
+
+
+def _leaves_behind(values: Uses) -> set[Tensor] | None:
+    """None if a layer has a part in the values, or they cannot be traced."""
+    nodes, leaves = [tensor.base.node for _, tensor in values if tensor.base.needs], set()
     for node in nodes:
-        if node is None or (node is not leaf and not node.edges) or len(nodes) > MAX_TRACED:
-            return False
-        nodes += [edge.node for edge in node.edges if node is not leaf]
-    return True
+        if node is not None and node.accumulates is not None:
+            leaves.add(node.accumulates)
+        elif node is None or not node.edges or node.layer or node.model or len(nodes) > MAX_TRACED:
+            return None
+        else:
+            nodes += [edge.node for edge in node.edges]
+    return leaves
 
 
 def _holds(values: Iterable[Value], target: Tensor, depth: int) -> bool:

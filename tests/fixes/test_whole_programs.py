@@ -252,6 +252,20 @@ UNSAFE = {
         "b = torch.ones(4, requires_grad=True)\nx = w[:2]\nx += b.exp()\n(x.sum() + w.sum()).backward()",
         ["x = x + b.exp()"],
     ),
+    "a target network follows the one that is trained": (
+        "net, target = nn.Linear(4, 4), nn.Linear(4, 4)\nfor p, t in zip(net.parameters(), target.parameters()):\n"
+        "    t.copy_(0.1 * p + 0.9 * t)",
+        ["with torch.no_grad():", "t.copy_(0.1 * p + 0.9 * t)"],
+    ),
+    "a layer computes another's weights": (
+        "maker, net = nn.Linear(4, 4), nn.Linear(4, 4)\nnet.bias.copy_(maker(maker.bias))\nnet(w).sum().backward()",
+        [],
+    ),
+    "a forward pass puts one weight into another": (
+        "class Tied(nn.Linear):\n    def forward(self, x):\n        self.weight[0] = self.bias\n"
+        "        return x @ self.weight\nTied(4, 4)(w).sum().backward()",
+        [],
+    ),
     "an initialiser is given its values": (
         "class Head(nn.Linear):\n    def set_prior(self, counts):\n"
         "        self.bias[:] = torch.log(counts / counts.sum())\n"
