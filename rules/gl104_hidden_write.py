@@ -1,6 +1,6 @@
 """A write that autograd cannot see changes a saved tensor.
 
-`.data` and NumPy arrays share a tensor's memory but not its version counter. A write through them between the
+`.data`, `copy.copy` and NumPy arrays share a tensor's memory but not its version counter. A write through them between the
 forward and the backward pass escapes torch's check. No error appears, and the gradient is computed from the new
 values.
 
