@@ -1,8 +1,8 @@
 """A write that autograd cannot see changes a saved tensor.
 
-`.data`, `copy.copy` and NumPy arrays share a tensor's memory but not its version counter. A write through them between the
-forward and the backward pass escapes torch's check. No error appears, and the gradient is computed from the new
-values.
+`.data`, `copy.copy` and NumPy arrays share a tensor's memory but not its version counter. A write through them
+between the forward and the backward pass escapes torch's check. No error appears, and the gradient is computed from the
+new values.
 
 The same happens under saved-tensor hooks that keep no copy, inside a non-reentrant checkpoint, and to a weight that
 changes before a checkpoint computes its block again. `all_reduce`, `broadcast` and BatchNorm's update of its

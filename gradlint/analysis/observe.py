@@ -263,6 +263,8 @@ def _involved(hazard: Hazard) -> Iterator[Evaluation]:
         places += hazard.save.node.place, hazard.backward.place
     elif isinstance(hazard, Freed):
         places += hazard.node.place, hazard.earlier.place
+    elif isinstance(hazard, Forbidden):
+        places += hazard.origin, hazard.use
     return (site for place in places if place for site in (place, *calls_to(place)))
 
 

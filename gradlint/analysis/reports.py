@@ -96,7 +96,7 @@ class Observation:
     variants: tuple[str, ...] = ()
     """The strings that a constructor must be given, however it breaks."""
     files: tuple[str, ...] = ()
-    """Those on the way to the write, the save or the backward pass of a hazard."""
+    """Those on the way to any place in a hazard's story."""
     name: str = ""
     reason: str = ""
     where: Span | None = None

@@ -104,7 +104,7 @@ def is_undefined(node: Node, run: Backward) -> bool:
     if not any(edge.is_undefined for each in run.reached for edge in each.edges):
         return False
     found = {node for node, _ in run.starts}
-    for each in (each for each in run.reached if each in found):
+    for each in (each for each in run.reached if each in found or each.handlers):  # a custom Function is given zeros
         found.update(edge.node for edge in each.edges if not edge.is_undefined)
     return node not in found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from itertools import chain
+from functools import partial
 
 from gradlint.index import effects
 from gradlint.index.call_graph import Place
@@ -56,13 +56,12 @@ def edited_sources(run: Run, frame: Frame, name: str) -> list[str]:
     """The earlier names from which a variable is computed, and that are edited afterwards."""
     outline = frame.pending
     assert outline
-    if not (outline.edits or outline.calls or outline.changed or outline.rebound) or not is_variable(outline, name):
+    if not (outline.edits or outline.calls) or not is_variable(outline, name):
         return []
     scope, position = run.graph.summary(frame.unit.path).by_key.get(f"={name}"), _position(frame, name)
     sources = dict.fromkeys(each.partition(".")[0] for each in (scope.names if scope else ()))
     earlier = (each for each in sources if 0 < _position(frame, each) < position)
-    later = ((each, (*edits(run, frame, each), *binders_of(run, frame, each))) for each in earlier)
-    return [each for each, changes in later if any(change.position > position for change in changes)]
+    return [each for each in earlier if any(edit.position > position for edit in edits(run, frame, each))]
 
 
 def _position(frame: Frame, name: str) -> int:
@@ -171,6 +170,8 @@ def aliases(run: Run, frame: Frame, name: str) -> list[str]:
     assert outline
     if not outline.changed or frame.cls or not is_variable(outline, name):
         return []
+    if name in outline.aliases:
+        return outline.aliases[name]
     summary, names = run.graph.summary(frame.unit.path), [name]
     for each in names:
         users = (summary.scopes[at] for at in summary.using.get(each, ()))
@@ -178,14 +179,8 @@ def aliases(run: Run, frame: Frame, name: str) -> list[str]:
         linked += filter(None, [_original(outline, summary.by_key.get(f"={each}"))])
         names += [other for other in dict.fromkeys(linked) if other not in names]
     is_shared = names[1:] and outline.rebound.isdisjoint(names) and not outline.changed.isdisjoint(names)
-    return names if is_shared else []
-
-
-def binders_of(run: Run, frame: Frame, name: str) -> list[Binder]:
-    """The statements that bind a variable or change its object, under any of its names."""
-    assert frame.pending
-    found = (frame.pending.binders.get(each, ()) for each in aliases(run, frame, name) or [name])
-    return sorted(chain(*found), key=lambda each: each.position)
+    outline.aliases |= dict.fromkeys(names, sorted(names, key=partial(_position, frame)) if is_shared else [])
+    return outline.aliases[name]
 
 
 def _original(outline: Outline, scope: Scope | None) -> str | None:

@@ -60,8 +60,6 @@ class Frame:
     resolved: set[str] | None = None
     binding: tuple[tuple[str, ...], int] | None = None
     """The names of the object that is getting its value, and the position of the statement."""
-    reached: dict[str, int] = field(default_factory=dict)
-    """For the names whose statements are being run: the position of the next."""
     partly_bound: dict[str, Guard] = field(default_factory=dict)
     """The paths on which a variable has a value, if not on all. To read it on any other would raise."""
     is_comprehension: bool = False

@@ -17,7 +17,7 @@ from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import Choice, Class, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, Outline, is_variable, names_in
+from gradlint.source.bindings import Binder, Outline, names_in
 from gradlint.source.bounds import Imported
 from gradlint.source.module import ParsedModule
 from gradlint.source.resolver import ModulePath
@@ -63,10 +63,10 @@ def _is_bound_later(run: Run, frame: Frame, name: str) -> bool:
     """A name that gets its value on demand has only its last one, which an earlier statement did not see."""
     assert frame.binding and frame.pending
     bound, position = frame.binding
-    if name in bound or name in frame.reached:
-        return name not in bound and position > frame.reached[name]
-    positions = [each.position for each in import_time.binders_of(run, frame, name)]
-    return len(positions) > 1 and positions[0] < position < positions[-1]
+    if name in bound or not (binders := frame.pending.binders.get(name)):
+        return False
+    last = max(frame.pending.binders[each][-1].position for each in import_time.aliases(run, frame, name) or [name])
+    return binders[0].position < position < last
 
 
 def write(run: Run, name: str, value: Value) -> None:
@@ -113,9 +113,8 @@ def _resolve(run: Run, frame: Frame, name: str, outline: Outline, edits: list[Bi
     elif aliases := import_time.aliases(run, frame, name):
         assert frame.resolved is not None
         frame.resolved.update(aliases)
-        edits = [each for alias in aliases for each in import_time.edits(run, frame, alias)]
-        binders = sorted({*import_time.binders_of(run, frame, name), *edits}, key=lambda each: each.position)
-        _bind(run, frame, name, binders, shared=aliases)
+        found = {each for alias in aliases for each in (*outline.binders[alias], *import_time.edits(run, frame, alias))}
+        _bind(run, frame, name, sorted(found, key=lambda each: each.position), shared=aliases)
         _settle(run, frame.variables.get(name))
     elif outline.stars and (star := import_time.later_star(run, frame, name)):
         with importing(run, frame):
@@ -221,18 +220,15 @@ def _bind(
     with importing(run, frame):
         for binder in binders:
             statement, _, position = binder
-            if statement not in own and not import_time.is_followed(statement, name, frame.variables.get(name)):
-                continue
-            frame.reached |= dict.fromkeys(names, position)
-            if statement not in own or (len(own) > 1 and not frame.cls and is_variable(frame.pending, name)):
-                for copy in (each for alias in names for each in import_time.made_from(run, frame, alias, position)):
+            if statement not in own:
+                if not import_time.is_followed(statement, name, frame.variables.get(name)):
+                    continue
+                for copy in import_time.made_from(run, frame, name, position):
                     member(run, frame, copy)
             frame.binding = names, position
             run.guard = paths if own == {statement} else run.logic.both(paths, _within(run, binder))
             if run.guard:
                 _execute_apart(run, frame, statement)
-    for alias in names:
-        frame.reached.pop(alias, None)
 
 
 def _within(run: Run, binder: Binder) -> Guard:

@@ -82,7 +82,7 @@ class WriteInfo:
     resizes: bool = False
     """It gives an empty `out=` tensor its size."""
     is_update: bool = False
-    """What is written flows from the target alone, as in a weight decay, or straight from a model's weights."""
+    """What is written flows from the target alone, as in a weight decay, or from weights that are trained anyway."""
     differentiable_value: bool = False
     """What is written needs grad, so `no_grad` around the write would lose a gradient."""
 

@@ -32,6 +32,8 @@ class Outline:
     """The variables whose object a statement changes."""
     rebound: set[str] = field(default_factory=set)
     """The names that are bound more than once."""
+    aliases: dict[str, list[str]] = field(default_factory=dict)
+    """All names of a variable's object, once they have been asked for."""
 
 
 def outline(body: ir.Body) -> Outline:

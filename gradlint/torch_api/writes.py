@@ -10,7 +10,7 @@ from gradlint.index.summary import MAIN_METHODS
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
-from gradlint.torch_api import out_of_place, stand_ins, tensors
+from gradlint.torch_api import out_of_place, tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -29,7 +29,7 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     """Note what a repair must know about a write that has just been made."""
     state, target = session(run), write.tensor
     write.value_needs = forward.needs(state.tape, values) if values else 0
-    write.is_update = _is_update(run, target.base, values)
+    write.is_update = _is_update(run, write, values)
     if write.form == "layer" and state.layer is not None:
         write.constructor, write.at_constructor = state.layer.site, run.site is state.container_call
     write.same_dtype_and_strides = out_of_place.is_alike(write, values, bool(state.autocast))
@@ -47,19 +47,18 @@ def _predecessor(run: Run, write: Write) -> Write | None:
     return None
 
 
-def _is_update(run: Run, target: Tensor, values: Uses) -> bool:
-    """Whether a leaf is given values from itself or, outside any forward pass, a model's weight from others'."""
+def _is_update(run: Run, write: Write, values: Uses) -> bool:
+    """Whether a leaf is given values from itself, or follows weights that are trained without it."""
+    target = write.tensor.base
     leaves = _leaves_behind(values) if target.node is not None and target.node.accumulates else None
     if leaves is None or leaves <= {target}:
         return leaves is not None
+    passes = session(run).tape.backwards
+    are_trained = all(
+        each.is_parameter and any(each.node in one.reached for one in passes) for each in leaves - {target}
+    )
     running = {frame.function.definition.name for frame in run.stack if frame.function}
-    return running.isdisjoint(MAIN_METHODS) and all(map(_is_weight, (target, *leaves)))
-
-
-def _is_weight(tensor: Tensor) -> bool:
-    source = tensor.memory.unknown_source
-    is_held = tensor.is_parameter and (tensor.memory.retained or source is not None)
-    return is_held or (source is not None and source.key in stand_ins.PARAMETER_NAMES)
+    return are_trained and target.is_parameter and write.form == "method" and running.isdisjoint(MAIN_METHODS)
 
 
 def _leaves_behind(values: Uses) -> set[Tensor] | None:

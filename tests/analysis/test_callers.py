@@ -654,3 +654,10 @@ def test_a_backward_pass_alone_shows_the_write_that_breaks_it(tmp_path):
     engine = "def learn(output):\n    output.sum().backward()\n"
     lay_out(tmp_path, {"gate.py": GATE.format(mark=""), "main.py": main, "engine.py": engine})
     assert [each.location.path for each in gradlint.check_path(tmp_path / "engine.py")] == [str(tmp_path / "gate.py")]
+
+
+def test_so_does_the_file_that_makes_the_leaf_which_another_writes(tmp_path):
+    attack = "def slope(model, x):\n    x.requires_grad_()\n    model(x).sum().backward()\n    return x.grad\n"
+    main = "import torch\nfrom attack import slope\nx = torch.ones(3)\nx += slope(torch.nn.Linear(3, 3), x)\n"
+    lay_out(tmp_path, {"attack.py": attack, "main.py": main})
+    assert [each.code for each in gradlint.check_path(tmp_path / "attack.py")] == ["GL201"]

@@ -253,17 +253,23 @@ UNSAFE = {
         ["x = x + b.exp()"],
     ),
     "a target network follows the one that is trained": (
-        "net, target = nn.Linear(4, 4), nn.Linear(4, 4)\nfor p, t in zip(net.parameters(), target.parameters()):\n"
-        "    t.copy_(0.1 * p + 0.9 * t)",
+        "net, target = nn.Linear(4, 4), nn.Linear(4, 4)\nnet(w).sum().backward()\n"
+        "for p, t in zip(net.parameters(), target.parameters()):\n    t.copy_(0.1 * p + 0.9 * t)",
         ["with torch.no_grad():", "t.copy_(0.1 * p + 0.9 * t)"],
     ),
+    "a weight is trained only through its copy": (
+        "net, fast = nn.Linear(4, 4), nn.Linear(4, 4)\nfor _ in range(2):\n"
+        "    fast.weight.copy_(net.weight)\n    fast(w).sum().backward()",
+        [],
+    ),
     "a layer computes another's weights": (
-        "maker, net = nn.Linear(4, 4), nn.Linear(4, 4)\nnet.bias.copy_(maker(maker.bias))\nnet(w).sum().backward()",
+        "maker, net = nn.Linear(4, 4), nn.Linear(4, 4)\nmaker(w).sum().backward()\n"
+        "net.bias.copy_(maker(maker.bias))\nnet(w).sum().backward()",
         [],
     ),
     "a forward pass puts one weight into another": (
-        "class Tied(nn.Linear):\n    def forward(self, x):\n        self.weight[0] = self.bias\n"
-        "        return x @ self.weight\nTied(4, 4)(w).sum().backward()",
+        "class Tied(nn.Linear):\n    def forward(self, x):\n        self.weight.copy_(self.bias)\n"
+        "        return x @ self.weight\nnet = Tied(4, 4)\nnet.bias.sum().backward()\nnet(w).sum().backward()",
         [],
     ),
     "an initialiser is given its values": (

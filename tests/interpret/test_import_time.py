@@ -30,10 +30,10 @@ SETTINGS = {
     "a store under another name": "SETTINGS = {'inplace': not WANTED}\ncfg = SETTINGS\ncfg['inplace'] = WANTED",
     "stores under both": "_C = {}\nSETTINGS = _C\nSETTINGS['inplace'] = not WANTED\n_C['inplace'] = WANTED",
     "a third name": "SETTINGS = {}\nb = SETTINGS\nc = b\nb['inplace'] = not WANTED\nc['inplace'] = WANTED",
-    "a copy from before a store": "_C = {'inplace': WANTED}\nSETTINGS = dict(_C)\n_C['inplace'] = not WANTED",
-    "a copy from before one under another name": "_C = {'inplace': WANTED}\nSETTINGS = dict(_C)\ncfg = _C\n"
-    "cfg['inplace'] = not WANTED",
-    "a value from before an assignment": "FLAG = WANTED\nSETTINGS = {'inplace': FLAG}\nFLAG = not WANTED",
+    "a variable that both arms compute from another": "if False:\n    FLAG = None\n    SETTINGS = [FLAG]\n"
+    "else:\n    FLAG = WANTED\n    SETTINGS = {'inplace': FLAG}",
+    "a store from a changed table": "ARGS = {'rate': 1, 'inplace': WANTED}\nSETTINGS = {'rate': ARGS['rate']}\n"
+    "ARGS['out'] = 'runs'\nSETTINGS['inplace'] = ARGS['inplace']",
     "a store into what a star imports": "from base import *\nSETTINGS['inplace'] = WANTED",
     "a star import": "SETTINGS = {'inplace': not WANTED}\nfrom local import *",
 }

@@ -317,7 +317,12 @@ scaled.pow(2).mean().backward()
 
 @pytest.mark.parametrize(
     ("write", "result", "kind"),
-    [("y[0] *= other[0]", "a", "runs"), ("y[0] *= other[0]", "a + 0 * b", "saved"), ("y *= other", "a", "saved")],
+    [
+        ("y[0] *= other[0]", "a", "runs"),
+        ("y[0] *= other[0]", "a + 0 * b", "saved"),
+        ("y *= other", "a", "saved"),
+        ("y[0] *= other[0]; y = checkpoint(torch.sin, y, use_reentrant=True)", "a", "saved"),
+    ],
 )
 def test_a_write_through_a_view_checks_nothing_for_an_input_that_a_reentrant_block_ignores(write, result, kind):
     steps = f"y = weight * 1; {write}; other.add_(1)\n"
