@@ -131,7 +131,7 @@ def _of_super(run: Run, proxy: Super, name: str) -> Value | None:
         return Bound(PLAIN_STORE, receiver)
     if type(receiver) is not Instance:
         return None
-    if cls.opaque:
+    if cls.opaque or not all(each.definition for each in cls.ancestors):
         return _unseen(run, receiver, f"super().{name}")
     return get(run, _unseen(run, receiver, "super()"), name)  # of an abstract base, as a mapping's `get` is
 

@@ -171,6 +171,15 @@ PROGRAMS = {
         with suppress(KeyError):
             net.weight.add_(1)
     """,
+    "sum of lists that a subclass makes": """
+        class Parts(list):
+            def concat(self, other):
+                return super().__add__(other)
+        both = Parts([x]).concat([net(x)])
+        loss = (both[1] * net.bias).sum()
+        both[0] = x
+        loss.backward()
+    """,
     "part of a file's name": """
         import os, sys
         name, h = os.path.basename(sys.argv[0]), net(x)
