@@ -278,8 +278,8 @@ def store(run: Run, target: Value, index: Value, value: Value) -> Value:
         containers.set_entry(run, target, index, value)
     elif type(target) is Instance and (method := attributes.special(run, target, "__setitem__")):
         calls.call(run, method, [index, value], {})
-    elif type(target) is External and target.name == patches.ENVIRONMENT and (name := string(index)):
-        patches.set_variable(run, name, value)
+    elif type(target) is External and target.name == patches.ENVIRONMENT:
+        patches.set_variable(run, string(index), value)
     elif type(target) is Unknown:
         key = containers.key_of(index)
         if target.kind not in ("sequence", "mapping", "array"):

@@ -56,7 +56,10 @@ def patch_external(run: Run, module: str, name: str, value: Value) -> None:
     _forget_calls(run)
 
 
-def set_variable(run: Run, name: str, value: Value) -> None:
+def set_variable(run: Run, name: str | None, value: Value) -> None:
+    if name is None:  # it may be any that was set
+        forget_variables(run)
+        return
     run.memo.setdefault(f"{ENVIRONMENT}.[{name}]", MISSING)
     patch_external(run, ENVIRONMENT, f"[{name}]", value)
 

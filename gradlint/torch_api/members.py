@@ -305,13 +305,15 @@ def _assign_part(run: Run, tensor: Tensor, name: str, value: Value) -> None:
 
 
 def _is_shifted(run: Run, new: Tensor, old: Tensor) -> bool:
-    site = new.place
-    source = (
-        tensors.peek(run, site.first)
-        if new.operation in ("+", "-") and site.arguments and not new.memory.writes
-        else None
-    )
-    return source is not None and regions.are_one(source, old) and number(site.arguments[0]) is not None
+    """Whether it holds the present values of `old`, plus a number."""
+    site, memory = new.place, old.memory
+    if new.operation not in ("+", "-") or not site.arguments or new.memory.writes:
+        return False
+    source = tensors.peek(run, site.first)
+    changes = (memory.rebound_at, *(each.time for each in memory.writes if each.rebound is None))
+    if source is None or source.rebound_at != old.rebound_at or max(changes) >= new.memory.born:
+        return False
+    return regions.are_one(source, old) and number(site.arguments[0]) is not None
 
 
 def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:

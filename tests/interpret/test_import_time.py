@@ -287,7 +287,15 @@ def test_a_module_that_sets_the_grad_mode(tmp_path, undoing):
         agree(tmp_path, files | program("import serving\nnet.weight.mul_(2)" + "  # fails" * bool(undoing)))
 
 
-@pytest.mark.parametrize("undoing", ["os.environ.pop('PURE')", "del os.environ['PURE']", "os.environ.update(PURE='')"])
+@pytest.mark.parametrize(
+    "undoing",
+    [
+        "os.environ.pop('PURE')",
+        "del os.environ['PURE']",
+        "os.environ.update(PURE='')",
+        "os.environ[os.path.normpath('PURE')] = ''",
+    ],
+)
 def test_an_environment_variable_that_is_taken_back(tmp_path, monkeypatch, undoing):
     monkeypatch.setenv("PURE", "")
     main = f"import os\nos.environ['PURE'] = '1'\n{undoing}\nfrom model import Block\n{TRAIN}"

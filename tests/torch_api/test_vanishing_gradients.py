@@ -125,6 +125,10 @@ PAIRS = {
         "loss = weight.var(); weight.data = weight.data + 1",
         "loss = weight.var(); weight.data = -weight.data",
     ),
+    "a variance, unless the shift is one of older values": (
+        "moved = weight.data + 1; loss = weight.var(); weight.data = moved",
+        "moved = weight.data + 1; weight.data.mul_(3); loss = weight.var(); weight.data = moved",
+    ),
     "the old memory of an alias whose data is assigned": (
         "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); other.data.add_(1)",
         "alias = other.detach(); alias.data = other * 2; loss = (weight * alias).sum(); alias.data.add_(1)",
