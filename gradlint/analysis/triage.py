@@ -27,6 +27,7 @@ UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
 LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
 BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
+MAYBE_NUMBER = "it is an index of one element, which is saved only if it has a dimension"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
 
@@ -37,6 +38,12 @@ def _is_real(hazard: Hazard) -> bool:
         return has_tensors(hazard.node, hazard.backward)
     memory = hazard.write.tensor.memory if isinstance(hazard, (Stale, Forbidden)) else None
     return memory is None or (memory.proven and not memory.is_keyed)
+
+
+def _may_be_number(hazard: Stale) -> bool:
+    index = hazard.save.tensor
+    is_index = hazard.save.node.operation in ("indexing", "subscript assignment")
+    return is_index and index.is_single and index.layout.sizes is None and index.dtype != "bool"
 
 
 def _needs_proof(run: Run, hazard: Hazard) -> bool:
@@ -238,8 +245,11 @@ def settle_hazards(
     hazards, tape.hazards = tape.hazards, []
     writes, tape.writes = tape.writes, []
     known = [run.logic.negate(trained_models(run)), *literals[1:]]
-    hazards = [hazard for hazard in hazards if run.logic.feasible(hazard.guard)]
+    hazards = [hazard for hazard in hazards if not run.logic.is_ruled_out(hazard.guard)]
     hazards = [hazard for hazard in hazards if getattr(hazard, "write", None) not in state.caught_writes]
+    numbers = {each: site_of(each.write).node for each in hazards if type(each) is Stale and _may_be_number(each)}
+    results.doubts |= dict.fromkeys(numbers.values(), MAYBE_NUMBER)
+    hazards = [hazard for hazard in hazards if hazard not in numbers]
     premises = {each: known if _needs_proof(run, each) else literals for each in hazards if _is_real(each)}
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]

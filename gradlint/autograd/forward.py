@@ -169,7 +169,9 @@ def record(tape: Tape, operation: str, operands: list[Uses], keeps: bool, extra:
                     logic.without(flows, tensor.restriction.guard) if tensor.restriction.kind == "no_grad" else flows
                 )
             if flows and tensor.base.node is not None:
-                edges.append(Edge(flows if guard == at.guard else logic.both(flows, guard), tensor.base.node, tensor))
+                # A stand-in may hide that this operand is one for other paths.
+                is_here = guard == at.guard and not logic.is_vague(flows)
+                edges.append(Edge(flows if is_here else logic.both(flows, guard), tensor.base.node, tensor))
     node = Node(at.tick(), guard, at.site, operation, edges, keeps=keeps)
     if tape.block is not None:
         tape.block.nodes.append(node)

@@ -133,6 +133,7 @@ class Tensor:
         "hidden",
         "inference",
         "is_parameter",
+        "is_single",
         "is_view",
         "layout",
         "leaf",
@@ -182,6 +183,8 @@ class Tensor:
         """Where and by what its elements were made to share memory, if they do."""
         self.part: Part = ()
         self.is_parameter = False
+        self.is_single = False
+        """The program has used it as only a tensor of one element can be used."""
         self.device: Device = None
         self.move: object = None
         """The latest move between devices that led to it, if that copies with a GPU and not without."""

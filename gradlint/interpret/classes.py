@@ -58,10 +58,11 @@ def define(run: Run, definition: ir.Class) -> Class:
 def assembled(run: Run, name: Value, bases: Value, members: Value) -> Value:
     """`type(name, bases, members)`."""
     parents = [each for each in containers.exact(run, bases) or () if type(each) is Class]
-    if len(parents) != len(containers.exact(run, bases) or [NONE]) or type(members) is not Mapping or members.open:
+    if len(parents) != len(containers.exact(run, bases) or [NONE]) or type(members) is not Mapping:
         return run.library.unknown_call(External("type"), [name, bases, members], {}, "it is a class made by `type`")
     own = {key: value for key, value in members.entries.items() if type(key) is str}
-    return Class(string(name) or "type", _linearized(parents), own, opaque=any(each.opaque for each in parents))
+    opaque = members.open or any(each.opaque for each in parents)
+    return Class(string(name) or "type", _linearized(parents), own, opaque=opaque)
 
 
 def _linearized(bases: list[Class]) -> tuple[Class, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial, reduce
 
 from gradlint.interpret import facts, guesses
@@ -291,10 +292,10 @@ def with_leaves(run: Run, value: Value, change: Callable[[Value], Value]) -> Val
     def visit(option: Value) -> Value:
         if type(option) is Sequence:
             guarded = [(guard, with_leaves(run, item, change)) for guard, item in entries(run, option)]
-            return from_entries(run, option.kind, guarded, option.open)
+            return replace(from_entries(run, option.kind, guarded, option.open), fields=option.fields, cls=option.cls)
         if type(option) is Mapping:
             table = {key: with_leaves(run, item, change) for key, item in option.entries.items()}
-            return mapping(run, table, option.open)
+            return replace(mapping(run, table, option.open), is_dotted=option.is_dotted)
         return option if option is MISSING else change(option)
 
     return each(run, value, visit)
@@ -318,7 +319,18 @@ def value_of(run: Run, key: Hashable) -> Value:
 
 
 def _is_vague(key: Hashable) -> bool:
-    return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External, Foreign))
+    if isinstance(key, Foreign):
+        return not key.is_own_key()
+    return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External))
+
+
+def key_in(table: Mapping, key: Value) -> Hashable:
+    """Any reference to an object finds the entry that another has made."""
+    if not isinstance(key, Foreign) or key in table.entries:
+        return key_of(key)
+    return next(
+        (each for each in table.entries if isinstance(each, Foreign) and each.identity() is key.identity()), key
+    )
 
 
 def _possible(table: Mapping, wanted: Hashable) -> list[Value]:
@@ -353,9 +365,11 @@ def _look_up(run: Run, table: Mapping, key: Value) -> None:
 
 def has_key(run: Run, table: Mapping, key: Value) -> Guard:
     _look_up(run, table, key)
-    wanted = key_of(key)
+    wanted = key_in(table, key)
     if wanted in table.entries:
         return split_missing(run, table.entries[wanted])[0]
+    if table.look_up and run.library.is_model(key) and not any(map(_is_vague, table.entries)):
+        return NEVER  # the code that is taken to have filled a global table never had this object
     if table.open or (_is_vague(wanted) and table.entries):
         return facts.fact(run, rest(run, table), ("has", wanted))
     return NEVER
@@ -364,7 +378,7 @@ def has_key(run: Run, table: Mapping, key: Value) -> Guard:
 def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None) -> Value:
     """`table[key]`, or `table.get(key, default)`."""
     _look_up(run, table, key)
-    wanted = key_of(key)
+    wanted = key_in(table, key)
 
     def absent() -> Value:
         if default is not None:
@@ -410,7 +424,7 @@ def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
 
 def set_entry(run: Run, table: Mapping, key: Value, value: Value, guard: Guard = ALWAYS) -> None:
     def put(option: Value) -> Value:
-        wanted = key_of(option)
+        wanted = key_in(table, option)
         if wanted not in table.entries and (_is_vague(wanted) or table.time < run.inexact_since):
             table.open = True
         paths = run.logic.both(run.guard, guard)

@@ -45,6 +45,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.model.limits import LIMITS
+from gradlint.source import ir
 
 BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
@@ -205,6 +206,8 @@ def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
 
 def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
     """An operation whose result replaces its left operand, which in a loop makes that a counter."""
+    if run.loop and _is_local_to_pass(run, run.loop):
+        return binary(run, symbol, target, operand)
     step = None if getattr(operand, "count", None) else integer(operand)
     if run.loop and step and symbol in ("+", "-") and type(target) is Const and integer(target) is not None:
         return counters.incremented(run, target, step if symbol == "+" else -step)
@@ -214,6 +217,14 @@ def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
         run.loop.is_unsettled = True
         return run.unknown("it changes with each pass of a loop", "number")  # widening, as for a decayed rate
     return result
+
+
+def _is_local_to_pass(run: Run, loop: counters.Loop) -> bool:
+    """Whether the running statement updates a variable of a call that the loop has made, which no later pass sees."""
+    node = run.site.node
+    target = node.target if type(node) is ir.Augmented else node.left if type(node) is ir.Binary else None
+    is_local = type(target) is ir.Name and target.name not in (run.frame.outer_names or ())
+    return is_local and run.frame.time > loop.began
 
 
 def subscript(run: Run, value: Value, index: Value) -> Value:
@@ -264,8 +275,19 @@ def _letters(run: Run, text: str, index: Value) -> Value:
     return run.unknown("it is part of a string", "text")
 
 
+def _rule_out_none(run: Run, target: Value) -> None:
+    """A store raises on the paths on which its target is None. One that is so on all may have been set out of sight."""
+    if type(target) is Choice:
+        run.unlikely += [
+            run.under(guard) for guard, option in options(run, target) if option is NONE and guard != ALWAYS
+        ]
+    elif type(target) is Unknown and (absent := target.facts.get(("==", None))):
+        run.unlikely.append(run.under(absent))
+
+
 def store(run: Run, target: Value, index: Value, value: Value) -> Value:
     """`target[index] = value`. Returns the target as it is afterwards."""
+    _rule_out_none(run, target)
     if type(target) is Choice:
         return each(run, target, lambda option: store(run, option, index, value))
     if isinstance(target, (Foreign, Unknown)) and (own := run.library.store(target, index, value)):

@@ -154,6 +154,8 @@ def _looping(run: Run, passes: Callable[[Callable[[], None]], None], node: ir.Fo
 
 def _for(run: Run, node: ir.For) -> None:
     iterable = expressions.evaluate(run, node.iterable)
+    if iterable is NONE and type(node.iterable) is ir.Attribute:  # that would raise, so other code has set it
+        iterable = run.unknown(f"`{node.iterable.name}` was not seen being set")
 
     def passes(one_pass: Callable[[], None]) -> None:
         def visit(item: Value) -> None:

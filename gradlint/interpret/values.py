@@ -321,6 +321,10 @@ class Foreign(Value):
         """Whether it differs from every other constant whose identity does."""
         return False
 
+    def is_own_key(self) -> bool:
+        """Whether, as a key, it is equal to no other object."""
+        return False
+
     def is_older_than(self, other: Value) -> bool:
         """For two references to one object."""
         return False

@@ -34,6 +34,7 @@ class Logic:
         "_high",
         "_low",
         "_most_operations",
+        "_noted",
         "_restrictions",
         "_stand_ins",
         "_top",
@@ -61,7 +62,7 @@ class Logic:
         self._stand_ins: dict[Guard, Guard] = {}
         self._restrictions: dict[int, Guard] = {}
         self._definitions: dict[int, Guard] = {}
-        self._vague = self._excluded_atoms = self._excluded_tops = 0
+        self._vague = self._excluded_atoms = self._excluded_tops = self._noted = 0
         self._excluded_by_top: dict[int, list[Guard]] = {}
         self._feasible: dict[Guard, bool] = {}
 
@@ -227,24 +228,33 @@ class Logic:
         return self._node(self._top[guard], NEVER, ALWAYS) ^ is_low
 
     def exclude(self, guard: Guard) -> None:
-        """Rule these paths out. Large formulas are let through, since they rarely decide a later test."""
-        if len(self.excluded) < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
-            self.excluded += (guard,)
-            self._note_excluded(guard)
-            self._feasible.clear()
+        """Rule these paths out."""
+        self.excluded += (guard,)
+        self._note_excluded(guard)
 
     def reset_excluded(self, excluded: tuple[Guard, ...]) -> None:
         if excluded is not self.excluded:
-            self.excluded, self._excluded_atoms, self._excluded_tops, self._excluded_by_top = excluded, 0, 0, {}
+            self.excluded, self._excluded_by_top = excluded, {}
+            self._excluded_atoms = self._excluded_tops = self._noted = 0
             for guard in excluded:
                 self._note_excluded(guard)
             self._feasible.clear()
 
     def _note_excluded(self, guard: Guard) -> None:
-        if guard > ALWAYS:
+        """`feasible` lets large and late ones through, since they rarely decide a test."""
+        if guard > ALWAYS and self._noted < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
+            self._noted += 1
+            self._feasible.clear()
             self._excluded_atoms |= self.support[guard]
             self._excluded_tops |= 1 << self._top[guard]
             self._excluded_by_top.setdefault(self._top[guard], []).append(guard)
+
+    def is_ruled_out(self, guard: Guard) -> bool:
+        """The opposite of `feasible`, but with every exclusion. It is too costly to ask at each test."""
+        own = self.support[guard]
+        for excluded in (each for each in self.excluded if self.support[each] & own == self.support[each]):
+            guard = self._conjoin(guard, excluded ^ 1)
+        return guard == NEVER
 
     def feasible(self, guard: Guard) -> bool:
         support = self.support

@@ -9,22 +9,36 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import containers
+from gradlint.interpret import containers, facts
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Const, External, Foreign, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 
 MAX_WRITES = 16
-QUERIES = frozenset({"all", "any", "isfinite", "isinf", "isnan", "max", "min", "sum", "<", "<=", "==", "!=", ">", ">="})
+QUERIES = frozenset({"all", "any", "isfinite", "isinf", "isnan", "max", "min", "sum", *facts.COMPARISONS, "!="})
 
 
 def constant_in(value: Value | None) -> float | None:
     """The number that a value is, or that a tensor was made from."""
     if type(value) is Const:
         return value.value if isinstance(value.value, (int, float)) else None
-    tensor = value.identity() if isinstance(value, Foreign) else None
-    return tensor.memory.constant if isinstance(tensor, Tensor) and not tensor.memory.writes else None
+    tensor = _tensor_in(value) if isinstance(value, Foreign) else None
+    return tensor.memory.constant if tensor and not tensor.memory.writes else None
+
+
+def _tensor_in(value: Value | None) -> Tensor | None:
+    source = value.as_tensor if type(value) is Unknown else value
+    return held if isinstance(source, Foreign) and isinstance(held := source.identity(), Tensor) else None
+
+
+def truth(run: Run, tensor: Tensor) -> Guard:
+    """Only a tensor of one element has one, which shows the size of what was compared too."""
+    site = tensor.place
+    compared = (site.first, *site.arguments) if tensor.operation in (*facts.COMPARISONS, "!=") else ()
+    for each in filter(None, (tensor, *map(_tensor_in, compared))):
+        each.is_single = True
+    return run.logic.negate(equals(run, tensor, 0))
 
 
 def equals(run: Run, tensor: Tensor, number: float) -> Guard:
@@ -55,8 +69,7 @@ def _content(tensor: Tensor, version: int, depth: int = LIMITS.queries) -> Hasha
         return tensor.memory, tensor.region, version
 
     def operand(value: Value | None) -> Hashable:
-        source = (value.as_tensor or value) if type(value) is Unknown else value
-        if isinstance(source, Foreign) and isinstance(held := source.identity(), Tensor):
+        if held := _tensor_in(value):
             return _content(held, sum(write.time < tensor.memory.born for write in held.memory.writes), depth - 1)
         return value and (value.name if type(value) is External else containers.key_of(value))
 

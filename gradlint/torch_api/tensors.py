@@ -42,10 +42,13 @@ class TensorValue(Foreign):
         run.library.set_attribute(self, name, value)
 
     def truth(self, run: Run) -> Guard:
-        return run.logic.negate(scalar_buffers.equals(run, self.tensor, 0))
+        return scalar_buffers.truth(run, self.tensor)
 
     def identity(self) -> object:
         return self.tensor
+
+    def is_own_key(self) -> bool:
+        return self.tensor.memory.unknown_source is None
 
     def is_older_than(self, other: Value) -> bool:
         return type(other) is TensorValue and self.time < other.time

@@ -184,3 +184,15 @@ FUNCTION = """
 )
 def test_a_write_that_may_do_harm_is_not_safe(source):
     assert verdict_of_last_write(source) == "undecided"
+
+
+@pytest.mark.parametrize(("test", "shape", "mark"), [("row == 0", "", ""), ("row", "", ""), ("True", "2", "  # GL101")])
+def test_an_index_that_has_a_truth_may_be_a_number(test, shape, mark):
+    source = f"""{HEAD}import pickle
+row = pickle.loads(pickle.dumps(torch.ones([{shape}]))).long()
+y = w[row]
+if {test}:
+    row += 1{mark}
+y.sum().backward()"""
+    assert_agreement(source)
+    assert verdict_of_last_write(source) == ("breaks" if mark else "undecided")

@@ -98,7 +98,7 @@ def _move_to_end(run: Run, table: Mapping, key: Value = NONE) -> None:
 
 def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | None = None) -> Value:
     value = each(run, key, lambda option: containers.get_entry(run, table, option, default))
-    if containers.key_of(key) in table.entries or table.open:
+    if containers.key_in(table, key) in table.entries or table.open:
         containers.set_entry(run, table, key, MISSING)
     return value
 

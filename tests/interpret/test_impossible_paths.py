@@ -1,0 +1,140 @@
+"""No finding rests on a path that raises first, or on a lookup that cannot come out that way."""
+
+import pytest
+from judged import agree, program
+
+OPTIONS = """
+import os, sys
+def launch(given):
+    if "-a" in given or "-b" in given or "-c" in given or "-d" in given or "-e" in given:
+        return
+    if "-f" in given or "-g" in given or "-h" in given or "-i" in given or "-j" in given:
+        return
+    main()
+launch(sys.argv)
+"""
+
+
+def test_a_variable_without_a_value_raises_however_many_tests_lead_there(tmp_path):
+    body = """
+def main():
+    kind = sys.argv[1] if sys.argv[1:] else "wgan"
+    for step in range(2):
+        if kind == "gan":
+            loss = net(x).sigmoid().sum()
+        elif kind.find("wgan") >= 0:
+            loss = net(x).tanh().sum()
+        loss.backward()
+    """
+    agree(tmp_path, program(body + OPTIONS))
+
+
+def test_a_write_behind_a_check_that_raises(tmp_path):
+    body = """
+def main():
+    size, h = int(os.path.normpath("3")), net(x).exp()
+    if size != 3:
+        if "-q" in sys.argv:
+            print("wrong size")
+        raise ValueError(size)
+    elif "-r" in sys.argv:
+        return
+    if size != 3:
+        h += 1
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body + OPTIONS))
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_what_has_been_stored_into_is_not_none(tmp_path, is_stored):
+    body = f"""
+    import pickle
+    cache, other = pickle.loads(pickle.dumps(({"{}" if is_stored else None}, None)))
+    if cache is None and other is not None:
+        cache = {{}}
+    {"cache['seen'] = 1" * is_stored}
+    h = net(x).exp()
+    if cache is None:
+        h += 1{"  # fails" * (not is_stored)}
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize("reset", ["cell.state = 0", "pass"])
+def test_a_global_table_has_no_entry_for_a_new_model(tmp_path, reset):
+    helpers = f"""
+    import weakref
+    CELLS = weakref.WeakKeyDictionary()
+
+    def reset(model):
+        if model not in CELLS:
+            CELLS[model] = [each for each in model.modules() if hasattr(each, "state")]
+        for cell in CELLS[model]:
+            {reset}
+    """
+    body = f"""
+    from helpers import reset
+    net.state = 0
+    for _ in range(2):
+        net.state = (net.state + net(x)).exp()
+        net.state.sum().backward(){"  # fails" * (reset == "pass")}
+        reset(net)
+    """
+    agree(tmp_path, {"helpers.py": helpers} | program(body))
+
+
+@pytest.mark.parametrize("key", ["first", "second"])
+def test_a_tensor_is_a_key_for_itself_alone(tmp_path, key):
+    body = f"""
+    first, second, h = net(x), net(x), net(x).exp()
+    done = {{}}
+    done[first] = True
+    first += 1
+    if {key} in done:
+        h += 1{"  # fails" * (key == "first")}
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize("update", ["total += weight", "total = total + weight"])
+def test_a_helper_adds_up_the_same_in_each_pass_of_its_callers_loop(tmp_path, update):
+    body = f"""
+    import os
+    def weight_of(*weights):
+        total = 0
+        for weight in weights:
+            {update}
+        return total
+
+    for _ in range(int(os.path.normpath("3"))):
+        if weight_of(0.5, 2.0):
+            h = net(x).exp()
+        h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+def test_a_record_that_type_builds_from_unknown_members_is_no_model(tmp_path):
+    body = """
+    import collections, pickle
+    def record(name, fields):
+        base = collections.namedtuple(name, fields)
+        return type(name, (base,), {each.upper(): 0 for each in base._fields})
+
+    Batch = record("Batch", ["rows"])
+    def train(model, optimizer, rows):
+        batch = Batch(rows=rows)
+        for _ in range(2):
+            optimizer.zero_grad()
+            (model(x) * batch.rows).sum().backward()
+            optimizer.step()
+
+    model, optimizer = pickle.loads(pickle.dumps((net, torch.optim.SGD(net.parameters()))))
+    other = pickle.loads(pickle.dumps(optimizer))
+    train(model, optimizer, x)
+    train(model, other, x)
+    """
+    agree(tmp_path, program(body))
