@@ -324,8 +324,9 @@ def hook_all(kind: str, run: Run, arguments: Arguments, keywords: Keywords) -> V
 def _restricted(run: Run, module: Instance, value: Value, in_tuple: bool = False) -> Value:
     """The views that a full backward hook puts in the place of these tensors, which may not be written."""
     tape, operation = session(run).tape, "a full backward hook"
-    # Where an installed model calls the layer, the project's part is the line that hooked it.
-    place = state_of(module).hooked_at if run.project.is_installed(run.site.frame.unit.path) else run.site
+    # Where a container or an installed model calls the layer, the line that hooked it says more.
+    is_indirect = run.site is session(run).container_call or run.project.is_installed(run.site.frame.unit.path)
+    place = state_of(module).hooked_at if is_indirect else run.site
 
     def restrict(option: Value) -> Value:
         if type(option) is Sequence and option.kind == "tuple" and option.present is None:

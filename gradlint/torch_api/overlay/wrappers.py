@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import partial
 
+from gradlint.autograd import forward, strides
 from gradlint.interpret import attributes, calls, containers, iteration
 from gradlint.interpret.choices import narrow, overwrite, split_missing
 from gradlint.interpret.models import builtins, lookups, methods
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FALSE,
     MISSING,
     NONE,
+    TRUE,
     Arguments,
     Choice,
     Const,
@@ -25,6 +28,7 @@ from gradlint.interpret.values import (
     integer,
 )
 from gradlint.model.guards import ALWAYS, Guard
+from gradlint.torch_api import tensors
 from gradlint.torch_api.overlay import modules
 from gradlint.torch_api.overlay.modules import MODULE, Method, native_class
 from gradlint.torch_api.session import session
@@ -179,7 +183,31 @@ def _through_table(name: str) -> Method:
 
 def _wrap(run: Run, wrapper: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     attributes.put(run, wrapper, "module", calls.named(arguments, keywords, "module")[0] or NONE)
+    finds_unused = keywords.get("find_unused_parameters", FALSE)
+    wrapper.attributes["<has sink>"] = FALSE if "static_graph" in keywords else finds_unused
     return NONE
+
+
+def _call_wrapped(run: Run, wrapper: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    site, result = run.site, calls.call(run, attributes.get(run, wrapper, "module"), arguments, keywords)
+    run.site = site
+    return _through_sink(run, result) if wrapper.attributes.get("<has sink>") is TRUE else result
+
+
+def _through_sink(run: Run, result: Value) -> Value:
+    """DDP copies all outputs in one node, so a backward pass from any of them runs through the graphs of all."""
+    tape = session(run).tape
+    node = forward.record(tape, "DDP", [tensors.inside(run, [result])], keeps=False)
+
+    def copy(output: Value) -> Value:
+        if type(output) is not TensorValue or not output.tensor.has_graph():
+            return output
+        source = output.tensor
+        made = forward.allocate(tape, strides.like(source.layout), source.dtype, "clone", node)
+        forward.inherit(tape, made, [source])
+        return tensors.wrap(run, made)
+
+    return containers.with_leaves(run, result, copy) if node else result
 
 
 _LIST_METHODS: dict[str, Method] = {
@@ -217,14 +245,7 @@ MODULE_DICT = native_class(
         "update": _update,
     },
 )
-WRAPPER = native_class(
-    "DistributedDataParallel",
-    MODULE,
-    {
-        "__init__": _wrap,
-        "forward": lambda run, own, given, named: calls.call(run, attributes.get(run, own, "module"), given, named),
-    },
-)
+WRAPPER = native_class("DistributedDataParallel", MODULE, {"__init__": _wrap, "forward": _call_wrapped})
 _TABLES: dict[str, Method] = {
     "_modules": _table,
     "_parameters": partial(_tensor_table, "p"),
