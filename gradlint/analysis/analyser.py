@@ -70,6 +70,7 @@ def _analysis(project: Project, runs: Runs, is_whole: bool, is_pooled: bool, opt
         decided.setdefault(site.span, []).extend(walk.decide(place, site))
     listed = set(project.disk.files(project.layout)) if is_whole else set()
     walk.lead_outward(path, listed.__contains__)
+    walk.lead_from_bases(path)
     is_apart = not (is_whole and is_pooled)
     if is_apart:
         walk.lead_inward(path)
@@ -99,7 +100,7 @@ def _judged(path: str, runs: Runs, trainers: set[Entry], is_apart: bool) -> Haza
     for entry, report in list(runs.reports.items()):
         for each in report.observations:
             is_trained_here = entry in trainers and (path in each.files or not is_apart)
-            is_concerned = path in (entry.path, each.span.path) or is_trained_here
+            is_concerned = path in (entry.path, each.span.path, (each.source or each.span).path) or is_trained_here
             if each.state != "breaks" or entry.mode == "alone" or entry.focus or not is_concerned:
                 continue
             if entry.mode == "configurable" and runs.report(replace(entry, mode="ordinary")).at(each.span):

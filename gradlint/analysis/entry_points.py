@@ -132,6 +132,14 @@ class EntryPoints:
         stored = {name for scopes in later for scope in scopes for name in scope.stored}
         return any(stored.intersection(scope.own) for scope in self.scopes(entry))
 
+    def calls_inherited_layer(self, cls: Place) -> bool:
+        """Whether a class's own methods call a part that a base assigns where it builds an in-place layer."""
+        own = [self.graph.scope(each) for each in self.graph.members(cls)]
+        called = {name for scope in own for name in scope.own_called} - {name for scope in own for name in scope.stored}
+        bases = self.graph.lineage(cls)[1:] if called else []
+        inherited = (self.graph.scope(each) for base in bases for each in self.graph.members(base))
+        return any(called.intersection(it.stored) and any(s.kind == "layer" for s in it.sites) for it in inherited)
+
     def is_helper(self, entry: Entry) -> bool:
         return entry.method not in ("", *MAIN_METHODS) and bool(self._inner_callers(entry.place, entry.method))
 

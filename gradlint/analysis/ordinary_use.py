@@ -67,6 +67,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     if _is_aside(runs, entry, hazard, heard):
         return UNTRAINED
     is_used = heard.is_used or (runs.entries.is_helper(entry) and any(runs.callers(entry)))
+    # What torch refuses at once would show in any use with grad, also as a callback that no run has followed.
+    is_used |= "plain code" in rests_on and not hazard.needs_backward and bool(graph.users(entry.place))
     if "plain code" in rests_on and (is_used or runs.whole.is_application or _is_private(runs, entry)):
         return INPUT
     if "input" in rests_on and entry.method and is_named and _only_updates(runs, entry, hazard):

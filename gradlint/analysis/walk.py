@@ -236,6 +236,13 @@ class Walk:
         for scope in self.graph.summary(path).scopes:
             self._is_open(Place(path, scope.key), path, is_checked)
 
+    def lead_from_bases(self, path: str) -> None:
+        """Runs a file's classes that call an inherited in-place layer, whose own walk ends at the base."""
+        for cls in (Place(path, scope.key) for scope in self.graph.summary(path).scopes if scope.kind == "class"):
+            for entry in self.entries.own(cls) if self.entries.calls_inherited_layer(cls) else ():
+                if any(each.state in _AT_RISK for each in self.runs.sketch(entry, (cls,)).observations):
+                    self.runs.report(entry)
+
     def lead_inward(self, path: str) -> None:
         """Follows the backward passes of the programs that use a file, as the checks of their own files would."""
         scopes, whole = self.graph.summary(path).scopes, self.runs.whole

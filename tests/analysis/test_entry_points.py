@@ -4,7 +4,7 @@ import json
 
 import pytest
 from commandline import run, write
-from judged import agree, lay_out, program, reported
+from judged import agree, lay_out, program, reported, unseen
 
 import gradlint
 from gradlint.runner.check import Checker, Task
@@ -228,3 +228,65 @@ def test_a_forward_pass_that_is_assigned_counts_as_one(tmp_path):
     """
     marked = lay_out(tmp_path, program(library))
     assert reported(tmp_path) == marked
+
+
+@pytest.mark.parametrize("own_use", ["", "def embed(self, x): return self.drop(x * 2)"])
+def test_a_layer_that_a_base_in_another_file_builds(tmp_path, own_use):
+    base = f"""
+    from torch import nn
+    class Base(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.drop = nn.Dropout(0.2, inplace=True)
+        {own_use}
+    """
+    heir = """
+    from base import Base
+    class Gate(Base):
+        def forward(self, x):
+            return self.drop(x.sigmoid())  # fails
+    """
+    driver = unseen("import heir; heir.Gate()(net(x)).sum().backward()")
+    agree(tmp_path, {"base.py": base, "heir.py": heir} | driver)
+
+
+def test_a_loop_over_an_attribute_that_the_constructor_leaves_at_none(tmp_path):
+    library = """
+    class Ensemble:
+        def __init__(self):
+            self.members = None
+
+        def total(self, x):
+            with torch.inference_mode():
+                total = torch.zeros(3) + x
+            for member in self.members:
+                total += member  # fails
+            return total
+    """
+    marked = lay_out(tmp_path, program(library))
+    assert reported(tmp_path) == marked
+
+
+@pytest.mark.parametrize("is_renewed", [True, False])
+def test_a_backward_hook_may_renew_what_a_module_keeps(tmp_path, is_renewed):
+    library = f"""
+    import torch
+    from torch import nn
+    class Filter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale, self.is_stale = nn.Parameter(torch.ones(3)), True
+            self.register_full_backward_hook(lambda module, *_: setattr(module, "is_stale", {is_renewed}))
+            self.refresh()
+
+        def refresh(self):
+            if self.is_stale:
+                self.is_stale = False
+                self.kernel = torch.exp(self.scale){"  # fails" * (not is_renewed)}
+
+        def forward(self, x):
+            self.refresh()
+            return x * self.kernel
+    """
+    driver = unseen("import layers; f = layers.Filter()\nfor _ in range(2): f(net(x)).sum().backward()")
+    agree(tmp_path, {"layers.py": library} | driver)

@@ -644,3 +644,18 @@ def test_a_method_that_the_forward_pass_calls_only_under_an_option(tmp_path, def
     serving = f"import other\nfrom model import Detector\ndef run(x):\n    return other.wrap(Detector(3, 3)).{use}(x)"
     files = {"model.py": model, "serve.py": serving, "train.py": TRAINER, "unread.py": "print Detector"}
     assert codes(tmp_path, files) == [code]
+
+
+@pytest.mark.parametrize(("default", "code"), [("None", "GL204"), ("join", "GL903")])
+def test_a_callback_that_torch_would_refuse_at_once_gets_no_grad(tmp_path, default, code):
+    source = f"""
+import torch
+
+def join(rows):
+    return torch.stack(rows, out=torch.empty(0))
+
+class Loader(torch.utils.data.DataLoader):
+    def __init__(self, rows, collate_fn={default}):
+        super().__init__(rows, collate_fn=collate_fn)
+"""
+    assert codes(tmp_path, {"batches.py": source}) == [code]
