@@ -14,7 +14,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, External, Unknown, Value
 from gradlint.model.guards import NEVER, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import last_name
+from gradlint.source.bindings import is_standard, last_name
 
 Block = tuple[ir.Statement, ...]
 
@@ -41,8 +41,8 @@ def suppressed(run: Run, context: ir.Expression) -> frozenset[str]:
     if type(context) is not ir.Call or last_name(context) != "suppress":
         return frozenset()
     function = expressions.evaluate(run, context.function)
-    is_standard = type(function) is External and function.name == "contextlib.suppress"
-    return frozenset(map(last_name, context.arguments if is_standard else ()))
+    is_suppress = type(function) is External and function.name == "contextlib.suppress"
+    return frozenset(map(last_name, context.arguments if is_suppress else ()))
 
 
 def doomed(run: Run, body: Callable[[], None]) -> None:
@@ -152,7 +152,7 @@ def _outcomes(run: Run, body: Block, at: int, returned: int) -> list[Value]:
     """What the statement that may fail has given."""
     statement = body[at]
     if type(statement) is ir.Import:
-        return [scopes.read(run, each.bound) for each in body if type(each) is ir.Import]
+        return [scopes.read(run, each.bound) for each in body if type(each) is ir.Import and not is_standard(each)]
     if type(statement) is ir.Return or not run.guard:
         return [value for _, value in run.frame.returns[returned:]]
     named = [

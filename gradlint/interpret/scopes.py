@@ -17,7 +17,7 @@ from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import Choice, Class, Const, External, Mapping, Module, Sequence, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
-from gradlint.source.bindings import Binder, Outline, names_in
+from gradlint.source.bindings import Binder, Outline, is_standard, names_in
 from gradlint.source.bounds import Imported
 from gradlint.source.module import ParsedModule
 from gradlint.source.resolver import ModulePath
@@ -257,7 +257,9 @@ def _first_arm(run: Run, branch: ir.If | ir.Try) -> Guard:
         if isinstance(branch, ir.If):
             run.conditions[branch] = conditions.truth(run, expressions.evaluate(run, branch.test))
         else:
-            imports = [statement for statement in branch.body if isinstance(statement, ir.Import)]
+            imports = [
+                statement for statement in branch.body if type(statement) is ir.Import and not is_standard(statement)
+            ]
             optional = any(type(imported(run, statement)) is External for statement in imports)
             run.conditions[branch] = run.logic.atom() if optional else ALWAYS
         run.guard = guard

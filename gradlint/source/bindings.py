@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,6 +49,11 @@ def is_main_test(test: ir.Expression) -> bool:
         and test.operator == "=="
         and any(isinstance(side, ir.Name) and side.name == "__name__" for side in (test.left, test.right))
     )
+
+
+def is_standard(statement: ir.Import) -> bool:
+    """Whether it imports from Python's own library, so that no fallback for it is taken."""
+    return not statement.level and statement.module.partition(".")[0] in sys.stdlib_module_names
 
 
 def root_name(expression: ir.Expression) -> str | None:

@@ -74,3 +74,10 @@ def test_a_method_that_is_deleted_again(tmp_path):
 def test_a_patch_ends_with_its_program(tmp_path):
     patched = program(f"nn.ReLU.forward = lambda self, h: h.relu()\nact = nn.ReLU(True){TRAIN}")["main.py"]
     agree(tmp_path, {"a.py": patched, **program(f"act = nn.Sequential(nn.ReLU(True))  # fails{TRAIN}")})
+
+
+@pytest.mark.parametrize("module", ["numbers", "missing_extension"])
+def test_a_patch_in_the_fallback_for_an_import(tmp_path, module):
+    mark = "  # fails" * (module != "numbers")
+    main = f"{HEAD}try:\n    import {module}\nexcept ImportError:\n    F.relu = lambda h: h.relu_(){mark}\nact = F.relu"
+    agree(tmp_path, program(main + TRAIN))
