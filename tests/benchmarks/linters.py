@@ -157,9 +157,9 @@ def more_files(inputs: Inputs) -> Row:
 
 
 def more_classes(inputs: Inputs) -> Row:
-    count = 2 if inputs.smoke else 20
-    large, small = (inputs.generated(f"{each} classes", programs.many(each), 1) for each in (10 * count, count))
-    return Row("ten times the classes", large, small, 12, start_up=_start_up(inputs), bugs=10 * count)
+    count, files = (2, 1) if inputs.smoke else (20, 5)
+    large, small = (inputs.generated(f"{each} classes", programs.many(each), files) for each in (10 * count, count))
+    return Row("ten times the classes", large, small, 12, start_up=_start_up(inputs), bugs=10 * count * files)
 
 
 def larger(inputs: Inputs, what: str, program: Callable[[int], str], size: int, files: int) -> Row:
@@ -169,7 +169,9 @@ def larger(inputs: Inputs, what: str, program: Callable[[int], str], size: int, 
 
 
 def _start_up(inputs: Inputs) -> Job:
-    return inputs.generated("start-up", programs.long(1), 1)
+    """Without its finding, whose repair would be tried. The rows' inputs are too large for that."""
+    job = inputs.generated("start-up", programs.long(1), 1)
+    return replace(job, command=(*job.command, "--ignore", "GL101"))
 
 
 ROWS: dict[str, Callable[[Inputs], Row]] = {
