@@ -200,7 +200,7 @@ def _finish(run: Run, results: Results, result: Value, owner: Value | None, defi
         has_trained = any(each.goals is None for each in tape.backwards)
         kept = tensors.inside(run, [owner] if owner and not has_trained else [], deep=True)
         roots += [use for use in kept if not use[1].is_parameter and use[1].memory not in session(run).refreshed]
-        backward.assumed_backward(tape, roots)
+        backward.assumed_backward(tape, [use for use in roots if not backward.is_freed(tape, use[1])])
     results.returns_loss |= is_loss
     results.has_layers &= bool(tape.weights_saved or not is_loss)
     results.is_helper = not is_loss and EntryPoints(run.graph).is_helper(results.entry)

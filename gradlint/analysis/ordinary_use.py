@@ -12,7 +12,7 @@ from gradlint.index import flags, outward
 from gradlint.index.call_graph import Place
 from gradlint.index.summary import MAIN_METHODS
 
-WITHOUT_GRAD = "it is called with grad mode on, which the project does not do"
+WITHOUT_GRAD = "it is trained, while the project only calls it in eval mode or with grad off"
 INPUT = "its input needs grad, which it does not in this project"
 SETTINGS = "it is reached with other settings or weights than the project gives it"
 UNSET = "`{}` is set, which the project does not do"

@@ -170,6 +170,15 @@ def _is_aside(run: Backward, node: Node) -> bool:
     return any(_are_apart(run.parts(node), earlier.parts(node)) for _, earlier in node.freed or ())
 
 
+def is_freed(tape: Tape, tensor: Tensor) -> bool:
+    """Whether no backward pass can start from it any more, as from a metric of a loss that has had its own."""
+    if not (tape.backwards and (node := tensor.base.node)):
+        return False
+    logic = tape.at.logic
+    behind = reach(tape, [(node, node.guard)])
+    return any(guard and logic.implies(guard, freed) for each, guard in behind.items() for freed, _ in each.freed or ())
+
+
 def assumed_backward(tape: Tape, roots: Uses) -> Backward:
     """Differentiate what library code hands on, unless a real pass has been through it."""
     spent = {node for run in tape.backwards for node in run.reached}

@@ -61,7 +61,8 @@ def augment(run: Run, node: ir.Augmented) -> None:
     target = node.target
     run.executed[node] = run.site
     if type(target) is not ir.Subscript:
-        current, operand = expressions.evaluate(run, target), expressions.evaluate(run, node.value)
+        current = scopes.read_own(run, target.name) if type(target) is ir.Name else expressions.evaluate(run, target)
+        operand = expressions.evaluate(run, node.value)
         run.site = Evaluation(run.frame, node, current, (operand,))
         assign(run, target, operators.augmented(run, node.operator, current, operand), node)
         return

@@ -255,8 +255,8 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
         is_reset = len(run.stores) > stores and run.work() - work <= LIMITS.costly_call * made
         is_costly = run.work() - work > LIMITS.costly_pass * made or (_is_late(run) and not is_reset)
         is_output_layer = at == len(guarded) - 1 and _classes(entry[1])
-        is_wanted = is_output_layer or (loop.is_unsettled and has_room(run, made, repeats))
-        is_skipped = at >= PASSES and is_costly and not is_wanted and _is_repeat(run, guarded, at, made)
+        is_wanted = is_output_layer or entry[1] in run.keepers or (loop.is_unsettled and has_room(run, made, repeats))
+        is_skipped = at >= PASSES and is_costly and not is_wanted and _is_repeat(run, guarded, at, made, start)
         if is_skipped and not run.library.was_detached(guarded[0][1], start):
             continue
         # Whatever the body fills is short of items if a pass further on is skipped.
@@ -264,17 +264,21 @@ def _thinned(run: Run, guarded: Options, start: int) -> Iterator[tuple[Guard, Va
             at
             and is_costly
             and run.inexact_since != start
-            and any(_is_repeat(run, guarded, later, later) for later in range(max(at, PASSES), len(guarded)))
+            and any(_is_repeat(run, guarded, later, later, start) for later in range(max(at, PASSES), len(guarded)))
         ):
             run.inexact_since = start
         loop.begin_pass(run)
-        made += 1
+        made, earlier = made + 1, len(run.stores)
         yield entry
+        if type(entry[1]) is Instance and run.library.has_kept_graph_since(loop.pass_began):
+            run.keepers.update([entry[1]] * (min(run.stores[earlier:], default=start) < start))
     loop.is_unsettled &= made < len(guarded)
 
 
-def _is_repeat(run: Run, guarded: Options, at: int, made: int) -> bool:
-    if guarded[at][0] != ALWAYS and not _classes(guarded[at][1]) and not run.library.holds_data([guarded[at][1]]):
-        return True  # a plain item that need not be there
-    likeness = _likeness(guarded[at][1])
+def _is_repeat(run: Run, guarded: Options, at: int, made: int, start: int) -> bool:
+    guard, own = guarded[at]
+    is_plain = guard != ALWAYS and not (_classes(own) or run.library.holds_data([own]))
+    if is_plain and not (_settings(own) and run.library.has_computed_since(start)):
+        return True  # an item that need not be there, and that names no layer
+    likeness = _likeness(own)
     return made >= LIMITS.costly_passes or all(_likeness(item) == likeness for _, item in guarded[at - PASSES : at])

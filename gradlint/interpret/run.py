@@ -106,6 +106,8 @@ class Library(Protocol):
 
     def has_trained_since(self, time: int) -> bool: ...
 
+    def has_kept_graph_since(self, time: int) -> bool: ...
+
     def end_paths(self) -> None:
         """The current paths exit or raise, and are ruled out. What has failed in training on them still counts."""
 
@@ -232,6 +234,8 @@ class Run:
         """When each object was made that has been changed. These two logs show whether a call can be replayed."""
         self.swept: set[ir.Node] = set()
         """The long loops that have run in full and stored nothing."""
+        self.keepers: set[Value] = set()
+        """The layers whose pass of a loop has left a graph in some object. To skip one would leave that graph there."""
         self.abandoned: Frame | None = None
         """A running call that has been given up. No statement runs until it has ended."""
         self.cut_off: set[ir.Function] = set()

@@ -52,6 +52,14 @@ def read(run: Run, name: str) -> Value:
     return value
 
 
+def read_own(run: Run, name: str) -> Value:
+    """For `name += ...`, which in a function never means an outer variable unless that is declared."""
+    frame = run.frame
+    if frame.function is not None and name not in frame.variables and name not in (frame.outer_names or ()):
+        return run.unknown(f"`{name}` has no value yet")
+    return expressions.evaluate(run, ir.Name(0, name))
+
+
 def rule_out_unbound(run: Run, name: str) -> None:
     """To read a variable raises on the paths on which it has no value."""
     bound = run.frame.partly_bound[name]
@@ -339,13 +347,24 @@ def module_member(run: Run, module: Module, name: str, seen: set[str] | None = N
     if unit := run.project.unit(file) if file else None:
         frame = run.module_frame(unit)
         value = member(run, frame, name)
-        if value is None and submodule is None:
+        if value is None and (submodule is None or _hides_itself(run, frame, name, submodule)):
             value = _starred(run, frame, name, seen or set())
         if value is not None:
             return narrow(run, value)
     if package and submodule is None and seen is None:
         return modelled  # from a part that is not read
     return Module(submodule) if submodule else None
+
+
+def _hides_itself(run: Run, package: Frame, name: str, submodule: ModulePath) -> bool:
+    """Whether a package star-imports a submodule that offers its own name, as `utils/torch.py` does `torch`."""
+    stars = (each for each in (package.pending.stars if package.pending else ()) if each.module.endswith(name))
+    is_starred = any(run.project.resolve(package.unit.path, each.module, each.level) == submodule for each in stars)
+    unit = run.project.unit(submodule.file) if is_starred and submodule.file else None
+    if unit is None or name not in unit.outline().binders:
+        return False
+    listed = member(run, run.module_frame(unit), "__all__")
+    return listed is None or conditions.compare(run, "in", Const(name), listed) == ALWAYS
 
 
 def _starred(run: Run, frame: Frame, name: str, seen: set[str]) -> Value | None:

@@ -72,6 +72,9 @@ class Torch(Session):
     def has_trained_since(self, time: int) -> bool:
         return any(each.time > time and each.goals is None for each in self.tape.backwards)
 
+    def has_kept_graph_since(self, time: int) -> bool:
+        return self.graph_kept_at > time
+
     def end_paths(self) -> None:
         logic, paths = self.run.logic, self.run.guard
         for hazard in self.tape.hazards if self.tape.backwards else ():
@@ -275,6 +278,8 @@ class Torch(Session):
         if type(value) in (TensorValue, Choice, Sequence):
             for _, tensor in tensors.inside(self.run, [value]):
                 tensor.memory.retained, tensor.memory.kept_at = True, self.run.site
+                if tensor.has_graph() and tensor.memory not in self.refreshed:
+                    self.graph_kept_at = self.run.clock
 
     def stored_out_of_sight(self, owner: Unknown, value: Value) -> None:
         run = self.run

@@ -113,6 +113,8 @@ class Session:
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
     graph_lent_at: int = -1
     """When a tensor with a graph last went into an unknown object, or one that may have a graph came out of one."""
+    graph_kept_at: int = -1
+    """When one was last stored where it outlives the running function."""
     filled: dict[Unknown, None] = field(default_factory=dict)
     """The unknown objects, such as the dict of a batch, in which data has been stored."""
     cached_weights: dict[tuple[Instance, str], Value] | None = None

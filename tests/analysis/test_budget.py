@@ -379,3 +379,52 @@ def scale(y, kind):
 scale(net(x).exp(), Kind.A).sum().backward()
 """
     agree(tmp_path, program(f"import enum\nlevel0 = []\n{shared}{ending}"))
+
+
+@pytest.fixture
+def late(monkeypatch):
+    """Has loops hurry after so many backward passes, as they do once a quarter of the budget is gone."""
+
+    def start(passes):
+        monkeypatch.setattr("gradlint.interpret.loops._is_late", lambda run: len(run.library.tape.backwards) >= passes)
+
+    return start
+
+
+@pytest.mark.parametrize("last", ["linear", "relu"])
+def test_a_late_loop_over_one_of_several_lists_of_layers_gets_to_the_last(tmp_path, late, last):
+    late(0)
+    body = f"""
+import sys
+layers = [("linear", 3), ("relu", 0), ("linear", 3), ("{last}", 3)]
+if sys.argv[1:]:
+    layers = [("linear", 3), ("relu", 0), ("linear", 3)]
+for name, _ in layers:
+    x = net(x) if name == "linear" else x.relu()
+x += 1{"  # fails" * (last == "relu")}
+x.sum().backward()
+"""
+    agree(tmp_path, program(body))
+
+
+def test_a_late_loop_skips_no_layer_whose_hook_keeps_a_graph(tmp_path, late):
+    late(1)
+    body = """
+class Probe:
+    def __init__(self, layer):
+        layer.register_forward_hook(self.keep)
+    def keep(self, layer, given, result):
+        self.size = result.norm()
+
+class Block(nn.Linear):
+    def forward(self, x):
+        for _ in range(8):
+            x = x.tanh()
+        return super().forward(x)
+
+model = nn.Sequential(*[Block(3, 3) for _ in range(6)])
+probes = [Probe(layer) for layer in model]
+(model(x).sum() + probes[3].size).backward()
+(model(x).sum() + probes[3].size).backward()
+"""
+    agree(tmp_path, program(body))

@@ -290,3 +290,18 @@ def test_a_backward_hook_may_renew_what_a_module_keeps(tmp_path, is_renewed):
     """
     driver = unseen("import layers; f = layers.Filter()\nfor _ in range(2): f(net(x)).sum().backward()")
     agree(tmp_path, {"layers.py": library} | driver)
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_returned_metric_of_a_freed_graph_is_not_differentiated(tmp_path, is_kept):
+    library = f"""
+    import torch
+    def step(model, x):
+        loss = torch.exp(model(x)).mean()
+        metric = torch.log(loss)
+        loss += 1{"  # fails" * is_kept}
+        loss.backward(retain_graph={is_kept})
+        return metric
+    """
+    driver = unseen("import steps; metric = steps.step(net, x)" + "; metric.backward()" * is_kept)
+    agree(tmp_path, {"steps.py": library} | driver)

@@ -313,3 +313,24 @@ def test_an_environment_variable_counts_as_it_was_when_it_was_read(tmp_path, mon
         files["model.py"] += "  # fails"
         monkeypatch.setenv("INPLACE", "True")
     agree(tmp_path, files | program("\n".join(["import os", *steps, f"model.{TRAIN}"])))
+
+
+@pytest.mark.parametrize("listing", ["", "__all__ = ['torch']"])
+def test_a_star_import_hides_the_submodule_that_it_comes_from(tmp_path, listing):
+    main = """
+    from utils import *
+    weight = torch.ones(3, requires_grad=True)
+    with torch.no_grad():
+        weight += 1
+    weight.mul_(2)  # fails
+    """
+    package = {"utils/__init__.py": "from utils.torch import *", "utils/torch.py": f"import torch\n{listing}"}
+    agree(tmp_path, {**package, "main.py": main})
+
+
+def test_a_submodule_that_does_not_offer_its_name_stays(tmp_path):
+    package = {
+        "parts/__init__.py": "from .gate import *",
+        "parts/gate.py": "__all__ = []\ndef gate(h):\n    h += 1  # fails",
+    }
+    agree(tmp_path, package | program("from parts import gate\nh = net(x).exp()\ngate.gate(h)\nh.sum().backward()"))

@@ -138,3 +138,18 @@ def test_a_record_that_type_builds_from_unknown_members_is_no_model(tmp_path):
     train(model, other, x)
     """
     agree(tmp_path, program(body))
+
+
+def test_an_update_of_a_variable_without_a_value_carries_no_graph_to_the_next_call(tmp_path):
+    body = """
+    import sys
+    def loss_of(h):
+        if sys.argv[1:]:
+            total += h.exp().sum()
+            return total
+        return h.sum()
+
+    for _ in range(2):
+        loss_of(net(x)).backward()
+    """
+    agree(tmp_path, program(body))

@@ -74,8 +74,9 @@ def _new_parameter(run: Run, old: Value) -> Value:
 
 
 def _put_computed(run: Run, module: Instance, name: str, compute: Compute) -> None:
-    attributes.put(run, module, name, weight := compute(run, module))
+    weight = compute(run, module)
     session(run).refreshed.update(tensor.memory for _, tensor in tensors.uses(run, weight))
+    attributes.put(run, module, name, weight)
 
 
 def _before_each_call(run: Run, module: Instance, name: str, compute: Compute) -> None:
