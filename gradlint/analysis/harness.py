@@ -328,7 +328,8 @@ def _call_method(run: Run, results: Results, instance: Instance, name: str) -> V
         result = attributes.get(run, instance, name)
         return calls.call(run, result, [], {}) if type(result) is Bound else result
     with modes.scoped(run, grad=NEVER if _is_for_inference(function.definition) else session(run).tape.grad):
-        is_step = name == "forward" and results.entry.mode == "twice"  # its hooks may renew what it keeps
+        # A module's hooks may renew what it keeps.
+        is_step = name == "forward" and results.entry.mode == "twice" and modules.is_module(instance)
         return _call(run, results, instance if is_step else attributes.get(run, instance, name), function, skip)
 
 

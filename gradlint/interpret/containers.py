@@ -295,7 +295,7 @@ def with_leaves(run: Run, value: Value, change: Callable[[Value], Value]) -> Val
             return replace(from_entries(run, option.kind, guarded, option.open), fields=option.fields, cls=option.cls)
         if type(option) is Mapping:
             table = {key: with_leaves(run, item, change) for key, item in option.entries.items()}
-            return replace(mapping(run, table, option.open), is_dotted=option.is_dotted)
+            return replace(mapping(run, table, option.open), factory=option.factory, is_dotted=option.is_dotted)
         return option if option is MISSING else change(option)
 
     return each(run, value, visit)

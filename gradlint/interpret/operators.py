@@ -206,25 +206,26 @@ def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
 
 def advanced(run: Run, symbol: str, target: Value, operand: Value) -> Value:
     """An operation whose result replaces its left operand, which in a loop makes that a counter."""
-    if run.loop and _is_local_to_pass(run, run.loop):
-        return binary(run, symbol, target, operand)
     step = None if getattr(operand, "count", None) else integer(operand)
     if run.loop and step and symbol in ("+", "-") and type(target) is Const and integer(target) is not None:
         return counters.incremented(run, target, step if symbol == "+" else -step)
     result = binary(run, symbol, target, operand)
     is_changed = None not in (number(target), number(result)) and number(target) != number(result)
-    if run.loop and run.loop.passes > 1 and is_changed and (symbol in ("*", "/") or integer(result) is None):
+    is_drifting = is_changed and (symbol in ("*", "/") or integer(result) is None)
+    if run.loop and run.loop.passes > 1 and is_drifting and not _is_local_to_pass(run, run.loop):
         run.loop.is_unsettled = True
         return run.unknown("it changes with each pass of a loop", "number")  # widening, as for a decayed rate
     return result
 
 
 def _is_local_to_pass(run: Run, loop: counters.Loop) -> bool:
-    """Whether the running statement updates a variable of a call that the loop has made, which no later pass sees."""
-    node = run.site.node
+    """Whether the running statement updates a variable that a call in the loop has itself begun with a constant."""
+    node, function = run.site.node, run.frame.function
     target = node.target if type(node) is ir.Augmented else node.left if type(node) is ir.Binary else None
-    is_local = type(target) is ir.Name and target.name not in (run.frame.outer_names or ())
-    return is_local and run.frame.time > loop.began
+    if type(target) is not ir.Name or function is None or run.frame.time < loop.began:
+        return False
+    starts = (each for each in function.definition.body.statements if type(each) is ir.Assign)
+    return any(type(each.value) is ir.Constant and ir.dotted(each.targets[0]) == target.name for each in starts)
 
 
 def subscript(run: Run, value: Value, index: Value) -> Value:

@@ -154,8 +154,8 @@ def _looping(run: Run, passes: Callable[[Callable[[], None]], None], node: ir.Fo
 
 def _for(run: Run, node: ir.For) -> None:
     iterable = expressions.evaluate(run, node.iterable)
-    if iterable is NONE and type(node.iterable) is ir.Attribute:  # that would raise, so other code has set it
-        iterable = run.unknown(f"`{node.iterable.name}` was not seen being set")
+    if iterable is NONE and type(node.iterable) is ir.Attribute and _is_set_elsewhere(run, node.iterable.name):
+        iterable = run.unknown(f"`{node.iterable.name}` was not seen being set")  # a loop over None would raise
 
     def passes(one_pass: Callable[[], None]) -> None:
         def visit(item: Value) -> None:
@@ -166,6 +166,11 @@ def _for(run: Run, node: ir.For) -> None:
         on_paths(run, iteration.has_items(run, iterable), lambda: iteration.loop(run, iterable, visit, is_lazy=True))
 
     _looping(run, passes, node)
+
+
+def _is_set_elsewhere(run: Run, attribute: str) -> bool:
+    found = run.graph.summary(run.frame.unit.path).scopes
+    return any(attribute in each.stored and attribute not in each.cleared for each in found if each.name != "__init__")
 
 
 def _while(run: Run, node: ir.While) -> None:

@@ -34,7 +34,6 @@ class Logic:
         "_high",
         "_low",
         "_most_operations",
-        "_noted",
         "_restrictions",
         "_stand_ins",
         "_top",
@@ -43,6 +42,7 @@ class Logic:
         "_weights",
         "atoms",
         "conjunctions",
+        "decisive",
         "excluded",
         "support",
     )  # fmt: skip
@@ -54,6 +54,8 @@ class Logic:
         """For each guard, a bit mask of the atoms in it."""
         self.excluded: tuple[Guard, ...] = ()
         """Paths that end in an exception."""
+        self.decisive: list[Guard] = []
+        """The early and small ones among them. The others rarely decide a test, and would slow every search."""
         # Lists of numbers rather than node objects, which the garbage collector would have to visit.
         self._top, self._low, self._high, self._weights = [-1, -1], [NEVER, ALWAYS], [NEVER, ALWAYS], [0, 0]
         self._unique: dict[int, Guard] = {}
@@ -62,7 +64,7 @@ class Logic:
         self._stand_ins: dict[Guard, Guard] = {}
         self._restrictions: dict[int, Guard] = {}
         self._definitions: dict[int, Guard] = {}
-        self._vague = self._excluded_atoms = self._excluded_tops = self._noted = 0
+        self._vague = self._excluded_atoms = self._excluded_tops = 0
         self._excluded_by_top: dict[int, list[Guard]] = {}
         self._feasible: dict[Guard, bool] = {}
 
@@ -234,17 +236,18 @@ class Logic:
 
     def reset_excluded(self, excluded: tuple[Guard, ...]) -> None:
         if excluded is not self.excluded:
-            self.excluded, self._excluded_by_top = excluded, {}
-            self._excluded_atoms = self._excluded_tops = self._noted = 0
+            self.excluded, self.decisive, self._excluded_by_top = excluded, [], {}
+            self._excluded_atoms = self._excluded_tops = 0
             for guard in excluded:
                 self._note_excluded(guard)
             self._feasible.clear()
 
     def _note_excluded(self, guard: Guard) -> None:
-        """`feasible` lets large and late ones through, since they rarely decide a test."""
-        if guard > ALWAYS and self._noted < MAX_EXCLUDED and self.support[guard].bit_count() <= MAX_EXCLUDED_ATOMS:
-            self._noted += 1
-            self._feasible.clear()
+        if len(self.decisive) == MAX_EXCLUDED or self.support[guard].bit_count() > MAX_EXCLUDED_ATOMS:
+            return
+        self.decisive.append(guard)
+        self._feasible.clear()
+        if guard > ALWAYS:
             self._excluded_atoms |= self.support[guard]
             self._excluded_tops |= 1 << self._top[guard]
             self._excluded_by_top.setdefault(self._top[guard], []).append(guard)
@@ -252,7 +255,7 @@ class Logic:
     def is_ruled_out(self, guard: Guard) -> bool:
         """The opposite of `feasible`, but with every exclusion. It is too costly to ask at each test."""
         own = self.support[guard]
-        for excluded in (each for each in self.excluded if self.support[each] & own == self.support[each]):
+        for excluded in (each for each in self.excluded if 0 < self.support[each] == self.support[each] & own):
             guard = self._conjoin(guard, excluded ^ 1)
         return guard == NEVER
 

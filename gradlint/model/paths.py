@@ -28,8 +28,8 @@ class PathSearch:
         self.branches: dict[Guard, Guard] = {}
         """For each guard that has been unfolded, the branch to try first."""
         self.propagated = self.justified = self.steps = 0
-        self.is_hopeless = not {ALWAYS, *(each ^ 1 for each in logic.excluded)}.isdisjoint(logic.excluded)
-        for guard in (ALWAYS, *(excluded ^ 1 for excluded in logic.excluded)):
+        self.is_hopeless = any(each == ALWAYS or each ^ 1 in logic.decisive for each in logic.decisive)
+        for guard in (ALWAYS, *(excluded ^ 1 for excluded in logic.decisive)):
             self._hold(guard, ())
 
     def has_path(self, guards: list[Guard]) -> bool | None:

@@ -52,8 +52,8 @@ def is_main_test(test: ir.Expression) -> bool:
 
 
 def is_standard(statement: ir.Import) -> bool:
-    """Whether it imports from Python's own library, so that no fallback for it is taken."""
-    return not statement.level and statement.module.partition(".")[0] in sys.stdlib_module_names
+    """Whether it imports a whole module of Python's own library. A member may be that of another version."""
+    return statement.member is None and not statement.submodules and statement.module in sys.stdlib_module_names
 
 
 def root_name(expression: ir.Expression) -> str | None:

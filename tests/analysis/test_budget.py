@@ -409,21 +409,20 @@ x.sum().backward()
 
 def test_a_late_loop_skips_no_layer_whose_hook_keeps_a_graph(tmp_path, late):
     late(1)
-    body = """
+    body = f"""
 class Probe:
     def __init__(self, layer):
         layer.register_forward_hook(self.keep)
     def keep(self, layer, given, result):
         self.size = result.norm()
 
-class Block(nn.Linear):
+class Block(nn.Sequential):
     def forward(self, x):
-        for _ in range(8):
-            x = x.tanh()
+        {"x = x.tanh(); " * LIMITS.costly_call}
         return super().forward(x)
 
-model = nn.Sequential(*[Block(3, 3) for _ in range(6)])
-probes = [Probe(layer) for layer in model]
+model = nn.Sequential(*[Block(nn.Linear(3, 3)) for _ in range(6)])
+probes = [Probe(block[0]) for block in model]
 (model(x).sum() + probes[3].size).backward()
 (model(x).sum() + probes[3].size).backward()
 """

@@ -256,6 +256,9 @@ def test_a_loop_over_an_attribute_that_the_constructor_leaves_at_none(tmp_path):
         def __init__(self):
             self.members = None
 
+        def load(self, members):
+            self.members = members
+
         def total(self, x):
             with torch.inference_mode():
                 total = torch.zeros(3) + x
@@ -305,3 +308,18 @@ def test_a_returned_metric_of_a_freed_graph_is_not_differentiated(tmp_path, is_k
     """
     driver = unseen("import steps; metric = steps.step(net, x)" + "; metric.backward()" * is_kept)
     agree(tmp_path, {"steps.py": library} | driver)
+
+
+def test_a_plain_class_keeps_a_graph_from_step_to_step(tmp_path):
+    library = """
+    import torch
+    class Cell:
+        def __init__(self):
+            self.layer, self.state = torch.nn.Linear(3, 3), torch.zeros(2, 3)
+
+        def forward(self, x):
+            self.state = self.layer(x + self.state).tanh()  # fails
+            return self.state.sum()
+    """
+    driver = unseen("import cells; cell = cells.Cell()\nfor _ in range(2): cell.forward(x).backward()")
+    agree(tmp_path, {"cells.py": library} | driver)

@@ -153,3 +153,32 @@ def test_an_update_of_a_variable_without_a_value_carries_no_graph_to_the_next_ca
         loss_of(net(x)).backward()
     """
     agree(tmp_path, program(body))
+
+
+def test_a_counter_that_a_helper_is_given_and_returns_stays_one(tmp_path):
+    body = """
+    def train(step):
+        step += 1
+        h = net(x).exp()
+        if step >= 100:
+            h += 1  # fails
+        h.sum().backward()
+        return step
+
+    step = 0
+    for _ in range(200):
+        step = train(step)
+    """
+    agree(tmp_path, program(body))
+
+
+def test_a_loop_over_an_attribute_that_nothing_sets_does_not_run(tmp_path):
+    body = """
+    import sys, types
+    options, h = types.SimpleNamespace(extras=None), net(x).exp()
+    if sys.argv[1:]:
+        for extra in options.extras:
+            h += 1
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))

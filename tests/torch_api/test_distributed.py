@@ -39,3 +39,17 @@ def test_a_backward_pass_from_one_output_frees_the_graphs_of_all(tmp_path, finds
 def test_a_write_to_an_output_hits_a_copy(tmp_path, finds_unused):
     write = "losses.first.add_(1)" + "  # fails" * (not finds_unused)
     agree(tmp_path, program(f"{WRAPPED.format(finds_unused)}{write}\nsum(losses).sum().backward()"))
+
+
+def test_an_input_that_is_handed_back_without_grad_is_copied_too(tmp_path):
+    body = """
+    class Echo(nn.Linear):
+        def forward(self, x):
+            return x
+
+    model, h = nn.parallel.DistributedDataParallel(Echo(3, 3), find_unused_parameters=True), net(x).exp()
+    with torch.no_grad():
+        model(h).add_(1)
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))

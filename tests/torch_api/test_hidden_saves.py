@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
+from tests.torch_api.snippets import HEAD, assert_agreement, each, findings, verdict_of_last_write
 
 POOLS = (
     "nn.MaxPool2d(2, return_indices=True)(w[None])",
@@ -196,3 +196,11 @@ if {test}:
 y.sum().backward()"""
     assert_agreement(source)
     assert verdict_of_last_write(source) == ("breaks" if mark else "undecided")
+
+
+def test_a_hooked_layer_in_a_container_is_blamed_on_the_line_that_hooks_it():
+    source = f"""{HEAD}model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(True))  # GL202
+model[0].register_full_backward_hook(lambda *_: None)
+model(w).sum().backward()"""
+    assert_agreement(source)
+    assert [label.span.line for label in findings(source)[0].related] == [source.count("\n")]

@@ -207,7 +207,7 @@ def _through_sink(run: Run, result: Value) -> Value:
         forward.inherit(tape, made, [source])
         return tensors.wrap(run, made)
 
-    return containers.with_leaves(run, result, copy) if node else result
+    return containers.with_leaves(run, result, copy)
 
 
 _LIST_METHODS: dict[str, Method] = {
