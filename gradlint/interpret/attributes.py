@@ -45,7 +45,14 @@ def get(run: Run, owner: Value, name: str) -> Value:
         return run.library.foreign_attribute(owner, name) or _of_unknown(run, owner, name)
     if type(owner) is Choice:
         return each(run, owner, lambda option: get(run, option, name))
-    return _known(run, owner, name) or run.unknown(f"the attribute `{name}` is not known")
+    return _known(run, owner, name) or _not_known(run, owner, name)
+
+
+def _not_known(run: Run, owner: Value, name: str) -> Value:
+    """Of a class or a module it is the same at each read, so that its tests agree."""
+    value = run.unknown(f"the attribute `{name}` is not known")
+    key = owner if type(owner) is Class else owner.location if type(owner) is Module else None
+    return run.memo.setdefault(("attribute", key, name), value) if key else value
 
 
 def _namespace(run: Run, module: External) -> Mapping:

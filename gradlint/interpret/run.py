@@ -116,7 +116,7 @@ class Library(Protocol):
 
     def holds_data(self, values: list[Value]) -> bool: ...
 
-    def forget(self, value: Value, names: set[str]) -> None:
+    def forget(self, value: Instance, names: set[str]) -> None:
         """Make these attributes unknown, on an object and on the submodules that it holds."""
 
     def copied(self, value: Value, deep: bool) -> Value | None: ...

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from gradlint.index import effects
 from gradlint.index.call_graph import CallGraph, Place
 from gradlint.interpret import containers
+from gradlint.interpret.choices import options
 from gradlint.interpret.focus import Focus
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
@@ -173,11 +174,12 @@ def not_followed(run: Run, function: Function, arguments: Arguments, keywords: K
     if run.focus and function.definition in run.too_costly:
         run.focus.give_up(function, run.site.node, arguments[0] if arguments else None)
     place = None if run.stays_local else place_of(run, function)
-    holders = any(type(value) is Instance for value in (*arguments, *keywords.values()))
+    given = (option for value in (*arguments, *keywords.values()) for _, option in options(run, value))
+    holders = [each for each in given if type(each) is Instance]
     scopes = LIMITS.glanced_scopes if run.focus else LIMITS.scopes
     names = effects.stored_attributes(run.graph, place, scopes) if place and holders else set()
-    for value in (*arguments, *keywords.values()) if names else ():
-        run.library.forget(value, names)
+    for holder in holders if names else ():
+        run.library.forget(holder, names)
     run.unresolved[run.site.node] = function
     return run.library.unknown_call(function, arguments, keywords, reason)
 

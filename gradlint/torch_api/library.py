@@ -89,9 +89,9 @@ class Torch(Session):
     def holds_data(self, values: list[Value]) -> bool:
         return bool(tensors.references(self.run, values, deep=False))
 
-    def forget(self, value: Value, names: set[str]) -> None:
+    def forget(self, value: Instance, names: set[str]) -> None:
         run = self.run
-        for _, _, holder in modules.walk(run, value) if type(value) is Instance else ():
+        for _, _, holder in modules.walk(run, value):
             for name in sorted(names.intersection(holder.attributes)):
                 attributes.put(run, holder, name, run.unknown("a call that was not followed may have changed it"))
 

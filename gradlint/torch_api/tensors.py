@@ -264,6 +264,10 @@ def references(
     return found
 
 
+def holds_graph(run: Run, values: list[Value]) -> bool:
+    return any(type(each) is TensorValue and each.tensor.has_graph() for _, each in references(run, values, deep=False))
+
+
 def inside(run: Run, values: list[Value], deep: bool = False) -> Uses:
     """Read every tensor inside these values."""
     return [use for guard, value in references(run, values, deep) for use in uses(run, value, guard=guard)]

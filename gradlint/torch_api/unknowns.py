@@ -15,6 +15,7 @@ from gradlint.interpret.values import (
     FROM_OUTSIDE,
     Arguments,
     Bound,
+    Choice,
     External,
     Function,
     Instance,
@@ -36,6 +37,7 @@ from gradlint.torch_api.tensors import TensorValue
 
 OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "wandb.", "torch.save", "pickle.")
 """Calls that only look at their arguments."""
+MAY_BE_RESET = "its module went into an unknown call"
 
 
 def unknown_from(run: Run, values: list[Value], reason: str) -> Unknown:
@@ -210,10 +212,21 @@ def _forget(run: Run, given: list[Value]) -> None:
             value.items if isinstance(value, Sequence) else value.entries
         ):
             containers.reopen(value)
-        elif type(value) is Instance and value.cls.inherits(modules.MODULE):
-            for _, _, module in modules.walk(run, value):
-                for name, held in list(module.attributes.items()):
-                    if type(held) is TensorValue and held.tensor.is_parameter:
-                        held.tensor.leaf = NEVER  # it may have been frozen
-                    elif type(held) is TensorValue and held.tensor.base.needs:
-                        attributes.put(run, module, name, run.unknown("its module went into an unknown call"))
+        for _, option in options(run, value):
+            for _, _, module in (
+                modules.walk(run, option) if type(option) is Instance and modules.is_module(option) else ()
+            ):
+                _forget_state(run, module)
+
+
+def _forget_state(run: Run, module: Instance) -> None:
+    def reset(value: Value) -> Value:
+        return run.unknown(MAY_BE_RESET) if type(value) is TensorValue and value.tensor.has_graph() else value
+
+    for name, held in list(module.attributes.items()):
+        if type(held) is TensorValue and held.tensor.is_parameter:
+            held.tensor.leaf = NEVER  # it may have been frozen
+        elif type(held) is TensorValue and held.tensor.base.needs:
+            attributes.put(run, module, name, run.unknown(MAY_BE_RESET))
+        elif isinstance(held, (Choice, Mapping, Sequence)) and tensors.holds_graph(run, [held]):
+            attributes.put(run, module, name, containers.with_leaves(run, held, reset))

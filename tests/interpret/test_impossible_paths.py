@@ -182,3 +182,35 @@ def test_a_loop_over_an_attribute_that_nothing_sets_does_not_run(tmp_path):
     h.sum().backward()
     """
     agree(tmp_path, program(body))
+
+
+def test_two_tests_of_an_unknown_attribute_of_a_class_agree(tmp_path):
+    body = """
+    def is_hashed_by_identity(model):
+        return type(model).__hash__ is object.__hash__
+
+    h = net(x)
+    if is_hashed_by_identity(net):
+        h = h.exp()
+    if not is_hashed_by_identity(net):
+        h += 1
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize("state", ["h", "(h, h)", "{0: h}"])
+@pytest.mark.parametrize("is_reset", [True, False])
+def test_unknown_code_may_reset_the_state_of_whichever_model_it_is_given(tmp_path, state, is_reset):
+    body = f"""
+    import sys
+    reset = eval("lambda model: setattr(model, 'state', x)")
+    model = nn.Linear(3, 3) if sys.argv[1:] else net
+    model.state = x
+    for _ in range(2):
+        h = (model(x) + model.state[0]).exp()
+        model.state = {state}
+        h.sum().backward(){"  # fails" * (not is_reset)}
+        {"reset(model)" * is_reset}
+    """
+    agree(tmp_path, program(body))

@@ -16,11 +16,6 @@ from gradlint.torch_api.overlay import modules, views
 from gradlint.torch_api.session import Loader, Provenance, session
 
 
-def _holds_graph(run: Run, values: list[Value]) -> bool:
-    held = tensors.references(run, values, deep=False)
-    return any(type(each) is tensors.TensorValue and each.tensor.has_graph() for _, each in held)
-
-
 def _row(run: Run, dataset: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     columns, index = iteration.items(run, attributes.get(run, dataset, "tensors")), named(arguments, keywords, "index")
     return containers.with_leaves(run, columns, lambda column: operators.subscript(run, column, index[0] or NONE))
@@ -30,7 +25,7 @@ TENSOR_DATASET = modules.native_class("TensorDataset", None, {"__getitem__": _ro
 
 
 def _tensor_dataset(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    if _holds_graph(run, arguments):
+    if tensors.holds_graph(run, arguments):
         return Instance(TENSOR_DATASET, run.guard, run.clock, run.site, {"tensors": calls.gathered(run, arguments)})
     return calls.call(run, External("torch.utils.data.TensorDataset"), arguments, keywords)
 
@@ -42,7 +37,7 @@ def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     if is_collated:
         loader.provenance = loader.provenance or Provenance()
         loader.provenance.holds_tensors = True
-    is_read = is_collated and _holds_graph(run, [dataset or NONE])
+    is_read = is_collated and tensors.holds_graph(run, [dataset or NONE])
     session(run).loaders[loader] = Loader(dataset if is_read else None, _has_one_batch(run.site.node))
     return loader
 
