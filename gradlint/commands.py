@@ -172,7 +172,7 @@ def _render(
 ) -> list[Finding]:
     """Prints the findings, and returns them with the repairs that `--fix` would make."""
     shows_repairs = options.statistics or options.output_format in ("full", *EDIT_FORMATS)
-    if not (shows_repairs or is_quick_to_try(outcomes)):  # only the summary would count them
+    if not shows_repairs and (options.quiet or not is_quick_to_try(outcomes)):  # only the summary would count them
         findings = [replace(each, repairs=()) for each in findings]
     previews = offered(project, outcomes, findings)
     findings = list(previews)

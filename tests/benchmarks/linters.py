@@ -61,7 +61,8 @@ class Inputs:
         folder.mkdir(parents=True, exist_ok=True)
         for index in range(files):
             (folder / f"model_{index}.py").write_text(source.replace("class Model", f"class Model{index}"))
-        return gradlint(name, folder, "--jobs", "1", ".")
+        # The summary tries the repairs of small inputs only, the start-up's among them, which would skew the ratio.
+        return gradlint(name, folder, "--jobs", "1", "--quiet", ".")
 
 
 def _model_file(folder: Path, library: str = "timm") -> Path:
@@ -157,9 +158,9 @@ def more_files(inputs: Inputs) -> Row:
 
 
 def more_classes(inputs: Inputs) -> Row:
-    count, files = (2, 1) if inputs.smoke else (20, 5)
-    large, small = (inputs.generated(f"{each} classes", programs.many(each), files) for each in (10 * count, count))
-    return Row("ten times the classes", large, small, 12, start_up=_start_up(inputs), bugs=10 * count * files)
+    count = 2 if inputs.smoke else 20
+    large, small = (inputs.generated(f"{each} classes", programs.many(each), 1) for each in (10 * count, count))
+    return Row("ten times the classes", large, small, 12, start_up=_start_up(inputs), bugs=10 * count)
 
 
 def larger(inputs: Inputs, what: str, program: Callable[[int], str], size: int, files: int) -> Row:
@@ -169,9 +170,7 @@ def larger(inputs: Inputs, what: str, program: Callable[[int], str], size: int, 
 
 
 def _start_up(inputs: Inputs) -> Job:
-    """Without its finding, whose repair would be tried. The rows' inputs are too large for that."""
-    job = inputs.generated("start-up", programs.long(1), 1)
-    return replace(job, command=(*job.command, "--ignore", "GL101"))
+    return inputs.generated("start-up", programs.long(1), 1)
 
 
 ROWS: dict[str, Callable[[Inputs], Row]] = {

@@ -1,6 +1,7 @@
 """The proofs end on code that multiplies their work, and a proof that is given up proves nothing."""
 
 import pytest
+from commandline import BUG, in_process, places, write
 
 from gradlint.fixes.aliases import fixpoint
 from gradlint.fixes.tree import Unproven
@@ -61,3 +62,13 @@ def test_a_search_that_is_given_up_leaves_no_partial_answer(monkeypatch):
         patch.setattr(fixpoint, "LIMITS", Limits(origins=250))
         members(0)
     assert members(10) == set(range(20))
+
+
+@pytest.mark.parametrize("is_quiet", [True, False])
+def test_no_repair_is_tried_for_a_summary_that_is_not_printed(tmp_path, monkeypatch, is_quiet):
+    tried = []
+    monkeypatch.setattr("gradlint.runner.repair._offers", lambda *given: tried.extend(given[-1]) or ())
+    write(tmp_path, {"bug.py": BUG})
+    done = in_process(tmp_path, "--output-format", "concise", *["--quiet"] * is_quiet, ".")
+    assert places(done.stdout) == ["bug.py:5:1 GL101"]
+    assert bool(tried) != is_quiet
