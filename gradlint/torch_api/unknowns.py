@@ -212,11 +212,9 @@ def _forget(run: Run, given: list[Value]) -> None:
             value.items if isinstance(value, Sequence) else value.entries
         ):
             containers.reopen(value)
-        for _, option in options(run, value):
-            for _, _, module in (
-                modules.walk(run, option) if type(option) is Instance and modules.is_module(option) else ()
-            ):
-                _forget_state(run, module)
+        found = (each for _, each in options(run, value) if type(each) is Instance and modules.is_module(each))
+        for _, _, module in (part for whole in found for part in modules.walk(run, whole)):
+            _forget_state(run, module)
 
 
 def _forget_state(run: Run, module: Instance) -> None:
