@@ -16,6 +16,7 @@ from gradlint.model.findings import Span
 STATES: tuple[State, ...] = get_args(State)
 """The likeliest to break comes first."""
 UNREACHED = "no entry point reaches it"
+CUT_SHORT = "the budget ran out before all that may need its old values had run"
 UNSEEN_STATE = "its object keeps it, and what runs before this method, which may save it, was not seen"
 
 
@@ -33,6 +34,8 @@ def verdicts(
             each = replace(each, state="suspect", reason=ONLY_WITH_GRAD, where=None)
         if each.state == "safe" and each.on_state and each.is_open:
             each = replace(each, state="suspect", reason=UNSEEN_STATE, where=None)
+        if each.state == "safe" and each.is_cut_short:
+            each = replace(each, state="suspect", reason=CUT_SHORT, where=None)
         if each.is_write and (each.span not in worst or _rank(each) < _rank(worst[each.span])):
             worst[each.span] = each
     worst |= {span: hazard for span, (hazard, _) in hazards.items() if hazard.is_write}

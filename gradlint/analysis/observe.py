@@ -200,7 +200,9 @@ class _Observer:
         found = self._observation(site, worst.write, judgement)
         is_unnoticed = self.results.doubts.get(site.node) == UNNOTICED
         found = replace(found, is_presumed=any(_is_presumed(each.write) for each in runs), on_state=on_state)
-        return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure, is_unnoticed=is_unnoticed)
+        is_cut_short = self.run.truncated and any(_may_yet_harm(self.run, each.write) for each in runs)
+        found = replace(found, is_unnoticed=is_unnoticed, is_cut_short=is_cut_short)
+        return replace(found, is_open=is_open, is_tensor=bool(proven), spoils=is_sure)
 
     def of_unwritten(self, node: ir.Node, site: Site) -> Observation:
         """For a site that ran and wrote no tensor that is known."""
@@ -292,6 +294,13 @@ def _is_presumed(write: Write) -> bool:
 
 def _may_be_lent(run: Run, write: Write) -> bool:
     return any(save.time <= session(run).graph_lent_at for save in write.tensor.memory.saves)
+
+
+def _may_yet_harm(run: Run, write: Write) -> bool:
+    """Whether it overwrites a save that is not freed, or a tensor that outlives the passes of an unfinished loop."""
+    memory = write.tensor.memory
+    is_held = any(save.time < write.time and not save.node.freed for save in memory.saves)
+    return is_held or any(memory.born <= began < write.time for began in run.unfinished)
 
 
 def _is_saved_later(write: Write) -> bool:

@@ -84,6 +84,8 @@ class Observation:
     """It does overwrite what a backward pass needs, but in a way at which torch raises nothing."""
     is_presumed: bool = False
     """It is safe only if a tensor of which nothing is known needs no grad."""
+    is_cut_short: bool = False
+    """It is safe only as far as the budget went."""
     on_state: bool = False
     """It writes a tensor that its object already held, which a caller may have saved before the call."""
     on_leaf: bool = False

@@ -12,7 +12,7 @@ from gradlint.interpret.choices import on_paths
 from gradlint.interpret.counters import Count, Counter, Loop
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Const, Foreign, Instance, Options, Sequence, Unknown, Value
-from gradlint.model.guards import ALWAYS, Guard
+from gradlint.model.guards import ALWAYS, Guard, OutOfBudgetError
 from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 
@@ -24,8 +24,12 @@ PASSES = 2
 def nested(run: Run) -> Iterator[None]:
     """Restores what a loop sets for the time that it runs."""
     before = run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned
+    began = run.clock
     try:
         yield
+    except OutOfBudgetError:
+        run.unfinished.append(began)
+        raise
     finally:
         if run.loop is not before[2] and run.loop is not None:
             for counter in run.loop.variables:

@@ -259,6 +259,8 @@ class Run:
         """Nothing is differentiated before the entry point returns, so a part of the budget is held back for that."""
         self.truncated = False
         """The budget ran out, or a call lay too deep to be followed."""
+        self.unfinished: list[int] = []
+        """When each loop began in which it ran out."""
         self.inexact_since = 0
         """When the innermost loop that will be cut short began."""
         self.repeats = 1

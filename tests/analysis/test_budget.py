@@ -5,7 +5,7 @@ import json
 import pytest
 from benchmarks import programs
 from commandline import run
-from judged import agree, lay_out, program, reported
+from judged import agree, lay_out, program, reported, run_main
 
 import gradlint
 from gradlint.analysis import harness
@@ -427,3 +427,24 @@ probes = [Probe(block[0]) for block in model]
 (model(x).sum() + probes[3].size).backward()
 """
     agree(tmp_path, program(body))
+
+
+CUT_SHORT = {
+    "a write": "net(x).sum().backward()\nh = net(x).exp()\nh += 1\nif True:\n    REST\nh.sum().backward()",
+    "a step": "loss = net(net(x)).sum()\nloss.backward(retain_graph=True)\ntorch.optim.SGD(net.parameters()).step()\n"
+    "if True:\n    REST\nloss.backward()",
+    "a later pass": "scale, total = torch.ones(3), 0\nfor _ in range(2):\n    scale.mul_(2)\n"
+    "    total = total + (net(x) * scale).sum()\n    net(x).sum().backward()\n"
+    "    if True:\n        REST\ntotal.backward()",
+}
+
+
+@pytest.mark.parametrize("name", CUT_SHORT)
+def test_a_write_is_not_safe_because_the_budget_ran_out_before_its_backward_pass(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(Run.__init__, "__defaults__", (100,))
+    lay_out(tmp_path, program(CUT_SHORT[name].replace("REST", "x = x + 1; " * 100)))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101", "GL102"), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == ["undecided"]
+    assert "budget" in outcome.verdicts[0].reason
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        run_main(tmp_path)
