@@ -115,14 +115,18 @@ def _judged(path: str, runs: Runs, trainers: set[Entry], is_apart: bool) -> Haza
 
 
 def _events(runs: Runs, hazards: Hazards, dormant: bool) -> Iterator[Event]:
+    passing: dict[Span, dict[Entry, None]] = {span: {} for span in hazards}
+    for entry, report in runs.reports.items():
+        for each in report.observations if hazards and _is_full(entry) else ():
+            passing.get(each.span, {})[entry] = None
     for span, (_, answer) in hazards.items():
         if answer.kind == "live" or dormant:
             from gradlint.analysis import to_events
 
             results = _shown_by(runs, answer.witnesses, span)
             # Every run of a write has a say in its repair, also one in which it does no harm.
-            for entry, report in list(runs.reports.items()) if results.may_be_rewritten else ():
-                if _is_full(entry) and report.at(span) and entry not in answer.witnesses:
+            for entry in passing[span] if results.may_be_rewritten else ():
+                if entry not in answer.witnesses:
                     results.merge(runs.results(entry), [])
             for event in to_events.events_of(results, opt_in=False):
                 yield event if answer.kind == "live" else DormantWrite(event, answer.waking)

@@ -28,14 +28,18 @@ class Kept:
     reports: dict[Hashable, Report] = field(default_factory=dict)
     results: deque[tuple[Report, Results]] = field(default_factory=deque)
     """Of the latest runs with a hazard, since each file that takes part in one asks for it."""
+    held: int = 0
+    """Their work."""
     aged: int = 0
     """The work of the runs that have been dropped from them, which a collection of young objects does not free."""
     whole: EntryPoints | None = None
 
     def add(self, report: Report, results: Results) -> None:
         self.results.append((report, results))
-        while sum(each.work for each, _ in self.results) > LIMITS.kept:
-            self.aged += self.results.popleft()[0].work
+        self.held += report.work
+        while self.held > LIMITS.kept:
+            dropped = self.results.popleft()[0].work
+            self.held, self.aged = self.held - dropped, self.aged + dropped
 
     def recall(self, report: Report) -> Results | None:
         """What is asked for again is dropped last."""
@@ -51,7 +55,7 @@ class Kept:
         if is_full or self.aged > LIMITS.kept:
             self.results.clear()  # what outlives this collection waits for a full one
             gc.collect(2 if is_full else 1)
-            self.aged = 0
+            self.held = self.aged = 0
         elif gc.get_count()[0] > LIMITS.young:
             gc.collect(0)
 

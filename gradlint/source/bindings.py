@@ -84,7 +84,7 @@ def _collect(
             _collect(statement.cleanup, arms, into)
         elif isinstance(statement, ir.Import) and statement.member == "*":
             into.stars[statement] = 0 if any(isinstance(branch, ir.If) for branch, _ in arms) else into.size
-        else:
+        elif not _is_imported_already(into, statement):
             into.size += 1
             for name in _bound(statement):
                 into.rebound.update({name} & into.binders.keys())
@@ -101,6 +101,14 @@ def _collect(
             if call_of(statement):
                 into.calls.append(Binder(statement, arms, into.size))
             into.lost.update(name for inner in _inside(statement) for name in _bound(inner) if is_variable(into, name))
+
+
+def _is_imported_already(outline: Outline, statement: ir.Statement) -> bool:
+    """As in files that were put together from several, and in notebooks."""
+    if type(statement) is not ir.Import or outline.stars or statement.bound in outline.edits:
+        return False
+    last = outline.binders.get(statement.bound, [])[-1:]
+    return any(type(each) is ir.Import and each.names == statement.names and not arms for each, arms, _ in last)
 
 
 def is_variable(outline: Outline, name: str | None) -> bool:

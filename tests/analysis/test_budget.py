@@ -448,3 +448,13 @@ def test_a_write_is_not_safe_because_the_budget_ran_out_before_its_backward_pass
     assert "budget" in outcome.verdicts[0].reason
     with pytest.raises(RuntimeError, match="inplace operation"):
         run_main(tmp_path)
+
+
+def test_a_repeated_import_adds_no_work_to_each_class_of_a_file(tmp_path):
+    def work(classes):
+        (tmp_path / "models.py").write_text(programs.many(classes))
+        outcome = Checker().check(Task(str(tmp_path / "models.py"), ("GL101",)), {})
+        assert len(outcome.findings) == classes
+        return outcome.work
+
+    assert work(20) == 10 * work(2)
