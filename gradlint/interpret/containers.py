@@ -320,7 +320,7 @@ def value_of(run: Run, key: Hashable) -> Value:
 
 def _is_vague(key: Hashable) -> bool:
     if isinstance(key, Foreign):
-        return not key.is_own_key()
+        return key.own_key() is None
     return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External))
 
 
@@ -328,9 +328,9 @@ def key_in(table: Mapping, key: Value) -> Hashable:
     """Any reference to an object finds the entry that another has made."""
     if not isinstance(key, Foreign) or key in table.entries:
         return key_of(key)
-    return next(
-        (each for each in table.entries if isinstance(each, Foreign) and each.identity() is key.identity()), key
-    )
+    own = key.own_key() or key.identity()
+    others = (each for each in table.entries if isinstance(each, Foreign))
+    return next((each for each in others if (each.own_key() or each.identity()) is own), key)
 
 
 def _possible(table: Mapping, wanted: Hashable) -> list[Value]:

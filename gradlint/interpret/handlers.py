@@ -86,6 +86,9 @@ def _from_handler(run: Run, node: ir.Try, index: int, done: int) -> list[Guard]:
     if not run.guard:
         return _from_handler(run, node, len(node.handlers), at)
     fails, ruled_out = run.logic.atom(), []
+    imports = [each for each in node.body if type(each) is ir.Import]
+    if node.body[at] in imports and node.caught[index] <= IMPORT_FAILURES and all(map(is_standard, imports)):
+        run.unlikely.append(fails)  # the module may be another platform's, so the fallback's writes are undecided
 
     def succeed() -> None:
         returned = len(run.frame.returns)
@@ -152,7 +155,7 @@ def _outcomes(run: Run, body: Block, at: int, returned: int) -> list[Value]:
     """What the statement that may fail has given."""
     statement = body[at]
     if type(statement) is ir.Import:
-        return [scopes.read(run, each.bound) for each in body if type(each) is ir.Import and not is_standard(each)]
+        return [scopes.read(run, each.bound) for each in body if type(each) is ir.Import]
     if type(statement) is ir.Return or not run.guard:
         return [value for _, value in run.frame.returns[returned:]]
     named = [

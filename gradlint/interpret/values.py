@@ -321,9 +321,9 @@ class Foreign(Value):
         """Whether it differs from every other constant whose identity does."""
         return False
 
-    def is_own_key(self) -> bool:
-        """Whether, as a key, it is equal to no other object."""
-        return False
+    def own_key(self) -> object | None:
+        """The object that it is, if that is known and as a key equals no other."""
+        return None
 
     def is_older_than(self, other: Value) -> bool:
         """For two references to one object."""

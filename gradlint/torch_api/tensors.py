@@ -47,8 +47,9 @@ class TensorValue(Foreign):
     def identity(self) -> object:
         return self.tensor
 
-    def is_own_key(self) -> bool:
-        return self.tensor.memory.unknown_source is None
+    def own_key(self) -> object | None:
+        tensor = self.tensor
+        return None if tensor.memory.unknown_source else tensor if tensor.is_view else tensor.base
 
     def is_older_than(self, other: Value) -> bool:
         return type(other) is TensorValue and self.time < other.time

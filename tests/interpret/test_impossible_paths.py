@@ -1,7 +1,9 @@
 """No finding rests on a path that raises first, or on a lookup that cannot come out that way."""
 
 import pytest
-from judged import agree, program
+from judged import agree, lay_out, program
+
+from gradlint.runner.check import Checker, Task
 
 OPTIONS = """
 import os, sys
@@ -214,3 +216,27 @@ def test_unknown_code_may_reset_the_state_of_whichever_model_it_is_given(tmp_pat
         {"reset(model)" * is_reset}
     """
     agree(tmp_path, program(body))
+
+
+def test_a_move_that_copies_nothing_gives_the_same_key(tmp_path):
+    body = """
+    done, h = {net.weight: True}, net(x).exp()
+    if net.weight.to("cpu").float().contiguous() in done:
+        h += 1  # fails
+    h.sum().backward()
+    """
+    agree(tmp_path, program(body))
+
+
+def test_a_write_in_the_fallback_for_a_standard_module_is_undecided(tmp_path):
+    body = """
+    h = net(x).exp()
+    try:
+        import winreg
+    except ImportError:
+        h += 1
+    h.sum().backward()
+    """
+    lay_out(tmp_path, program(body))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == ["undecided"]
