@@ -39,7 +39,7 @@ EVALUATOR = {
     f"gradlint.interpret.{name}"
     for name in (
         "assignment", "attributes", "calls", "classes", "conditions", "decorators", "expressions", "handlers",
-        "iteration", "operators", "registries", "scopes", "statements",
+        "imports", "iteration", "operators", "registries", "scopes", "statements",
     )
 }  # fmt: skip
 

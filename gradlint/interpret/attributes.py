@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import calls, classes, conditions, containers, patches, scopes
+from gradlint.interpret import calls, classes, conditions, containers, imports, patches
 from gradlint.interpret.choices import each, member_of, narrow, note_store, or_else, overwrite, split_missing
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -66,7 +66,9 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return owner.attribute(run, name)
     if type(owner) is Module:
         return (
-            scopes.namespace(run, owner, listed=True) if name == "__dict__" else scopes.module_member(run, owner, name)
+            imports.namespace(run, owner, listed=True)
+            if name == "__dict__"
+            else imports.module_member(run, owner, name)
         )
     if type(owner) is Mapping and owner.is_dotted:
         return _setting(run, owner, name)
@@ -263,7 +265,7 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
     elif isinstance(owner, Foreign):
         owner.set_attribute(run, name, value)
     elif type(owner) is Module:
-        scopes.patch(run, owner, name, value)
+        imports.patch(run, owner, name, value)
     elif type(owner) is Function:
         owner.attributes[name] = value
     elif type(owner) is External and value is not MISSING and not _wraps(value, get(run, owner, name)):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gradlint.interpret import attributes, classes, containers, expressions, scopes, shortcuts, statements
+from gradlint.interpret import attributes, classes, containers, expressions, imports, shortcuts, statements
 from gradlint.interpret.choices import each, merge, or_else
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
@@ -68,7 +68,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords) -> V
     if kind is Const:
         return run.unknown("it is the result of calling something that is not callable")
     run.unresolved[run.site.node] = callee
-    reason = scopes.why_unknown(run, callee) if type(callee) is External else "the called object is not known"
+    reason = imports.why_unknown(run, callee) if type(callee) is External else "the called object is not known"
     return run.library.unknown_call(callee, arguments, keywords, reason)
 
 

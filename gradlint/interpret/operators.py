@@ -15,6 +15,7 @@ from gradlint.interpret import (
     expressions,
     facts,
     folding,
+    imports,
     iteration,
     loops,
     patches,
@@ -259,7 +260,7 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
     if type(value) is Const and isinstance(value.value, str):
         return _letters(run, value.value, index)
     if type(value) is External and value.name == "sys.modules" and string(index) in (scopes.OWN_NAME, "__main__"):
-        return scopes.own_module(run)
+        return imports.own_module(run)
     if type(value) is External and value.name == patches.ENVIRONMENT:
         return or_else(run, patches.variable(run, string(index)), lambda: memoized(run, value.name, [index], "text"))
     return value if isinstance(value, (Class, External)) else run.unknown("this subscript is not modelled")

@@ -14,6 +14,7 @@ from gradlint.interpret import (
     decorators,
     expressions,
     handlers,
+    imports,
     iteration,
     loops,
     scopes,
@@ -294,10 +295,10 @@ def _class(run: Run, node: ir.Class) -> None:
 
 def _import(run: Run, node: ir.Import) -> None:
     if run.loaded:
-        scopes.load(run, run.frame.unit.path, node.names, run.guard)
+        imports.load(run, run.frame.unit.path, node.names, run.guard)
     if node.member != "*" and (node not in run.lazy_imports or any(name == node.member for _, name in run.unpatched)):
         run.site = Evaluation(run.frame, node)
-        scopes.write(run, node.bound, scopes.imported(run, node))
+        scopes.write(run, node.bound, imports.imported(run, node))
 
 
 _EXECUTORS: dict[type, Callable[[Run, Any], None]] = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gradlint.interpret import attributes, classes, containers, guesses, operators, scopes
+from gradlint.interpret import attributes, classes, containers, guesses, imports, operators, scopes
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import cases, each
 from gradlint.interpret.run import Frame, Run
@@ -114,7 +114,7 @@ def evaluate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         """A name of which no part is known is that of another class: a script's functions have other jobs."""
         is_blank = all(each.value.value == guesses.ANY_TEXT for each in guesses.possible(run, name))
         running = {frame.receiver.cls for frame in run.stack if type(frame.receiver) is Instance}
-        found = {each: look_up(each) for each in _defined(run, scopes.own_module(run))}
+        found = {each: look_up(each) for each in _defined(run, imports.own_module(run))}
         return [
             each for each, value in found.items() if not is_blank or (type(value) is Class and value not in running)
         ]
@@ -124,7 +124,7 @@ def evaluate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
 
 
 def own_globals(run: Run, _: Arguments, __: Keywords) -> Value:
-    return scopes.namespace(run, scopes.own_module(run), listed=False)
+    return imports.namespace(run, imports.own_module(run), listed=False)
 
 
 def own_locals(run: Run, _: Arguments, __: Keywords) -> Value:
@@ -142,11 +142,11 @@ def module_named(run: Run, name: str, package: str | None = None) -> Value | Non
     first, dot, rest = name.partition(".")
     if first in (scopes.OWN_NAME, "__main__"):
         if not dot:
-            return scopes.own_module(run)
+            return imports.own_module(run)
         name, level = rest, 1
     if not all(part.isidentifier() for part in name.lstrip(".").split(".")):
         return None
-    return scopes.imported(run, ir.Import(0, name, name.lstrip("."), level, None))
+    return imports.imported(run, ir.Import(0, name, name.lstrip("."), level, None))
 
 
 def import_module(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
