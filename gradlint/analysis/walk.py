@@ -158,8 +158,8 @@ class Walk:
                     seen.add(caller)
                     work, known = work + report.work, _about(report, site)
                     following = _Step(caller, known, _goes_on(site, caller, report, step.entry))
-                    is_partial = report.exhausted or report.has_gaps or report.is_sketch
-                    step.is_complete &= bool(known) or not (is_partial or report.has_backward)
+                    may_miss = report.has_gaps or report.is_sketch or report.has_backward
+                    step.is_complete &= not report.exhausted and bool(known or not may_miss)
                 following.way = (*step.way, caller.place)
                 step.further.append(following)
                 steps.append(following)

@@ -458,3 +458,21 @@ def test_a_repeated_import_adds_no_work_to_each_class_of_a_file(tmp_path):
         return outcome.work
 
     assert work(20) == 10 * work(2)
+
+
+CALLED_AGAIN = {
+    "after the budget": "if True:\n    REST\nh = net(x).exp()\ndouble(h)\nh.sum().backward()",
+    "in a call that is given up": "def tail(x):\n    REST\n    h = net(x).exp()\n    double(h)\n    return h\n"
+    "tail(x).sum().backward()",
+}
+
+
+@pytest.mark.parametrize("name", CALLED_AGAIN)
+def test_a_helper_is_not_safe_because_its_harmful_call_was_not_reached(tmp_path, name):
+    start = "def double(t):\n    t.mul_(2)\ng = net(x)\ndouble(g)\ng.sum().backward()\n"
+    rest = "x = x + 1; " * {"after the budget": LIMITS.work, "in a call that is given up": LIMITS.call}[name]
+    lay_out(tmp_path, program(start + CALLED_AGAIN[name].replace("REST", rest)))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
+    assert [each.verdict for each in outcome.verdicts] == ["undecided"]
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        run_main(tmp_path)
