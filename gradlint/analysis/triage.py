@@ -28,6 +28,7 @@ LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one sav
 BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
 MAYBE_NUMBER = "it is an index of one element, which is saved only if it has a dimension"
+MAYBE_VIEW = "a tensor that was saved is a copy of it for most sizes, and shares its memory if one of them is 1"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
 
@@ -51,6 +52,12 @@ def _needs_proof(run: Run, hazard: Hazard) -> bool:
     if type(hazard) is not Freed or any(node in hazard.backward.reached for node, _ in hazard.earlier.starts):
         return False
     return not stand_ins.leads_to_trained_model(run, hazard.node)
+
+
+def _is_guessed(run: Run, hazard: Hazard, premises: list[Guard]) -> bool:
+    if type(hazard) is Stale and guesses.are_listed_apart(run, hazard.save.node.layer, hazard.write.constructor):
+        return True
+    return not assumptions.holds(run, hazard.guard, premises)
 
 
 def _is_reportable(run: Run, entry: Entry, hazard: Hazard) -> bool:
@@ -233,6 +240,12 @@ def _spoils(run: Run, write: Write, literals: list[Guard]) -> bool:
     return any(assumptions.holds(run, run.logic.both(save.guard, write.guard), literals) for save in waiting)
 
 
+def _may_hit_twin(run: Run, write: Write) -> bool:
+    saves = (save for twin in session(run).twins.get(write.tensor.memory, ()) for save in twin.saves)
+    waiting = (save for save in saves if save.time < write.time < save.node.run_time)
+    return write.bumps and any(run.logic.both(save.guard, write.guard) for save in waiting)
+
+
 def settle_hazards(
     run: Run, results: Results, trained: bool, public: ir.Function | None, is_plain: bool = False
 ) -> None:
@@ -256,7 +269,7 @@ def settle_hazards(
     premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}
     likely = of_findings(run, (each.guard for each in holding)) if holding else []
     premises |= {each: [*premises[each], *likely] for each in holding}
-    guessed = {each: None for each in holding if not assumptions.holds(run, each.guard, premises[each])}
+    guessed = {each: None for each in holding if _is_guessed(run, each, premises[each])}
     search = PathSearch(run.logic)
     sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
     for hazard in _likeliest(run, [each for each in sure if _is_reportable(run, results.entry, each)]):
@@ -269,19 +282,21 @@ def settle_hazards(
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
+    results.doubts |= {site_of(write).node: MAYBE_VIEW for write in writes if _may_hit_twin(run, write)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]
     for write in writes:
         memory = write.tensor.memory
-        escape = state.unsure.get(memory)
+        escapes = (state.unsure[each] for each in (memory, *state.twins.get(memory, ())) if each in state.unsure)
+        escape = next((site for site, time in escapes if time < write.time), None)
         if assumptions.holds(run, write.guard, literals) or site_of(write).node in results.doubts:
             occurrence = WriteRun(
                 write,
                 assumptions.holds(run, write.in_graph, literals),
                 assumptions.holds(run, write.unrecorded, literals),
                 assumptions.holds(run, write.value_needs, unassumed if write.tensor.base.is_parameter else literals),
-                escape[0] if escape and escape[1] < write.time else None,
+                escape,
                 public if memory.assumption is not None else None,
                 spoils := _spoils(run, write, []),
                 spoils and not _spoils(run, write, unassumed),

@@ -289,6 +289,17 @@ def note_values(tape: Tape, done: Write, values: Uses) -> None:
     transforms.check(tape, done, values)
 
 
+def note_refill(tape: Tape, done: Write) -> None:
+    """To fill in the number that is there already changes no value, as when a GAN's labels are set for each loss."""
+    memory = done.tensor.memory
+    if done.constant is None or memory.is_trained or memory.rebound_at:
+        return
+    last = next((each for each in reversed(memory.writes) if each is not done and each.effect != "nothing"), None)
+    is_sure = last is None or (last.tensor.region is None and tape.at.logic.implies(done.guard, last.guard))
+    if is_sure and (last or memory).constant == done.constant:
+        done.effect = "nothing"
+
+
 def is_zeros(uses: Uses) -> bool:
     return bool(uses) and all(signs.of(tensor.memory) == "zero" for _, tensor in uses)
 

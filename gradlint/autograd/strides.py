@@ -7,7 +7,7 @@ rank is not known, the steps that made a tensor non-contiguous are remembered, a
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ FEWER = -3
 USUAL_RANK = 3
 Sizes = tuple[int, ...]
 Step = tuple[str, int, int]
+"""An operation and its dimension; then the other one of a swap, or the size of a slice."""
+_ADDED_DIMS = {"select": -1, "unsqueeze": 1}
 
 
 class Layout(NamedTuple):
@@ -29,7 +31,7 @@ class Layout(NamedTuple):
 
 UNKNOWN = Layout()
 SCALAR = Layout(())
-SCATTERED = Layout(history=(("slice", 1, 0), ("slice", -1, 0)))
+SCATTERED = Layout(history=(("slice", 1, FEWER), ("slice", -1, FEWER)))
 """Not contiguous, in a way that is not known."""
 
 
@@ -73,20 +75,25 @@ def is_expanded(layout: Layout) -> bool:
 def with_rank(layout: Layout, count: int) -> Layout:
     if layout.sizes is not None:
         return layout
-    result = Layout((SOME,) * count)
+    result = Layout((SOME,) * (count - sum(_ADDED_DIMS.get(step, 0) for step, _, _ in layout.history)))
     for step, first, second in layout.history:
         if step == "swap":
             result = transposed(result, first, second)
         elif step == "slice":
-            result = narrowed(result, first, FEWER)
-        elif count:
-            result = strided((SOME,) * count, (0, *strides_of(result)[1:]))
-    return result
+            result = narrowed(result, first, second)
+        elif step in _ADDED_DIMS:
+            result = selected(result, first) if step == "select" else unsqueezed(result, first)
+        elif result.sizes:
+            result = strided(result.sizes, (0, *strides_of(result)[1:]))
+    return result if rank(result) == count else with_rank(SCATTERED, count)
 
 
 def guessed(layout: Layout, least: int = USUAL_RANK) -> Layout:
-    named = [dim + 1 if dim >= 0 else -dim for _, first, second in layout.history for dim in (first, second)]
-    return with_rank(layout, max([least, *named]))
+    needed = 0
+    for step, first, second in layout.history:
+        named = max(dim + 1 if dim >= 0 else -dim for dim in (first, second if step == "swap" else first))
+        needed = max(needed + 1, named) if step == "unsqueeze" else max(needed, named) - (step == "select")
+    return with_rank(layout, max(least, needed))
 
 
 def _has(layout: Layout, *dims: int) -> bool:
@@ -134,9 +141,13 @@ def in_format_of(layout: Layout, source: Layout) -> Layout:
     return channels_last(layout) if is_last and rank(source) in (4, 5) else layout
 
 
+def _after(history: tuple[Step, ...], step: Step) -> Layout:
+    return Layout(history=(*history[-3:], step))
+
+
 def narrowed(layout: Layout, dim: int, size: int, step: int = 1) -> Layout:
     if layout.sizes is None:
-        return layout if dim == 0 and step == 1 else Layout(history=(*layout.history[-3:], ("slice", dim, 0)))
+        return layout if dim == 0 and step == 1 else _after(layout.history, ("slice", dim, 1 if size == 1 else FEWER))
     if not _has(layout, dim):
         return layout
     sizes, strides = list(layout.sizes), list(strides_of(layout))
@@ -149,17 +160,17 @@ def narrowed(layout: Layout, dim: int, size: int, step: int = 1) -> Layout:
 
 def selected(layout: Layout, dim: int) -> Layout:
     if layout.sizes is None or not _has(layout, dim):
-        if dim == 0:
-            return SCATTERED if any(step != "expand" for step, _, _ in layout.history) else UNKNOWN
-        kept = (("expand", 0, 0),) if dim == -1 and is_expanded(layout) else ()
-        return Layout(history=(*kept, ("slice", dim, 0)))
+        kept = tuple(each for each in layout.history if each[0] != "expand" or dim == -1)
+        return _after(kept, ("select", dim, 0)) if kept or dim else UNKNOWN
     sizes, strides = list(layout.sizes), list(strides_of(layout))
     del sizes[dim], strides[dim]
     return strided(sizes, strides)
 
 
 def unsqueezed(layout: Layout, dim: int) -> Layout:
-    if layout.sizes is None or not -len(layout.sizes) - 1 <= dim <= len(layout.sizes):
+    if layout.sizes is None:
+        return _after(layout.history, ("unsqueeze", dim, 0)) if layout.history else layout
+    if not -len(layout.sizes) - 1 <= dim <= len(layout.sizes):
         return layout
     dim %= len(layout.sizes) + 1
     sizes, strides = list(layout.sizes), list(strides_of(layout))
@@ -191,8 +202,11 @@ def mergeable(layout: Layout, dims: Iterable[int]) -> bool:
     return all(strides[a] == strides[b] * abs(sizes[b]) for a, b in pairwise(real))
 
 
-def reshaped(layout: Layout, sizes: Sizes | None) -> Layout | None:
-    """The layout of the view with these sizes, or None if `reshape` would have to copy."""
+def reshaped(layout: Layout, sizes: Sizes | None, merged: int | None) -> Layout | None:
+    """The layout of the view with these sizes, or None if `reshape` would have to copy, or may.
+
+    Without the numbers, take it that one dimension is split, or that several become the size at `merged`.
+    """
     if is_contiguous(layout) or sizes == ():
         return Layout(sizes)
     if sizes is None:
@@ -201,19 +215,28 @@ def reshaped(layout: Layout, sizes: Sizes | None) -> Layout | None:
     before = old.sizes or ()
     if min(before + sizes, default=1) > 0 and prod(before) == prod(sizes):
         return _regrouped(old, sizes)
-    # Without the numbers, take it that one run of dimensions is split or merged, where that works.
-    extra = len(sizes) - len(before)
-    if extra >= 0:
-        return _split(old, sizes, extra) if extra or _is_ordered(old) else None
-    leading = range(1 - extra)
-    if len(sizes) <= 2 and mergeable(old, leading) and sizes[0] < 0:
-        return strided(sizes, strides_of(old)[-extra:])
-    return None
+    for dim in reversed(range(len(before))):
+        old = selected(old, dim) if before[dim] == 1 else old
+    wide, count = tuple(size for size in sizes if size != 1), len(old.sizes or ())
+    if not (count and wide):
+        return Layout(sizes)
+    shape: Layout | None = None
+    if len(wide) > count or count == 1:
+        shape = _split(old, wide, len(wide) - count)
+    elif len(wide) == 1 or (merged is not None and len(wide) < count):
+        shape = _merged(old, wide, sum(size != 1 for size in sizes[: merged or 0]))
+    for dim, size in enumerate(sizes):
+        shape = unsqueezed(shape, dim) if shape and size == 1 else shape
+    return shape
 
 
-def _is_ordered(layout: Layout) -> bool:
-    strides = [stride for size, stride in zip(layout.sizes or (), strides_of(layout), strict=True) if size != 1]
-    return strides == sorted(strides, reverse=True)
+def _merged(old: Layout, sizes: Sizes, at: int) -> Layout | None:
+    before, strides = old.sizes or (), strides_of(old)
+    last = at + len(before) - len(sizes)
+    kept = zip(before[:at] + before[last + 1 :], sizes[:at] + sizes[at + 1 :], strict=True)
+    if any(min(pair) >= 0 and pair[0] != pair[1] for pair in kept) or not mergeable(old, range(at, last + 1)):
+        return None
+    return strided(sizes, strides[:at] + strides[last:])
 
 
 def _split(old: Layout, sizes: Sizes, extra: int) -> Layout:
@@ -248,7 +271,9 @@ def _regrouped(old: Layout, sizes: Sizes) -> Layout | None:
 def like(layout: Layout) -> Layout:
     """The layout of an elementwise result: dense, with the operand's order of dimensions."""
     if layout.sizes is None:
-        return Layout(history=tuple(step for step in layout.history if step[0] == "swap")) if layout.history else layout
+        latest = takewhile(lambda step: step[0] != "select", reversed(layout.history))
+        steps = [step for step in latest if step[0] in ("swap", "unsqueeze")]
+        return Layout(history=tuple(steps[::-1])) if any(step[0] == "swap" for step in steps) else UNKNOWN
     if layout.strides is None or 0 in layout.strides:
         return Layout(layout.sizes)
     strides = layout.strides

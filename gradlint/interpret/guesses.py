@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gradlint.index import data_files
-from gradlint.interpret import facts
+from gradlint.interpret import facts, loops
 from gradlint.interpret.choices import merge, narrow, options
-from gradlint.interpret.run import Run
+from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Choice, Const, Options, Origin, Sequence, Unknown, Value, string
 from gradlint.model.guards import ALWAYS, Guard
 
@@ -136,6 +136,25 @@ def picked(
 def made_up(run: Run) -> list[Guard]:
     """The guesses at the items of an unknown list of names. They put layers in orders that no list need have."""
     return [guard for picks in run.blind_picks.values() if len(set(picks.values())) > 1 for guard in picks]
+
+
+def is_named(run: Run, value: Unknown, name: str) -> Guard:
+    """`value == name`, which in a loop may ask what kind of layer its item describes."""
+    guard = facts.equals(run, value, name)
+    if run.loop and loops.is_decided_anew(run, guard):
+        run.loop.named = run.logic.either(run.loop.named, guard)
+    return guard
+
+
+def note_built(run: Run) -> None:
+    if run.loop and run.loop.named and run.logic.implies(run.guard, run.loop.named):
+        run.listed[run.site] = run.loop, run.loop.passes
+
+
+def are_listed_apart(run: Run, one: Evaluation, other: Evaluation) -> bool:
+    """Whether two objects were built for two items of an unknown list, which need not have them in this order."""
+    ours, theirs = run.listed.get(one), run.listed.get(other)
+    return bool(ours and theirs and ours[0] is theirs[0] and ours[1] != theirs[1])
 
 
 def noted(run: Run, value: Value, name: Value) -> Value:

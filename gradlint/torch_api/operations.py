@@ -210,6 +210,9 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     for operand, when, certain in saves:
         found = operands.get(operand)
         if found is None or operand in call.unsaved:
+            for _, tensor in found or ():
+                if not (strides.is_contiguous(tensor.layout) or strides.is_sized(tensor.layout)):
+                    state.doubt(tensor.memory)  # whether its strides call for a copy depends on its sizes
             continue
         if not certain and not call.sure:
             for _, tensor in found if call.sure is None else ():
@@ -328,12 +331,13 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
         forward.replace_all(write, node)
     values = [use for name, found in operands.items() if name not in form.writes for use in found]
     write.effect = write.effect or _effect(run, write, values)
-    if call.name == "resize_" and not strides.is_sized(target.layout):  # torch counts only a change of size
-        write.bumps, write.effect = False, "maybe"
+    if call.name == "resize_":
+        _resize(run, write)
     if call.name in FILLS:
         write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.arguments), None))
     elif call.name in ("mul_", "*=") and values and all(signs.of(each.memory) == "zero" for _, each in values):
         write.constant = 0
+    forward.note_refill(tape, write)
     if node is not None and call.name == "index_fill_":
         node.may_cancel = forward.may_name_all(operands.get("index", []), target)
     forward.note_values(tape, write, values)
@@ -346,6 +350,15 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     elif form.results and form.results[0].shape == "other":
         target.layout = strides.UNKNOWN
     return tensors.wrap(run, target)
+
+
+def _resize(run: Run, write: Write) -> None:
+    """It keeps the values, and torch counts only a change of size."""
+    old, new = write.tensor.layout, Layout(read.sizes(run, list(run.site.arguments)))
+    if write.tensor.hidden or (strides.is_sized(old) and old.sizes == new.sizes):
+        write.bumps, write.effect = False, "nothing"
+    elif not (strides.is_sized(old) and strides.is_sized(new)):
+        write.bumps, write.effect = False, "maybe"
 
 
 def _effect(run: Run, write: Write, values: Uses) -> Effect:

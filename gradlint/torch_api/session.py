@@ -81,6 +81,8 @@ class Session:
     """The built-in layer that is running."""
     unsure: dict[Memory, tuple[Evaluation, int]] = field(default_factory=dict)
     """Memory that went into code that is not modelled, with where and when."""
+    twins: dict[Memory, list[Memory]] = field(default_factory=dict)
+    """A tensor and its contiguous copy, each under the other, if they are one for some sizes."""
     strangers_need_grad: Guard = NEVER
     """When a tensor from unknown code needs grad. It never does for a finding, but a proof must allow for it."""
     receiver: Value | None = None

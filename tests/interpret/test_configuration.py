@@ -329,3 +329,24 @@ def test_a_file_that_is_merged_into_a_tree_of_settings_replaces_the_defaults_tha
     assert {
         (each.location.path.rpartition("/")[2], each.location.line) for each in check_path(tmp_path / "heads.py")
     } == found
+
+
+DESCRIBED = """\
+parser = argparse.ArgumentParser()
+parser.add_argument("--layers", default="linear,tanh,linear,relu")
+layers = [nn.Linear(3, 3)]
+for kind in parser.parse_args().layers.split(","):
+    if kind == "linear":
+        layers.append(nn.Linear(3, 3))
+    elif kind == "tanh":
+        layers.append(nn.Tanh())
+        TAIL
+    elif kind == "relu":
+        layers.append(nn.ReLU(inplace=True))
+nn.Sequential(*layers)(torch.ones(3)).sum().backward()
+"""
+
+
+@pytest.mark.parametrize("tail", ["", "layers.append(nn.Dropout(inplace=True))  # fails"])
+def test_layers_are_not_put_in_an_order_that_a_description_need_not_have(tmp_path, tail):
+    agree(tmp_path, {"main.py": HEAD + DESCRIBED.replace("TAIL", tail)})

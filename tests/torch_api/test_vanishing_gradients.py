@@ -333,3 +333,22 @@ def test_a_write_through_a_view_checks_nothing_for_an_input_that_a_reentrant_blo
     steps += f"checkpoint(lambda a, b: {result}, weight, y, use_reentrant=True).sum().backward()"
     found = compare(START + steps)
     assert (found.kind, found.disagreement) == (kind, "")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        ("label = torch.ones(4)", "label.data.fill_(1)", "runs"),
+        ("label = torch.ones(4)", "label.data.fill_(0)", "silent"),
+        ("label = torch.ones(4)", "label.fill_(1)", "saved"),
+        ("label = torch.ones(4); label[0] = 0", "label.data.fill_(1)", "silent"),
+        ("label = torch.rand(4); label[0] = 1", "label.data.fill_(1)", "silent"),
+        ("label = torch.rand(4); label.data.resize_(4).fill_(1)", "label.data.resize_(4).fill_(1)", "runs"),
+        ("label = torch.rand(4); label[:] = 1", "label.data[:2] = 1", "runs"),
+        ("label = torch.rand(4)", "label.resize_(4)", "runs"),
+        ("label = torch.rand(4)", "label.resize_(5)", "saved"),
+    ],
+)
+def test_labels_that_are_set_again(before, after, kind):
+    found = compare(f"{START}{before}\nloss = (weight * label).sum()\n{after}\nloss.backward()")
+    assert (found.kind, found.disagreement) == (kind, "")

@@ -190,6 +190,7 @@ def put(run: Run, target: Tensor, key: Value, value: Value) -> Value:
         write.constant = None if index.advanced else scalar_buffers.constant_in(value)
         if is_whole:
             forward.replace_all(write, node)
+        forward.note_refill(tape, write)
     if node is not None and not values and len(index.saved) == 1:
         node.may_cancel = forward.may_name_all(index.saved, target)
     if _selects_nothing(index) or (values and all(_is_own_value(each, written) for _, each in values)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from string import digits
 
 from gradlint.autograd import forward, regions, strides
 from gradlint.autograd.state import Tensor
@@ -336,9 +337,14 @@ def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:
     """A contraction becomes one batched product, for which each group of dimensions is merged."""
-    shape = strides.with_rank(tensor.layout, len(own))
+    if "." in own:
+        shape = strides.guessed(tensor.layout, len(own) + 1)
+        letters = digits[: len(shape.sizes or ()) - len(own) + 1]
+        own, other, output = (each.replace(".", letters) for each in (own, other, output))
+    else:
+        shape = strides.with_rank(tensor.layout, len(own))
     summed = [letter for letter in own if letter not in output]
-    if "." in own or strides.rank(shape) != len(own) or not output or not any(letter in other for letter in summed):
+    if strides.rank(shape) != len(own) or not output or not any(letter in other for letter in summed):
         return not output or all(letter in other for letter in summed)
     batch = [letter for letter in output if letter in own and letter in other]
     free = [letter for letter in output if letter in own and letter not in other]

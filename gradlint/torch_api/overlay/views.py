@@ -13,7 +13,7 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, External, Keywords, Sequence, Value, integer, string
+from gradlint.interpret.values import NONE, Arguments, External, Keywords, Sequence, Unknown, Value, integer, string
 from gradlint.model.guards import ALWAYS
 from gradlint.model.limits import LIMITS
 from gradlint.torch_api import arguments as read
@@ -41,25 +41,44 @@ def copied(run: Run, name: str, source: Tensor, shape: Layout, dtype: str | None
     return tensors.wrap(run, tensor)
 
 
-def reshape_to(run: Run, name: str, source: Tensor, sizes: strides.Sizes | None) -> Value:
+def _made_dense(run: Run, name: str, source: Tensor, shape: Layout) -> Value:
+    """The copy that the strides call for. A size that is not known could be 1, and then none may be needed."""
+    result, twins = copied(run, name, source, shape), session(run).twins
+    if not strides.is_sized(source.layout) and (made := tensors.peek(run, result)):
+        twins[made.memory] = [source.memory]
+        twins.setdefault(source.memory, []).append(made.memory)
+    return result
+
+
+def reshape_to(run: Run, name: str, source: Tensor, sizes: strides.Sizes | None, merged: int | None = None) -> Value:
     old = source.layout.sizes
     if sizes and old and min(old) > 0 and sum(size < 0 for size in sizes) == 1 and 0 not in sizes:
         missing = prod(old) // prod(size for size in sizes if size > 0)
         sizes = tuple(missing if size < 0 else size for size in sizes)
-    shape = strides.reshaped(source.layout, sizes)
+    shape = strides.reshaped(source.layout, sizes, merged)
     if shape is None and name.startswith(("view", "unflatten")):
         out_of_place.note_strides_needed(source.memory)
         shape = strides.SCATTERED if sizes is None else strides.with_rank(strides.SCATTERED, len(sizes))
     if shape is not None:
         return viewed(run, name, source, shape)
-    result = copied(run, name, source, Layout(sizes))
+    result = _made_dense(run, name, source, Layout(sizes))
     if sizes and old and len(sizes) == len(old) and min(sizes + old) < 0 and (made := tensors.peek(run, result)):
         session(run).doubt(made.memory)  # to the sizes that it has already, it gives a view
     return result
 
 
 def _reshape(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
-    return reshape_to(run, name, source, read.sizes(run, arguments or list(keywords.values())))
+    given = arguments or list(keywords.values())
+    merged = _merging(read.listed(run, given) or [], strides.rank(source.layout) or strides.USUAL_RANK)
+    return reshape_to(run, name, source, read.sizes(run, given), merged)
+
+
+def _merging(sizes: list[Value], rank: int) -> int | None:
+    """Which size stands for several dimensions: a product, as in `(batch * time, -1)`, or else the -1."""
+    products = [at for at, size in enumerate(sizes) if type(size) is Unknown and size.is_computed and not size.sum]
+    rest = [at for at, size in enumerate(sizes) if integer(size) == -1]
+    found = products if products and rank == len(sizes) + 1 else products + rest
+    return found[0] if len(found) == 1 else None
 
 
 def _reshape_as(run: Run, name: str, source: Tensor, arguments: Arguments, _: Keywords) -> Value:
@@ -87,11 +106,18 @@ def flatten(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
     new = (*sizes[:first], _merged(sizes[first : last + 1]), *sizes[last + 1 :])
     known = source.layout.sizes is not None
     if not strides.mergeable(old, range(first, last + 1)):
-        return copied(run, name, source, Layout(new if known else None))
+        return _made_dense(run, name, source, Layout(new if known else None))
     steps = strides.strides_of(old)
     inner = next((steps[dim] for dim in range(last, first - 1, -1) if sizes[dim] != 1), 1)
     shape = strides.strided(new, (*steps[:first], inner, *steps[last + 1 :]))
     return viewed(run, name, source, shape if known else strides.SCATTERED)
+
+
+def _ravel(run: Run, name: str, source: Tensor, *_: object) -> Value:
+    """Unlike `flatten`, it copies a vector with gaps."""
+    if strides.is_contiguous(source.layout):
+        return flatten(run, name, source, [], {})
+    return _made_dense(run, name, source, Layout((_merged(source.layout.sizes or (strides.SOME,)),)))
 
 
 def unflatten(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
@@ -219,7 +245,7 @@ def _contiguous(run: Run, name: str, source: Tensor, _: Arguments, keywords: Key
         return tensors.wrap(run, formatted)
     if strides.is_contiguous(source.layout):
         return tensors.wrap(run, source)
-    return copied(run, name, source, Layout(source.layout.sizes))
+    return _made_dense(run, name, source, Layout(source.layout.sizes))
 
 
 def pieces(
@@ -277,13 +303,14 @@ def _unbind(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
 MODELS: dict[str, ViewModel] = {
     **dict.fromkeys(("reshape", "view"), _reshape),
     **dict.fromkeys(("reshape_as", "view_as"), _reshape_as),
-    **dict.fromkeys(("flatten", "ravel"), flatten),
     **dict.fromkeys(("transpose", "swapaxes", "swapdims"), _transpose),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expand),
     **dict.fromkeys(("narrow", "select"), _narrow),
     **dict.fromkeys(("chunk", "split", "split_with_sizes", "tensor_split"), _split),
     "contiguous": _contiguous,
+    "flatten": flatten,
     "permute": _permute,
+    "ravel": _ravel,
     "squeeze": _squeeze,
     "t": swap_last,
     "unbind": _unbind,

@@ -1,0 +1,67 @@
+"""Whether an operation saves a view or a copy, where the sizes or even the rank are not known. torch judges."""
+
+import pytest
+
+from tests.torch_api.snippets import HEAD, verdict_of_last_write
+
+pytest.importorskip("torch")
+
+MADE = {"sizes": "hide(4), hide(6), hide(8)", "rank": "hide((4, 6, 8))"}
+VIEWS = [
+    "[:, 1:]", "[..., :2]", "[:, :1]", ".transpose(0, 1)", ".transpose(1, 2)", ".chunk(2, -1)[0]",
+    "[:, 0].unsqueeze(0)", ".transpose(0, 1)[:, :, 0, None]",
+]  # fmt: skip
+USES = [
+    "v.contiguous()", "v.ravel()", "v.flatten(1)", "v.reshape(-1, 1)", "v.reshape(1, -1)", "v.reshape(a, -1)",
+    "v.reshape(a, 1, -1)", "v.reshape(-1, c)", "v.reshape(a * b, -1)", "v.reshape(-1, b * c)", "v.reshape(c, b, a)",
+    "nn.Linear(c, 3)(v)", "torch.einsum('...d,de->...e', v, torch.rand(c, 3, requires_grad=True))",
+]  # fmt: skip
+
+
+def judged(made, view, use, rest="loss = made.sin().sum()\nwhole += 1"):
+    """Whether torch raises, and gradlint's verdict."""
+    source = f"""{HEAD}import pickle
+hide = lambda value: pickle.loads(pickle.dumps(value))
+whole = torch.rand({made}, requires_grad=True) * 1
+v = whole{view}
+a, b, c = v.shape
+made = {use}
+{rest}
+loss.backward()
+"""
+    try:
+        exec(source, {})
+    except RuntimeError as error:
+        assert "inplace operation" in str(error)
+        return True, verdict_of_last_write(source)
+    return False, verdict_of_last_write(source)
+
+
+@pytest.mark.parametrize("made", MADE)
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_guess_gives_neither_a_false_alarm_nor_a_false_proof(made, view):
+    outcomes = {use: judged(MADE[made], view, use) for use in USES}
+    assert [use for use, outcome in outcomes.items() if outcome in ((False, "breaks"), (True, "safe"))] == []
+
+
+@pytest.mark.parametrize("made", MADE)
+@pytest.mark.parametrize(
+    ("view", "use"),
+    [
+        ("[..., :2]", "v.reshape(-1, c)"),
+        ("[..., :2]", "v.reshape(a * b, -1)"),
+        ("[..., :4]", "v.reshape(a, b, 2, -1)"),
+        ("[:, 1:]", "v.reshape(a, -1)"),
+        ("[:, 1:]", "v.reshape(a, 1, b * c)"),
+        ("[:, :1]", "nn.Linear(c, 3)(v)"),
+    ],
+)
+def test_a_view_for_any_sizes_is_found(made, view, use):
+    assert judged(MADE[made], view, use) == (True, "breaks")
+
+
+@pytest.mark.parametrize("use", ["v.flatten(1)", "v.reshape(a, -1)", "v.contiguous()"])
+@pytest.mark.parametrize("rest", ["loss = made.sin().sum()\nwhole += 1", "loss = whole.sin().sum()\nmade += 1"])
+def test_a_copy_that_a_size_of_one_would_spare_proves_nothing(use, rest):
+    assert judged("3, 3, 4", "[..., :2]", use, rest) == (False, "safe")
+    assert judged("hide(1), hide(1), 4", "[..., :2]", use, rest) == (True, "undecided")
