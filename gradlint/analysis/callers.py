@@ -55,6 +55,8 @@ class Callers:
         """Those whose function a caller may have run with grad on and in training mode."""
         self._harmless: set[Span] = set()
         """Those whose write or function a caller has been seen to run without harm, or with grad off."""
+        self._maybe_trained: set[Span] = set()
+        """Those with an outermost caller that says nothing, although it trains or runs them with grad on."""
         self._passed_by: set[tuple[Entry, Span]] = set()
         """The methods, each with its hazard, that the forward pass of their own object has run without."""
         self._answers: dict[tuple[Entry, object], Answer] = {}
@@ -80,6 +82,8 @@ class Callers:
             needs_training = self.runs.report(entry).entered.get(hazard.holder, False)
             question = _Question(hazard, entry, needs_training, may_sketch=not self.runs.whole.is_application)
             answer = self._poll(question)
+            if "two steps" in hazard.rests_on and answer.waking == WITHOUT_GRAD and hazard.span in self._maybe_trained:
+                answer = Answer("silent")
             if answer.kind in ("undecided", "silent"):
                 is_used, span = answer.kind == "undecided", hazard.span
                 heard = Heard(
@@ -180,6 +184,10 @@ class Callers:
             return self._ask_callers(question, caller, seen)  # to serve a model says nothing of its training step
         if self._may_train_unseen(question, caller, report):
             return Answer("undecided")
+        if "two steps" in hazard.rests_on and report.only_serves(question.entry.function) and not report.has_backward:
+            self._harmless.add(hazard.span)
+            self._ask_callers(question, caller, seen)  # a subclass may have a pass of its own
+            return Answer("silent") if report.exhausted else Answer("dormant", waking=WITHOUT_GRAD)
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
             further = self._ask_callers(question, caller, seen) if is_assumed else Answer("silent")
@@ -189,6 +197,8 @@ class Callers:
             self._own_answer(question, caller, inner, report, found),
             self._ask_callers(question, caller, seen),
         )
+        if own.kind == further.kind == "silent" and (self._ran(report, question.entry) or whole.trains(caller)):
+            self._maybe_trained.add(hazard.span)
         if own.waking == SETTINGS and further.kind != "dormant" and self._offers_settings(caller, hazard):
             own = Answer("undecided")
         is_own_pass = caller.place == question.entry.place and caller.method in MAIN_METHODS

@@ -149,8 +149,8 @@ class Report:
     def at(self, span: Span) -> Observation | None:
         return next((each for each in self.observations if each.span == span), None)
 
-    def only_serves(self, cls: Place) -> bool:
-        return self.entered.get(f"{cls.path}:{cls.key}") is False
+    def only_serves(self, place: Place) -> bool:
+        return self.entered.get(f"{place.path}:{place.key}") is False
 
     def has_wrapped(self, cls: Place) -> bool:
         return f"{cls.path}:{cls.key}" in self.trained_inside

@@ -57,6 +57,8 @@ def _needs_proof(run: Run, hazard: Hazard) -> bool:
 def _is_guessed(run: Run, hazard: Hazard, premises: list[Guard]) -> bool:
     if type(hazard) is Stale and guesses.are_listed_apart(run, hazard.save.node.layer, hazard.write.constructor):
         return True
+    if type(hazard) is Stale and hazard.write.form != "step" and hazard.write.place.frame.receiver in run.half_built:
+        return True  # the run of its own class builds it whole, and decides
     return not assumptions.holds(run, hazard.guard, premises)
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Value:
+    """One that holds others has no `repr` of its fields, which would take in a whole run."""
+
     __slots__ = ()
 
 
@@ -140,14 +142,14 @@ class Unknown(Value):
         return child
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Choice(Value):
     """One of several values. The guards exclude each other, and no option is itself a choice."""
 
     options: Options
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Sequence(Value):
     kind: str
     """list, tuple, set or iterator."""
@@ -170,7 +172,7 @@ class Sequence(Value):
     """A deque's `maxlen`."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Mapping(Value):
     entries: dict[Hashable, Value]
     open: bool = False
@@ -187,21 +189,21 @@ class Mapping(Value):
     """For a module's namespace: makes the store there too."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Slice(Value):
     start: Value
     stop: Value
     step: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Range(Value):
     start: Value
     stop: Value
     step: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Function(Value):
     definition: ir.Function
     scope: Frame
@@ -209,7 +211,7 @@ class Function(Value):
     attributes: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Native(Value):
     """A callable that is modelled in Python rather than interpreted."""
 
@@ -220,13 +222,13 @@ class Native(Value):
     attributes: dict[str, Value] | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Bound(Value):
     function: Value
     receiver: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Descriptor(Value):
     kind: str
     """property, cached_property, staticmethod or classmethod."""
@@ -234,7 +236,7 @@ class Descriptor(Value):
     setter: Value | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Class(Value):
     name: str
     ancestors: tuple[Class, ...] = ()
@@ -255,7 +257,7 @@ class Class(Value):
         return self is other or other in self.ancestors
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Instance(Value):
     cls: Class
     born: Guard
@@ -269,25 +271,25 @@ class Instance(Value):
     open: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Super(Value):
     cls: Class
     receiver: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Module(Value):
     location: ModulePath
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class External(Value):
     """A dotted name from outside the project that has no model."""
 
     name: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Generator(Value):
     frame: Frame
     manages_context: bool = False

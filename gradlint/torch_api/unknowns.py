@@ -102,7 +102,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     # A call that a sketch has given up may use weights that it is not handed.
     unseen = run.condition("weights were not seen") if _is_given_up(run, callee) else NEVER
     state.strangers_need_grad = state.strangers_need_grad or unseen
-    if is_method and _may_give_other_data(run, callee, given):
+    if is_method and (_may_give_other_data(run, callee, given) or _may_detach(run, callee, found)):
         found = [
             (path, tensor) for guard, tensor in found if (path := run.logic.both(guard, state.strangers_need_grad))
         ]
@@ -149,6 +149,15 @@ def _may_give_other_data(run: Run, method: Value, given: list[Value]) -> bool:
     node = method.parent.provenance.node
     behind = backward.reach(session(run).tape, [(node, ALWAYS)]) if node.was_run else ()
     return node.model is not None or any(each.freed for each in behind)
+
+
+def _may_detach(run: Run, method: Value, given: Uses) -> bool:
+    """Whether the project's own methods of that name, one of which this may well be, all detach something."""
+    name, is_alone = getattr(method, "key", None), run.stays_local or session(run).receiver is not None
+    if is_alone or type(name) is not str or not any(tensor.has_graph() for _, tensor in given) or _is_modelled(name):
+        return False
+    found = [*run.graph.scopes_with(name, lambda scope: scope.kind == "method" and scope.name == name)]
+    return bool(found) and all("detach" in run.graph.scope(each).attributes for each in found)
 
 
 def _is_modelled(method: str) -> bool:

@@ -476,3 +476,39 @@ def test_a_helper_is_not_safe_because_its_harmful_call_was_not_reached(tmp_path,
     assert [each.verdict for each in outcome.verdicts] == ["undecided"]
     with pytest.raises(RuntimeError, match="inplace operation"):
         run_main(tmp_path)
+
+
+@pytest.mark.parametrize(("part", "mark"), [("nn.Identity()", ""), ("nn.Linear(3, 3)", "  # fails")])
+def test_the_parts_of_a_model_whose_constructor_was_given_up_are_not_guessed(tmp_path, part, mark):
+    body = f"""
+    class Forecaster(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, size = {part}, 0
+            {"size = size + 1; " * LIMITS.call}
+            self.last = nn.Linear(3, 3)
+
+        def forward(self, x):
+            x = self.first(x) * 2
+            x /= x.var(){mark}
+            return self.last(x)
+
+    def main():
+        Forecaster()(torch.rand(2, 3)).sum().backward()
+
+    main()
+    """
+    agree(tmp_path, program(body))
+
+
+def test_a_checkpoint_detaches_the_items_of_a_list_whose_length_is_not_known(tmp_path):
+    body = """
+    import os
+    from torch.utils.checkpoint import checkpoint
+
+    features = [net(x)]
+    for _ in os.path.normpath("abc"):
+        features.append(checkpoint(lambda *all: net(sum(all)), *features, use_reentrant=True).tanh())
+    sum(features).sum().backward()
+    """
+    agree(tmp_path, program(body))

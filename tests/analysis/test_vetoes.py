@@ -712,3 +712,64 @@ def test_a_holder_is_asked_by_the_method_that_calls_the_part(tmp_path):
             return self.shift.undo(self.net(x).tanh())
     """
     agree(tmp_path, {"flows.py": flows, **unseen("import flows; flows.Flow().undo(x).sum().backward()")})
+
+
+CACHING = """\
+import torch
+from torch import nn
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project, self.cache = nn.Linear(3, 3), torch.zeros(3)
+
+    def forward(self, x):
+        self.cache = self.cache + self.project(x).tanh()MARK
+        return x * self.cache
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = Attention()
+
+    def forward(self, x):
+        return self.attention(x)
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = Block()
+
+    @torch.no_grad()
+    def forward(self, x):
+        return self.block(x)
+"""
+OTHER_HOLDER = """
+class Learner(Decoder):
+    def forward(self, x):
+        return self.block(x)
+"""
+
+
+@pytest.mark.parametrize(("holder", "mark"), [("", ""), (OTHER_HOLDER, "  # fails")])
+def test_a_graph_is_not_kept_between_steps_if_every_holder_turns_grad_off(tmp_path, holder, mark):
+    step = f"{'Learner' if holder else 'Decoder'}()"
+    driver = f"from model import *\nmodel = {step}\nfor _ in range(2):\n    net(model(x[0])).sum().backward()"
+    agree(tmp_path, {"model.py": CACHING.replace("MARK", mark) + holder, **unseen(driver)})
+
+
+@pytest.mark.parametrize(("returned", "mark"), [("values.detach()", ""), ("values", "  # fails")])
+def test_the_method_of_an_unknown_object_may_be_the_projects_own(tmp_path, returned, mark):
+    body = f"""
+    import copyreg
+
+    class Episodes:
+        def advantages(self, values):
+            return 1 - {returned}
+
+    episodes = copyreg.__newobj__(Episodes)
+    scaled = episodes.advantages(net(x)) * 2
+    scaled.div_((scaled**2).mean()){mark}
+    (net(x) * scaled).sum().backward()
+    """
+    agree(tmp_path, program(body))

@@ -3,9 +3,11 @@
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from gradlint.interpret.run import Frame
 from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each
 
 
@@ -424,3 +426,19 @@ for _ in range(3):
 def test_a_tensor_of_arrays_has_their_rank(row, mark):
     made = f"import numpy as np\na = torch.tensor([{row}, {row}], requires_grad=True)"
     assert_agreement(f"{HEAD}{made}\nif a.dim() < 2:\n    a.unsqueeze_(0){mark}")
+
+
+def test_a_function_that_serves_as_a_key_is_not_spelt_out():
+    source = (
+        HEAD
+        + """\
+import kit, numpy as np
+flat = np.fliplr(c.numpy())
+def launch(x):
+    return kit.jit()[lambda meta: x]
+launch(w)(w)
+w.mul_(2)  # GL201
+"""
+    )
+    with mock.patch.object(Frame, "__repr__", side_effect=AssertionError):
+        assert_reported(source)

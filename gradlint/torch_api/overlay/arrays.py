@@ -68,7 +68,8 @@ def note_call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords,
     if not (is_function or session(run).may_view):
         return
     first = _behind(run, next(iter(arguments), None) if is_function else callee)
-    name = callee.name.removeprefix("numpy.") if type(callee) is External else str(getattr(callee, "key", ""))
+    key = callee.name.removeprefix("numpy.") if type(callee) is External else getattr(callee, "key", "")
+    name = key if type(key) is str else ""
     if is_function or first:
         note_written(run, "out=", keywords.get("out"))
         _may_write(run, name, _behind(run, arguments[-1]) if len(arguments) > is_function else None)

@@ -133,6 +133,9 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
     leaves: list[Tensor] = []
 
     def as_leaf(value: Value) -> Value:
+        if type(value) is calls.Spread:
+            items = [(guard, each(run, item, as_leaf)) for guard, item in containers.entries(run, value.items)]
+            return calls.Spread(containers.from_entries(run, "tuple", items, value.items.open))
         if not tensors.is_tensor(run, value):
             return value
         source = tensors.uses(run, value)[0][1]
