@@ -241,7 +241,7 @@ class Run:
         self.cut_off: set[ir.Function] = set()
         """The functions that were running in such a call, and so did not get to their end."""
         self.half_built: set[Value] = set()
-        """The objects whose constructors were not followed to their end, so that their settings and parts are guesses."""
+        """The objects whose constructors were not followed to their end. Their settings and parts are guesses."""
         self.too_costly: set[ir.Function] = set()
         self.with_weights: set[ir.Function] = set()
         """Those of them that had used trained weights by the time that they were given up."""

@@ -13,6 +13,8 @@ Alias = Literal[
     "memory",  # shares its memory, but not its version counter
     "sometimes",  # the samples disagree
 ]
+Order = Literal["any", "channels_last", "none"]
+"""Which orders of dimensions in memory a result of its operand's shape takes over. Otherwise it is contiguous."""
 
 
 class Saved(NamedTuple):
@@ -64,6 +66,7 @@ class Form(NamedTuple):
     """The operands that are saved only if they are contiguous. Otherwise a copy is."""
     if_wide: frozenset[str] = frozenset()
     """Those of which a float32 copy is saved if they are of low precision."""
+    keeps_order: Order = "any"
 
 
 class Operator(NamedTuple):

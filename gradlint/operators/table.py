@@ -96,6 +96,7 @@ def _form(row: dict[str, Any]) -> Form:
         apart=frozenset(row.get("apart", ())),
         if_dense=frozenset(row.get("if_dense", ())),
         if_wide=frozenset(row.get("if_wide", ())),
+        keeps_order=row.get("keeps_order", "any"),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),

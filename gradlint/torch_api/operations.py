@@ -152,7 +152,7 @@ def apply(run: Run, row: Operator, bound: Keywords, call: Call) -> Value:
         return writes.each_target(run, bound.get(written), update, call.proves)
     first = bound.get(row.parameters[0]) if row.parameters else None
     if read.given(bound.get("out")):
-        made = [call.layout or result_types.layout_of(run, result, row, operands, bound) for result in form.results]
+        made = [call.layout or result_types.layout_of(run, each, row, form, operands, bound) for each in form.results]
         return _into(run, bound["out"], form, operands, call, made)
     if form.results and form.results[0].alias not in ("none", "sometimes"):
         return tensors.each_tensor(run, first, lambda source: _aliased(run, form, source, call), call.proves)
@@ -211,8 +211,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         found = operands.get(operand)
         if found is None or operand in call.unsaved:
             for _, tensor in found or ():
-                if not (strides.is_contiguous(tensor.layout) or strides.is_sized(tensor.layout)):
-                    state.doubt(tensor.memory)  # whether its strides call for a copy depends on its sizes
+                if not strides.is_sized(tensor.layout):
+                    state.doubt(tensor.memory)  # a size of 1 can spare the copy
             continue
         if not certain and not call.sure:
             for _, tensor in found if call.sure is None else ():
@@ -448,7 +448,7 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
     node = _record(run, form, operands, call, policy)
 
     def make(result: Result) -> Value:
-        shape = call.layout or result_types.layout_of(run, result, row, operands, bound)
+        shape = call.layout or result_types.layout_of(run, result, row, form, operands, bound)
         dtype = result_types.dtype_of(result, form, operands, bound, call.name, call.dtype)
         if policy and not (call.dtype or read.given(bound.get("dtype"))):
             dtype = autocast.result_dtype(run, policy, dtype)

@@ -44,7 +44,17 @@ def dtype_of(
     return whole if result.differentiable or dtype == "int" else dtype
 
 
-def layout_of(run: Run, result: Result, row: Operator, operands: dict[str, Uses], bound: Keywords) -> Layout:
+def layout_of(
+    run: Run, result: Result, row: Operator, form: Form, operands: dict[str, Uses], bound: Keywords
+) -> Layout:
+    found = _like_operands(run, result, row, operands, bound)
+    if form.keeps_order == "any":
+        return found
+    dense = Layout(found.sizes)
+    return strides.in_format_of(dense, found) if form.keeps_order == "channels_last" else dense
+
+
+def _like_operands(run: Run, result: Result, row: Operator, operands: dict[str, Uses], bound: Keywords) -> Layout:
     keep = "keepdim" in bound and read.flag(run, bound["keepdim"]) == ALWAYS
     if result.shape == "scalar" and not keep:
         return strides.SCALAR

@@ -152,3 +152,19 @@ picked.contiguous().add_(1)  # GL101
 loss.backward()
 """
     )
+
+
+@pytest.mark.parametrize(
+    ("made", "mark"),
+    [
+        ("nn.LayerNorm(4)(x)", "  # GL101"),
+        ("x.masked_fill(x > 2, 0)", "  # GL101"),
+        ("x.cumsum(0)", "  # GL101"),
+        ("F.gelu(x)", ""),
+        ("nn.GroupNorm(1, 4)(x.contiguous()[None].permute(0, 3, 1, 2))", ""),
+    ],
+)
+def test_some_results_are_contiguous_whatever_their_operand_is(made, mark):
+    assert_agreement(
+        f"{HEAD}x = {TURNED}\ny = {made}\nloss = y.contiguous().sin().sum()\ny += 1{mark}\nloss.backward()"
+    )

@@ -14,6 +14,7 @@ VIEWS = [
 USES = [
     "v.contiguous()", "v.ravel()", "v.flatten(1)", "v.reshape(-1, 1)", "v.reshape(1, -1)", "v.reshape(a, -1)",
     "v.reshape(a, 1, -1)", "v.reshape(-1, c)", "v.reshape(a * b, -1)", "v.reshape(-1, b * c)", "v.reshape(c, b, a)",
+    "nn.Bilinear(c, c, 3)(v, v)", "torch.rand(3, b, requires_grad=True) @ v", "torch.cdist(v, v + 1)",
     "nn.Linear(c, 3)(v)", "torch.einsum('...d,de->...e', v, torch.rand(c, 3, requires_grad=True))",
 ]  # fmt: skip
 
@@ -65,3 +66,9 @@ def test_a_view_for_any_sizes_is_found(made, view, use):
 def test_a_copy_that_a_size_of_one_would_spare_proves_nothing(use, rest):
     assert judged("3, 3, 4", "[..., :2]", use, rest) == (False, "safe")
     assert judged("hide(1), hide(1), 4", "[..., :2]", use, rest) == (True, "undecided")
+
+
+def test_a_batch_of_one_is_not_copied_on_its_way_into_a_recurrent_layer():
+    use = "nn.LSTM(c, 3, batch_first=True)(v)[0]"
+    assert judged("3, 3, 4", "", use) == (False, "safe")
+    assert judged("hide(1), 3, 4", "", use) == (True, "undecided")

@@ -24,6 +24,7 @@ class Output(NamedTuple):
     needs_grad: bool
     dtype: torch.dtype
     shape: tuple[int, ...]
+    is_contiguous: bool
 
 
 class Run(NamedTuple):
@@ -159,13 +160,12 @@ def attempt(
     is_sequence = isinstance(returned, list | tuple)
     members = [tensors_in(member) for member in (returned if is_sequence else [returned])]
     others = [tensor for tensor in places.values() if tensor is not first]
-    outputs = [
-        [
-            Output(_alias(each, first, others), moves(each, current), each.requires_grad, each.dtype, (*each.shape,))
-            for each in member
-        ]
-        for member in members
-    ]
+
+    def output(each: torch.Tensor) -> Output:
+        alias, is_contiguous = _alias(each, first, others), each.layout == torch.strided and each.is_contiguous()
+        return Output(alias, moves(each, current), each.requires_grad, each.dtype, (*each.shape,), is_contiguous)
+
+    outputs = [[*map(output, member)] for member in members]
     return Run(
         saved=frozenset(saved),
         read=frozenset(

@@ -1,16 +1,18 @@
-"""Finds the operands that a call copies, and so does not save, when they are scattered or of low precision."""
+"""Tries other layouts and low precision: which operands are then copied and not saved, and how the result lies."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import torch
 
-from gradlint.operators.measure.calls import Call
+from gradlint.operators.measure.calls import Call, operands_of
 from gradlint.operators.measure.probe import Observation, attempt
 from gradlint.operators.measure.signatures import Signature
+from gradlint.operators.rows import Order
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -29,6 +31,11 @@ def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()
     strides = [*(2 * stride for stride in tensor.contiguous().stride()[:-1]), 1]
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return tensor.clone(memory_format=formats.get(tensor.ndim, torch.contiguous_format))
 
 
 def _lowered(tensor: torch.Tensor) -> torch.Tensor:
@@ -54,6 +61,22 @@ def copied_if_low(
     if names and isinstance(function, torch.nn.Module):
         function = copy.deepcopy(function).bfloat16()
     return names and _unsaved(names, function, sample, signature, seen, _lowered)
+
+
+def order_kept(samples: Sequence[tuple[Callable[..., Any], Call]], signature: Signature) -> Order:
+    """An order that no sample can be put in counts as kept."""
+
+    def is_dropped(*changes: Change) -> bool:
+        found = []
+        for (function, sample), change in product(samples, changes):
+            first = next(iter(operands_of(sample, signature).values()), [torch.zeros(())])[0]
+            if not change(first).is_contiguous() and (run := attempt(function, sample, signature, None, change)):
+                found += [output.is_contiguous for output in run.outputs[0]]
+        return bool(found) and all(found)
+
+    if not is_dropped(_swapped(0, 1), _swapped(-2, -1)):
+        return "any"
+    return "none" if is_dropped(_channels_last) else "channels_last"
 
 
 def _saved_operands(seen: Observation) -> frozenset[str]:

@@ -90,6 +90,11 @@ def _folds(tensor: Tensor) -> bool:
     return strides.mergeable(shape, range(len(shape.sizes or ()) - 1))
 
 
+def _folds_transposed(tensor: Tensor) -> bool:
+    shape = strides.transposed(tensor.layout, -2, -1)
+    return strides.mergeable(shape, range(len(shape.sizes or ()) - 1))
+
+
 def _batches(tensor: Tensor) -> bool:
     shape = strides.guessed(tensor.layout, 4)
     return strides.mergeable(shape, range(len(shape.sizes or ()) - 2))
@@ -121,6 +126,22 @@ def linear(run: Run, bound: Keywords, call: Call) -> Call:
     return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=views_one, gives_view=unfolds)
 
 
+def _bilinear(run: Run, bound: Keywords, call: Call) -> Call:
+    return call._replace(
+        unsaved=frozenset(name for name in ("input1", "input2") if not _all(run, bound.get(name), _folds))
+    )
+
+
+def _distances(run: Run, bound: Keywords, call: Call) -> Call:
+    """`cdist` makes its operands contiguous, unless they are large enough for a matrix product."""
+    scattered = [
+        name for name in ("x1", "x2") if not _all(run, bound.get(name), lambda t: strides.is_contiguous(t.layout))
+    ]
+    for _, tensor in (use for name in scattered for use in tensors.uses(run, bound[name])):
+        session(run).doubt(tensor.memory)
+    return call._replace(unsaved=frozenset(scattered))
+
+
 def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
     names = [name for name in bound if name != "out"][:2]
     if len(names) < 2:
@@ -132,6 +153,9 @@ def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
     elif right is not None and len(right) <= 2 and (left is None or len(left) > 2):
         needs = forward.needs(session(run).tape, tensors.uses(run, bound[names[1]]))
         copied += [names[0]] if needs and not _all(run, bound[names[0]], _folds) else []
+    elif left and right and len(left) <= 2 < len(right):  # the same, with both transposed
+        needs = forward.needs(session(run).tape, tensors.uses(run, bound[names[0]]))
+        copied += [names[1]] if needs and not _all(run, bound[names[1]], _folds_transposed) else []
     else:
         copied, is_batched = [name for name in names if not _all(run, bound[name], _batches)], True
     if_single = frozenset(name for name in copied if is_batched and _all(run, bound[name], _batches_if_single))
@@ -404,6 +428,8 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
     "batchnorm": _batch_norm,
+    "bilinear": _bilinear,
+    "cdist": _distances,
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
     "linear": linear,
