@@ -168,3 +168,12 @@ def test_some_results_are_contiguous_whatever_their_operand_is(made, mark):
     assert_agreement(
         f"{HEAD}x = {TURNED}\ny = {made}\nloss = y.contiguous().sin().sum()\ny += 1{mark}\nloss.backward()"
     )
+
+
+@pytest.mark.parametrize("loss", ["F.cross_entropy", "nn.NLLLoss()"])
+@pytest.mark.parametrize(
+    ("sizes", "part", "mark"), [("2, 5, 3", ":, 1:", ""), ("2, 5, 4", ":", "  # GL101"), ("2, 5", ":, 0", "  # GL101")]
+)
+def test_the_scattered_labels_of_a_sequence_are_copied(loss, sizes, part, mark):
+    made = f"labels = torch.zeros(2, 4, dtype=torch.long)\nscores = torch.rand({sizes}, requires_grad=True)"
+    assert_agreement(f"{HEAD}{made}\nloss = {loss}(scores, labels[{part}])\nlabels += 1{mark}\nloss.backward()")

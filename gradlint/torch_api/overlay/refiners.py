@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from string import digits
 
-from gradlint.autograd import forward, regions, strides
+from gradlint.autograd import forward, regions, signs, strides
 from gradlint.autograd.state import Tensor
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
@@ -84,6 +84,10 @@ def _all(run: Run, value: Value | None, test: Callable[[Tensor], bool]) -> bool:
     return all(test(tensor) for _, tensor in tensors.uses(run, value))
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    return strides.is_contiguous(tensor.layout)
+
+
 def _folds(tensor: Tensor) -> bool:
     """Whether all but the last dimension can be viewed as one."""
     shape = strides.guessed(tensor.layout)
@@ -120,7 +124,7 @@ def linear(run: Run, bound: Keywords, call: Call) -> Call:
     copied = () if _all(run, bound.get("input"), _folds) else ("input",)
     # With a bias, it folds the leading dimensions for one `addmm`, and unfolds the result.
     has_bias = tensors.is_tensor(run, bound.get("bias") or bound.get("self.bias"))
-    is_dense = _all(run, bound.get("input"), lambda tensor: strides.is_contiguous(tensor.layout))
+    is_dense = _all(run, bound.get("input"), _is_dense)
     unfolds = has_bias and is_dense and len(sizes or ()) > 2
     views_one = len(sizes or ()) != 2 or "weight" in bound
     return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=views_one, gives_view=unfolds)
@@ -132,14 +136,20 @@ def _bilinear(run: Run, bound: Keywords, call: Call) -> Call:
     )
 
 
-def _distances(run: Run, bound: Keywords, call: Call) -> Call:
-    """`cdist` makes its operands contiguous, unless they are large enough for a matrix product."""
-    scattered = [
-        name for name in ("x1", "x2") if not _all(run, bound.get(name), lambda t: strides.is_contiguous(t.layout))
-    ]
-    for _, tensor in (use for name in scattered for use in tensors.uses(run, bound[name])):
-        session(run).doubt(tensor.memory)
-    return call._replace(unsaved=frozenset(scattered))
+def _scattered(run: Run, bound: Keywords, *names: str) -> frozenset[str]:
+    return frozenset(name for name in names if not _all(run, bound.get(name), _is_dense))
+
+
+def _may_copy(*names: str) -> Refiner:
+    """For an operator that copies a scattered operand for some sizes and settings, and saves it for others."""
+
+    def refine(run: Run, bound: Keywords, call: Call) -> Call:
+        scattered = _scattered(run, bound, *names)
+        for _, tensor in (use for name in sorted(scattered) for use in tensors.uses(run, bound[name])):
+            session(run).doubt(tensor.memory)
+        return call._replace(unsaved=scattered)
+
+    return refine
 
 
 def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
@@ -219,7 +229,7 @@ def _attention(run: Run, bound: Keywords, call: Call) -> Call:
     copied = [] if fused or _all(run, bound.get("value"), lambda v: _batches(v) and v.dtype not in LOW) else ["value"]
     copied += [] if _all(run, bound.get("attn_mask"), lambda mask: mask.dtype not in (None, "bool")) else ["attn_mask"]
     shape = strides.permuted(Layout((strides.SOME,) * 4), (0, 2, 1, 3)) if fused else Layout(sizes)
-    if fused and _all(run, bound.get("query"), lambda query: strides.is_contiguous(query.layout)):
+    if fused and _all(run, bound.get("query"), _is_dense):
         shape = Layout((strides.SOME,) * 4)
     has_kernel = may_fuse and not read.flag(run, bound.get("enable_gqa"))
     return call._replace(has_kernel=has_kernel, sure=fused, unsaved=frozenset(copied), layout=shape, saves_views=True)
@@ -244,7 +254,16 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
     cancels = one is not None and other is not None and regions.are_one(one, other)
     if read.flag(run, bound.get("label_smoothing")) and not _all(run, bound.get("target"), _may_be_labels):
         call = call._replace(unsaved=frozenset({"target"}))  # probabilities are smoothed into a new tensor
+    elif signs.plain(call.name).removesuffix("loss") in ("nll", "crossentropy") and not _has_nll_kernel(run, bound):
+        call = call._replace(unsaved=_scattered(run, bound, "input", "target"))
     return call._replace(layout=strides.UNKNOWN if reduction in (None, "none") else strides.SCALAR, cancels=cancels)
+
+
+def _has_nll_kernel(run: Run, bound: Keywords) -> bool:
+    """Rows and images have one. Other scores are made contiguous, with their labels, and viewed as images."""
+    scores, labels = _sizes(run, bound.get("input")), _sizes(run, bound.get("target"))
+    rank = len(scores) if scores is not None else len(labels) + 1 if labels is not None else None
+    return rank in (1, 2, 4)
 
 
 def _may_be_labels(tensor: Tensor) -> bool:
@@ -429,12 +448,15 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
     "batchnorm": _batch_norm,
     "bilinear": _bilinear,
-    "cdist": _distances,
+    "cdist": _may_copy("x1", "x2"),
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
     "linear": linear,
     "lstmcell": _lstm_cell,
     "multiheadattention": _attention_layer,
+    "multiheadattentionforward": sequence_layer,
     "pad": _by_mode(("reflect", "replicate"), "constant"),
     "scaleddotproductattention": _attention,
+    "tensordot": _may_copy("b"),
+    "tensorsolve": _may_copy("input"),
 }
