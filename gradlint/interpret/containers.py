@@ -166,10 +166,13 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
         return items.items[-1]  # objects built by a loop that was cut short are alike
     key = ("[]", key_of(index))
     members = rest(run, items).members
-    free = [item for item in reversed(items.items) if item not in members.values()]
-    if key not in members and type(index) is Unknown and free and run.library.are_alike(items.items):
-        members[key] = free[0]
-    elif key not in members:
+    if key in members:
+        return members[key]
+    taken = set(members.values())
+    free = next((item for item in reversed(items.items) if item not in taken), None)
+    if type(index) is Unknown and free and run.library.are_alike(items.items):
+        members[key] = free
+    else:
         is_unlisted = (items.open and (position is not None or not free)) or run.library.is_next(index, items)
         members[key] = run.library.one_of([items], "it is an item whose position is not known", is_unlisted)
     return members[key]

@@ -12,7 +12,7 @@ from gradlint.interpret import containers
 from gradlint.interpret.calls import Spread
 from gradlint.interpret.choices import each, options
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Choice, Class, Foreign, Instance, Mapping, Sequence, Unknown, Value
+from gradlint.interpret.values import Choice, Class, Const, Foreign, Instance, Mapping, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.torch_api import scalar_buffers, stand_ins
@@ -256,11 +256,12 @@ def references(
             seen.add(value)
             if isinstance(value, Sequence):
                 present = value.present or [ALWAYS] * len(value.items)
-                pending += [(both(guard, there), item) for there, item in zip(present, value.items, strict=True)]
+                items = zip(present, value.items, strict=True)
+                pending += [(both(guard, there), item) for there, item in items if type(item) is not Const]
             elif isinstance(value, Mapping):
-                pending += [(guard, item) for item in value.entries.values()]
+                pending += [(guard, item) for item in value.entries.values() if type(item) is not Const]
             elif deep or not any(ancestor.name == "Module" for ancestor in value.cls.ancestors):
-                pending += [(guard, item) for item in value.attributes.values()]
+                pending += [(guard, item) for item in value.attributes.values() if type(item) is not Const]
                 pending += [(guard, value.payload)] if isinstance(value.payload, (Sequence, Mapping)) else []
     return found
 
