@@ -9,6 +9,7 @@ from functools import partial
 from gradlint.analysis import assumptions, optional_arguments
 from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption, Entry
 from gradlint.analysis.results import Results, WriteRun, place_of, site_of
+from gradlint.autograd import strides
 from gradlint.autograd.backward import bypassed_writes, has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
@@ -28,7 +29,8 @@ LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one sav
 BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
 MAYBE_NUMBER = "it is an index of one element, which is saved only if it has a dimension"
-MAYBE_VIEW = "a tensor that was saved is a copy of it for most sizes, and shares its memory if one of them is 1"
+MAYBE_VIEW = "it breaks if a copy is a view, which depends on a size or an index that is not known"
+MAYBE_EXPANDED = "it is a part of an expanded tensor, and its own elements may share memory too"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
 
@@ -243,9 +245,13 @@ def _spoils(run: Run, write: Write, literals: list[Guard]) -> bool:
 
 
 def _may_hit_twin(run: Run, write: Write) -> bool:
-    saves = (save for twin in session(run).twins.get(write.tensor.memory, ()) for save in twin.saves)
-    waiting = (save for save in saves if save.time < write.time < save.node.run_time)
-    return write.bumps and any(run.logic.both(save.guard, write.guard) for save in waiting)
+    """Whether it would break if a copy, of its target or from which that comes, were a view."""
+    twins = session(run).twins.get(write.tensor.memory, [])
+    sources = [each for each in twins if each.memory.born < write.tensor.memory.born]
+    limited = (each.restriction or run.logic.both(each.base.needs, each.base.leaf) for each in sources)
+    is_refused = bool(write.in_graph and any(limited)) or any(strides.is_expanded(each.layout) for each in sources)
+    waiting = (save for each in twins for save in each.memory.saves if save.time < write.time < save.node.run_time)
+    return is_refused or (write.bumps and any(run.logic.both(save.guard, write.guard) for save in waiting))
 
 
 def settle_hazards(
@@ -285,12 +291,15 @@ def settle_hazards(
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: MAYBE_VIEW for write in writes if _may_hit_twin(run, write)}
+    spreading = (write for write in writes if write.spreads and not strides.is_sized(write.tensor.layout))
+    results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in spreading}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]
     for write in writes:
         memory = write.tensor.memory
-        escapes = (state.unsure[each] for each in (memory, *state.twins.get(memory, ())) if each in state.unsure)
+        shared = (memory, *(each.memory for each in state.twins.get(memory, ())))
+        escapes = (state.unsure[each] for each in shared if each in state.unsure)
         escape = next((site for site, time in escapes if time < write.time), None)
         if assumptions.holds(run, write.guard, literals) or site_of(write).node in results.doubts:
             occurrence = WriteRun(

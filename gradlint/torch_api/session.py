@@ -81,8 +81,8 @@ class Session:
     """The built-in layer that is running."""
     unsure: dict[Memory, tuple[Evaluation, int]] = field(default_factory=dict)
     """Memory that went into code that is not modelled, with where and when."""
-    twins: dict[Memory, list[Memory]] = field(default_factory=dict)
-    """A tensor and its contiguous copy, each under the other, if they are one for some sizes."""
+    twins: dict[Memory, list[Tensor]] = field(default_factory=dict)
+    """A tensor and its copy, each under the other's memory, if that is a view for other sizes or another index."""
     strangers_need_grad: Guard = NEVER
     """When a tensor from unknown code needs grad. It never does for a finding, but a proof must allow for it."""
     receiver: Value | None = None
@@ -154,6 +154,12 @@ class Session:
     """Where each loop has handed on a tensor of an earlier pass, and the most passes that one had waited."""
     followed_on: dict[Loop, tuple[int, set[ir.Node]]] = field(default_factory=dict)
     """When such a tensor last called for another pass, and the writes that it could come to."""
+
+    def may_alias(self, copy: Tensor, source: Tensor) -> None:
+        older = (each for each in self.twins.get(source.memory, ()) if each.memory.born < source.memory.born)
+        self.twins[copy.memory] = [source, *older]
+        for each in self.twins[copy.memory]:
+            self.twins.setdefault(each.memory, []).append(copy)
 
     def doubt(self, memory: Memory) -> None:
         run = self.run

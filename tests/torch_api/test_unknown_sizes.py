@@ -15,6 +15,8 @@ USES = [
     "v.contiguous()", "v.ravel()", "v.flatten(1)", "v.reshape(-1, 1)", "v.reshape(1, -1)", "v.reshape(a, -1)",
     "v.reshape(a, 1, -1)", "v.reshape(-1, c)", "v.reshape(a * b, -1)", "v.reshape(-1, b * c)", "v.reshape(c, b, a)",
     "nn.Bilinear(c, c, 3)(v, v)", "torch.rand(3, b, requires_grad=True) @ v", "torch.cdist(v, v + 1)",
+    "rearrange(v, 'b t d -> b (t d)')", "rearrange(v, '... d -> (...) d')", "rearrange(v, 'b ... -> b (...)')",
+    "rearrange(v, 'b t d -> b t d 1').contiguous()", "rearrange(v, 'b t d -> t (b d)')",
     "nn.Linear(c, 3)(v)", "torch.einsum('...d,de->...e', v, torch.rand(c, 3, requires_grad=True))",
 ]  # fmt: skip
 
@@ -22,6 +24,7 @@ USES = [
 def judged(made, view, use, rest="loss = made.sin().sum()\nwhole += 1"):
     """Whether torch raises, and gradlint's verdict."""
     source = f"""{HEAD}import pickle
+from einops import rearrange
 hide = lambda value: pickle.loads(pickle.dumps(value))
 whole = torch.rand({made}, requires_grad=True) * 1
 v = whole{view}
@@ -54,6 +57,8 @@ def test_a_guess_gives_neither_a_false_alarm_nor_a_false_proof(made, view):
         ("[..., :4]", "v.reshape(a, b, 2, -1)"),
         ("[:, 1:]", "v.reshape(a, -1)"),
         ("[:, 1:]", "v.reshape(a, 1, b * c)"),
+        ("[..., :4]", "rearrange(v, 'b t (h d) -> (b t) h d', h=2)"),
+        (".transpose(0, 1)", "rearrange(v, 't b ... -> (b t) ...')"),
         ("[:, :1]", "nn.Linear(c, 3)(v)"),
     ],
 )
@@ -72,3 +77,20 @@ def test_a_batch_of_one_is_not_copied_on_its_way_into_a_recurrent_layer():
     use = "nn.LSTM(c, 3, batch_first=True)(v)[0]"
     assert judged("3, 3, 4", "", use) == (False, "safe")
     assert judged("hide(1), 3, 4", "", use) == (True, "undecided")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "row = w[hide(1)]\nrow += 1",
+        "row = w[hide(1)][hide(1) :][hide(0)]\nrow += 1",
+        "h = w * 1\nloss = h[hide(1)].sin().sum()\nh += 1\nloss.backward()",
+        "h = w * 1\nrow = h[hide(1)]\nloss = h.sin().sum()\nrow += 1\nloss.backward()",
+        "h = torch.rand(hide((4, 1))).expand(hide(4), hide(4))\nh[0] += 1",
+    ],
+)
+def test_a_part_that_is_not_known_may_be_a_view(steps):
+    source = f"{HEAD}import pickle\nhide = lambda value: pickle.loads(pickle.dumps(value))\n{steps}\n"
+    assert verdict_of_last_write(source) == "undecided"
+    with pytest.raises(RuntimeError, match=r"in-?place operation|more than one element"):
+        exec(source, {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from itertools import pairwise
 
 from gradlint.autograd import strides
 from gradlint.autograd.state import Tensor
@@ -29,45 +30,51 @@ from gradlint.torch_api import arithmetic, tensors
 from gradlint.torch_api.overlay import modules, refiners, views
 
 REDUCTIONS = {"max": "amax", "min": "amin", "sum": "sum", "mean": "mean", "prod": "prod"}
+Groups = list[list[str]]
+"""The axes of each dimension, on one side of a pattern."""
 
 
-def _groups(side: str) -> list[list[str]]:
-    return [re.findall(r"\w+|\.\.\.", group) for group in re.findall(r"\([^)]*\)|[^\s()]+", side)]
+def _groups(side: str) -> Groups:
+    """A group in brackets begins with one, which tells `(...)` from `...`."""
+    return [re.findall(r"\(|\w+|\.\.\.", group) for group in re.findall(r"\([^)]*\)|[^\s()]+", side)]
 
 
-def _rearranged(source: Layout, before: list[list[str]], after: list[list[str]], ones: set[str]) -> Layout | None:
-    """The layout of the view, or None if it takes a copy. `ones` are the axes that are given the length 1."""
-    if strides.rank(source) not in (None, len(before)):
-        source = strides.UNKNOWN if strides.is_contiguous(source) else strides.SCATTERED
-    source = strides.with_rank(source, len(before))
-    ones = ones | {group[0] for group, size in zip(before, source.sizes or (), strict=False) if size == 1 and group}
-    steps = strides.strides_of(source)
-    order = [
-        axis
-        for dim in sorted(range(len(before)), key=lambda dim: -steps[dim])
-        for axis in before[dim]
-        if axis not in ones
+def _spelt_out(groups: Groups, count: int) -> Groups:
+    """With so many axes in the place of an ellipsis."""
+    axes = [f"...{number}" for number in range(count)]
+    return [
+        each
+        for group in groups
+        for each in (
+            [[axis] for axis in axes]
+            if group == ["..."]
+            else [[axis for name in group if name != "(" for axis in (axes if name == "..." else [name])]]
+        )
     ]
-    axes = set(order)
-    gaps = not strides.is_contiguous(source) and not strides.mergeable(source, range(min(2, len(before))))
-    sizes, ranks = [], []
-    for group in after:
-        real = [axis for axis in group if axis not in ones]
-        if len(real) > 1 and (not set(real) <= axes or not _adjacent(real, order, gaps, before)):
-            return None
-        sizes.append(strides.SOME if real else 1)
-        ranks.append(order.index(real[-1]) if real and real[-1] in axes else -1)
-    ranked = sorted(range(len(after)), key=lambda dim: ranks[dim])
-    dense = strides.permuted(Layout(tuple(sizes[dim] for dim in ranked)), [ranked.index(d) for d in range(len(after))])
-    result = [0 if rank < 0 else step for rank, step in zip(ranks, strides.strides_of(dense), strict=True)]
-    shape = strides.strided(sizes, result)
-    return strides.narrowed(shape, -1, strides.FEWER) if strides.is_contiguous(shape) and gaps else shape
 
 
-def _adjacent(group: list[str], order: list[str], gaps: bool, before: list[list[str]]) -> bool:
-    start = order.index(group[0])
-    crosses_gap = gaps and bool(before[0]) and before[0][-1] in group[:-1]
-    return order[start : start + len(group)] == group and not crosses_gap
+def _rearranged(source: Layout, before: Groups, after: Groups, ones: set[str]) -> Layout | None:
+    """The layout of the view, or None if it takes a copy. `ones` are the axes that are given the length 1."""
+    old = strides.guessed(source, len(before) + 1) if ["..."] in before else strides.with_rank(source, len(before))
+    before, after = (_spelt_out(each, len(old.sizes or ()) - len(before) + 1) for each in (before, after))
+    if strides.rank(old) != len(before):
+        old = strides.with_rank(strides.UNKNOWN if strides.is_contiguous(old) else strides.SCATTERED, len(before))
+    sizes, steps = old.sizes or (), strides.strides_of(old)
+    ones = ones | {axis for group, size in zip(before, sizes, strict=True) if size == 1 for axis in group}
+    before, after = ([[axis for axis in group if axis not in ones] for group in each] for each in (before, after))
+    dims = sorted((dim for dim, group in enumerate(before) if group and steps[dim]), key=steps.__getitem__)
+    order = [axis for dim in dims for axis in reversed(before[dim])]  # innermost first, and none that is expanded
+    gaps = {before[outer][-1] for inner, outer in pairwise(dims) if not strides.mergeable(old, (outer, inner))}
+    gaps |= {before[dim][-1] for dim in dims[:1] if steps[dim] != 1}
+    touching = {(outer, inner) for inner, outer in pairwise(order) if outer not in gaps}
+    if not all(pair in touching for group in after for pair in pairwise(group)):
+        return None
+    result, step = {}, 1
+    for axis in (each for each in order if any(group[-1:] == [each] for group in after)):
+        result[axis] = step = step * (2 if axis in gaps else 1)
+        step *= abs(strides.SOME)
+    lengths = [strides.SOME if group else 1 for group in after]
+    return strides.strided(lengths, [result.get(group[-1], 0) if group else 1 for group in after])
 
 
 def rearrange(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
@@ -83,10 +90,13 @@ def rearrange(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> 
     def apply(source: Tensor) -> Value:
         shape = _rearranged(source.layout, before, after, ones)
         if shape is None:
-            return views.copied(run, name, source, Layout(None if "..." in right else (strides.SOME,) * len(after)))
-        if "..." in right and strides.is_expanded(shape):
+            return views.made_dense(
+                run, name, source, Layout(None if ["..."] in after else (strides.SOME,) * len(after))
+            )
+        is_guessed = ["..."] in after and source.layout.sizes is None
+        if is_guessed and strides.is_expanded(shape):
             shape = strides.expanded(strides.UNKNOWN, [strides.SOME])
-        elif "..." in right:
+        elif is_guessed:
             shape = strides.UNKNOWN if strides.is_contiguous(shape) else strides.SCATTERED
         return views.viewed(run, name, source, shape)
 

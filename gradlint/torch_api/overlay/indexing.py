@@ -137,10 +137,8 @@ def get(run: Run, source: Tensor, key: Value) -> Value:
     tensor.memory.proven = source.memory.proven
     forward.inherit(state.tape, tensor, [source, *(key for _, key in index.saved)])
     tensor.device = source.device  # an index may stay on the CPU
-    if not index.parts:  # they may all be slices
-        state.doubt(source.memory)
-    if not index.parts or (index.doubtful and source.memory.saves):
-        state.doubt(tensor.memory)
+    if index.doubtful and all(not tensors.is_tensor(run, part) or _is_number(run, part) for part in index.parts):
+        state.may_alias(tensor, source)  # what is not known may be numbers and slices
     return tensors.wrap(run, tensor)
 
 

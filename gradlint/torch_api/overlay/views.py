@@ -41,12 +41,11 @@ def copied(run: Run, name: str, source: Tensor, shape: Layout, dtype: str | None
     return tensors.wrap(run, tensor)
 
 
-def _made_dense(run: Run, name: str, source: Tensor, shape: Layout) -> Value:
+def made_dense(run: Run, name: str, source: Tensor, shape: Layout) -> Value:
     """The copy that the strides call for. A size that is not known could be 1, and then none may be needed."""
-    result, twins = copied(run, name, source, shape), session(run).twins
-    if not strides.is_sized(source.layout) and (made := tensors.peek(run, result)):
-        twins[made.memory] = [source.memory]
-        twins.setdefault(source.memory, []).append(made.memory)
+    result = copied(run, name, source, shape)
+    if not (strides.is_sized(source.layout) and strides.is_sized(shape)) and (made := tensors.peek(run, result)):
+        session(run).may_alias(made, source)
     return result
 
 
@@ -61,10 +60,7 @@ def reshape_to(run: Run, name: str, source: Tensor, sizes: strides.Sizes | None,
         shape = strides.SCATTERED if sizes is None else strides.with_rank(strides.SCATTERED, len(sizes))
     if shape is not None:
         return viewed(run, name, source, shape)
-    result = _made_dense(run, name, source, Layout(sizes))
-    if sizes and old and len(sizes) == len(old) and min(sizes + old) < 0 and (made := tensors.peek(run, result)):
-        session(run).doubt(made.memory)  # to the sizes that it has already, it gives a view
-    return result
+    return made_dense(run, name, source, Layout(sizes))
 
 
 def _reshape(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
@@ -106,7 +102,7 @@ def flatten(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
     new = (*sizes[:first], _merged(sizes[first : last + 1]), *sizes[last + 1 :])
     known = source.layout.sizes is not None
     if not strides.mergeable(old, range(first, last + 1)):
-        return _made_dense(run, name, source, Layout(new if known else None))
+        return made_dense(run, name, source, Layout(new if known else None))
     steps = strides.strides_of(old)
     inner = next((steps[dim] for dim in range(last, first - 1, -1) if sizes[dim] != 1), 1)
     shape = strides.strided(new, (*steps[:first], inner, *steps[last + 1 :]))
@@ -117,7 +113,7 @@ def _ravel(run: Run, name: str, source: Tensor, *_: object) -> Value:
     """Unlike `flatten`, it copies a vector with gaps."""
     if strides.is_contiguous(source.layout):
         return flatten(run, name, source, [], {})
-    return _made_dense(run, name, source, Layout((_merged(source.layout.sizes or (strides.SOME,)),)))
+    return made_dense(run, name, source, Layout((_merged(source.layout.sizes or (strides.SOME,)),)))
 
 
 def unflatten(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
@@ -245,7 +241,7 @@ def _contiguous(run: Run, name: str, source: Tensor, _: Arguments, keywords: Key
         return tensors.wrap(run, formatted)
     if strides.is_contiguous(source.layout):
         return tensors.wrap(run, source)
-    return _made_dense(run, name, source, Layout(source.layout.sizes))
+    return made_dense(run, name, source, Layout(source.layout.sizes))
 
 
 def pieces(
