@@ -177,3 +177,24 @@ def test_some_results_are_contiguous_whatever_their_operand_is(made, mark):
 def test_the_scattered_labels_of_a_sequence_are_copied(loss, sizes, part, mark):
     made = f"labels = torch.zeros(2, 4, dtype=torch.long)\nscores = torch.rand({sizes}, requires_grad=True)"
     assert_agreement(f"{HEAD}{made}\nloss = {loss}(scores, labels[{part}])\nlabels += 1{mark}\nloss.backward()")
+
+
+@pytest.mark.parametrize(
+    ("loss", "written", "mark"),
+    [
+        ("torch.norm(x, 'nuc')", "loss", ""),
+        ("torch.linalg.matrix_norm(x, ord='nuc')", "x", ""),
+        ("torch.linalg.norm(x, 2)", "x", ""),
+        ("torch.linalg.norm(x, 2)", "loss", "  # GL101"),
+        ("torch.linalg.norm(x, 2, dim=1).sum()", "x", "  # GL101"),
+        ("torch.norm(x, 2)", "x", "  # GL101"),
+        ("F.smooth_l1_loss(x, c, beta=0.0)", "x", ""),
+        ("nn.SmoothL1Loss(beta=0)(x, c)", "c", ""),
+        ("nn.SmoothL1Loss()(x, c)", "c", "  # GL101"),
+        ("nn.PoissonNLLLoss(log_input=False)(rates, w)", "rates", ""),
+        ("nn.CrossEntropyLoss(weight=rates)(x, torch.arange(4))", "rates", "  # GL101"),
+        ("nn.BCEWithLogitsLoss(pos_weight=rates)(x, c.sigmoid())", "rates", "  # GL101"),
+    ],
+)
+def test_settings_that_change_what_a_loss_saves(loss, written, mark):
+    assert_agreement(f"{HEAD}x, rates = w * 1, torch.ones(4)\nloss = {loss}\n{written} *= 2{mark}\nloss.backward()")

@@ -38,8 +38,8 @@ from gradlint.torch_api.session import session
 MAX_WEIGHTS = 8
 """A layer with more, such as a whole transformer, gets one parameter that stands for all."""
 SETTINGS = (
-    "batch_first", "bidirectional", "inplace", "label_smoothing", "max_norm", "mode", "norm_first", "output_size",
-    "p", "padding_mode", "reduction",
+    "batch_first", "beta", "bidirectional", "inplace", "label_smoothing", "max_norm", "mode", "norm_first",
+    "output_size", "p", "padding_mode", "reduction",
 )  # fmt: skip
 FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
@@ -133,7 +133,7 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
     value = bound.get("input", NONE)
     if own.get("return_indices") is TRUE and (pool := functions.with_indices(name)):
         return pool(run, [value], {}, True)
-    if other := refiners.unmeasured(row.assumes + row.forward.assumes, own | bound):
+    if other := refiners.unmeasured(row.assumes, own) or refiners.unmeasured(row.forward.assumes, bound):
         return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
     if name == "Identity":
         return value
@@ -163,8 +163,18 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
             call = call._replace(layout=_spatial(run, rank, value, own))
         operands = {key: item for key, item in bound.items() if key not in SETTINGS or key == "inplace"}
         result = functions.with_flag(run, row.forward, row.in_place, operands, call, "layer")
+        if name.endswith("Loss"):
+            _save_class_weights(run, own, result)
     state.layer = outer
     return result
+
+
+def _save_class_weights(run: Run, settings: Keywords, loss: Value) -> None:
+    """The rows are measured on layers that were given none."""
+    node = made.base.node if (made := tensors.peek(run, loss)) else None
+    for key in ("weight", "pos_weight"):
+        if node is not None and tensors.is_tensor(run, settings.get(key)):
+            forward.save(session(run).tape, node, tensors.uses(run, settings[key]), ALWAYS, "operand")
 
 
 def _drop_statistics(run: Run, arguments: Arguments, keywords: Keywords) -> Value:

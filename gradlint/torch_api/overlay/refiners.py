@@ -12,7 +12,7 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
 from gradlint.interpret.choices import cases, on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Keywords, Unknown, Value, string
+from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Keywords, Unknown, Value, number, string
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
 from gradlint.operators.rows import Operator
@@ -254,6 +254,8 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
     cancels = one is not None and other is not None and regions.are_one(one, other)
     if read.flag(run, bound.get("label_smoothing")) and not _all(run, bound.get("target"), _may_be_labels):
         call = call._replace(unsaved=frozenset({"target"}))  # probabilities are smoothed into a new tensor
+    elif is_distance and number(bound.get("beta")) == 0:
+        call = call._replace(unsaved=frozenset({"input", "target"}))  # it is then the L1 loss of their difference
     elif signs.plain(call.name).removesuffix("loss") in ("nll", "crossentropy") and not _has_nll_kernel(run, bound):
         call = call._replace(unsaved=_scattered(run, bound, "input", "target"))
     return call._replace(layout=strides.UNKNOWN if reduction in (None, "none") else strides.SCALAR, cancels=cancels)
@@ -295,6 +297,8 @@ def _transformer(run: Run, bound: Keywords, call: Call) -> Call:
     """Its norms take any layout, and autocast copies nothing for them that is float32 already."""
     call = sequence_layer(run, bound, call)
     first = {"src", "tgt"} if read.flag(run, bound.get("norm_first")) == ALWAYS else set()
+    for _, tensor in (use for name in sorted(first) for use in tensors.uses(run, bound.get(name))):
+        session(run).doubt(tensor.memory)  # a frozen norm saves it too, which the row of a frozen product does not
     may_widen = session(run).autocast and session(run).autocast_on_cuda
     widened = {name for name in first if may_widen and not _all(run, bound.get(name), lambda t: t.dtype == "float32")}
     return call._replace(unsaved=call.unsaved - first | widened, uncast=frozenset({"self.weight", *first}))
@@ -417,6 +421,17 @@ def _norm_of_images(run: Run, bound: Keywords, call: Call) -> Call:
     return _activation(run, bound, call)
 
 
+def _norm(run: Run, bound: Keywords, call: Call) -> Call:
+    """The norms that go by singular values save those, and not the matrix."""
+    order, dims = bound.get("ord") or bound.get("p"), read.integers(run, bound.get("dim"))
+    is_matrix = call.name == "matrix_norm" or len(dims or _sizes(run, bound.get("input")) or ()) == 2
+    if string(order) == "nuc":
+        call = call._replace(unsaved=frozenset({"input", "result"}))
+    elif "ord" in bound and is_matrix and number(order) in (2, -2):
+        call = call._replace(unsaved=frozenset({"input"}))
+    return _activation(run, bound, call)
+
+
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     return call
@@ -447,6 +462,7 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
     "batchnorm": _batch_norm,
+    **dict.fromkeys(("norm", "matrixnorm"), _norm),
     "bilinear": _bilinear,
     "cdist": _may_copy("x1", "x2"),
     "grucell": _gated_cell,
