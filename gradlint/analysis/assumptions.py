@@ -148,7 +148,7 @@ def settled(run: Run, trained: bool) -> list[Guard]:
         is_unnamed = assumption.whole or (memory.proven and _is_item(memory.unknown_source))
         is_computed_with = state.activations & bit or (state.factors & bit and is_unnamed)
         is_activation = (assumption.provenance.main and is_unnamed) or (is_computed_with and memory.proven)
-        holds = trained and not real and is_activation and not state.integers & bit
+        holds = trained and not (real or state.gets_batches) and is_activation and not state.integers & bit
         literals.append(assumption.atom if holds else logic.negate(assumption.atom))
     return literals
 

@@ -65,6 +65,11 @@ class EntryPoints:
     def uses_cuda(self) -> bool:
         return any(self.graph.scopes_with("cuda", _names_cuda))
 
+    @cached_property
+    def needs_cuda(self) -> bool:
+        """Whether it is an application that uses CUDA without ever asking if there is any."""
+        return self.is_application and self.uses_cuda and not self.graph.project.files_with("is_available")
+
     def is_offered(self, entry: Entry) -> bool:
         """Whether it is a model that a library which can train exports, so that its users are not in the project."""
         if entry.method not in MAIN_METHODS or self.is_application or any(c.method for c in self.callers(entry)):

@@ -24,6 +24,7 @@ OUT = "it is given a tensor to write its result to, and an input that needs grad
 ONE_SAMPLE = "a batch has one sample, which the project is not seen to give it"
 UNTRAINED = "it is trained, which the project is not seen to do"
 GPU = "it runs on CUDA, which the project is not seen to use"
+CPU = "it runs on the CPU, for which the project has no fallback"
 RETAINED = "its graph is freed between steps, which the project's training loop does not do"
 _NEVER_ORDINARY: dict[Assumption, str] = {"eval": EVAL, "out": OUT, "cache": CACHE}
 
@@ -51,6 +52,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
         return GPU
     if not entry.key:
         return ""
+    if "cpu" in rests_on and runs.whole.needs_cuda:
+        return CPU
     if "eval" in rests_on and not hazard.needs_backward:
         return EVAL_WITH_GRAD
     if found := next((text for assumption, text in _NEVER_ORDINARY.items() if assumption in rests_on), ""):

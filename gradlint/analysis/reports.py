@@ -35,6 +35,7 @@ Assumption = Literal[
     "one sample",  # the batch has just one
     "unknown model",  # something that is not known, and is called on tensors, is a model that is trained
     "gpu",  # a device that is not known is CUDA
+    "cpu",  # it is the CPU, so that a move to it copies nothing
     "cache",  # it follows although the caller hands in state, as for decoding, that is then overwritten
 ]
 

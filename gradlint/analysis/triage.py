@@ -159,6 +159,8 @@ def _rests_on(
         found.append("one sample")
     if type(hazard) is Stale and hazard.save.only_on_cuda and not holds([*literals, run.logic.negate(on_gpu(run))]):
         found.append("gpu")
+    if isinstance(hazard, (Stale, Forbidden)) and hazard.only_on == "cpu":
+        found.append("cpu")
     if results.training != ALWAYS and holds([*literals, results.training]) is False:
         found.append("eval")
     return tuple(found)

@@ -155,7 +155,7 @@ def record(tape: Tape, operation: str, operands: list[Uses], keeps: bool, extra:
     for uses in operands:
         wanted = logic.either(wanted, needs(tape, uses))
     guard = logic.both(logic.both(at.guard, tape.grad), wanted)
-    if guard and not extra and all(tensor.inference for uses in operands for _, tensor in uses):
+    if guard and not extra and any(tensor.inference for uses in operands for _, tensor in uses):
         guard = logic.both(guard, _any_ordinary(tape, operands))
     if not guard:
         return None

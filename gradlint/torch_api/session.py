@@ -67,6 +67,8 @@ class Session:
     assumptions: list[tuple[Assumption, Memory]] = field(default_factory=list)
     assumed: int = 0
     """Their atoms, as a bit mask."""
+    gets_batches: bool = False
+    """The arguments come from a data loader, and so need no grad."""
     activations: int = 0
     """The atoms of those that went into a layer."""
     factors: int = 0
@@ -131,6 +133,8 @@ class Session:
     epochs: dict[tuple[ir.Node, Unknown], int] = field(default_factory=dict)
     draws: dict[object, int] = field(default_factory=dict)
     """How many backward passes had run when each loop first took its data, and each random draw was first an index."""
+    has_trained_buffers: bool = False
+    """A buffer needs grad."""
     new_buffers: set[Value] = field(default_factory=set)
     """Results of `nn.Buffer` that are yet to be assigned."""
     retaining: dict[Node | None, Tensor] = field(default_factory=dict)

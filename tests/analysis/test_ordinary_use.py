@@ -659,3 +659,69 @@ class Loader(torch.utils.data.DataLoader):
         super().__init__(rows, collate_fn=collate_fn)
 """
     assert codes(tmp_path, {"batches.py": source}) == [code]
+
+
+SUMMED = """
+import torch
+
+def total_loss(losses, device):
+    total = torch.tensor(0.0, requires_grad=True).to(device)
+    total += losses.mean()
+    return total
+"""
+
+
+@pytest.mark.parametrize(
+    ("device", "code"), [("'cuda'", "GL903"), ("'cuda' if cuda.is_available() else 'cpu'", "GL201")]
+)
+def test_a_fault_on_the_cpu_alone_counts_in_a_project_that_can_run_there(tmp_path, device, code):
+    script = f"{TRAINER}from torch import cuda\ntorch.cuda.manual_seed(0)\ndevice = {device}"
+    assert codes(tmp_path, {"losses.py": SUMMED, "train.py": script}) == [code]
+
+
+@pytest.mark.parametrize(("method", "found"), [("training_step", []), ("forward", ["GL101"])])
+def test_lightnings_batch_needs_no_grad(tmp_path, method, found):
+    task = f"""
+    import lightning, torch
+
+    class Flow(lightning.LightningModule):
+        def {method}(self, batch):
+            time = torch.rand(len(batch), 1)
+            mixed = time * batch
+            time *= 2
+            return mixed.sum()
+    """
+    assert codes(tmp_path, {"flow.py": task}) == found
+
+
+@pytest.mark.parametrize(("move", "mark"), [("", "  # fails"), (".double()", "")])
+def test_a_buffer_that_needs_grad_is_a_leaf_until_its_module_is_moved(tmp_path, move, mark):
+    script = f"""
+    import torch
+    from torch import nn
+
+    class Codebook(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("used", nn.Parameter(torch.zeros(3)))
+
+        def forward(self, x):
+            self.used[0] = 1{mark}
+            return x * 2
+
+    Codebook(){move}(torch.ones(3, requires_grad=True)).sum().backward()
+    """
+    agree(tmp_path, {"main.py": script})
+
+
+def test_a_weight_that_may_be_an_inference_tensor_is_not_saved_when_used_alone(tmp_path):
+    script = """
+    import sys, torch
+
+    served, trained = (torch.nn.Parameter(torch.ones(3)) for _ in range(2))
+    with torch.inference_mode():
+        served.data = served.clamp(0, 1)
+    weight = trained if sys.argv[1:] else served
+    weight.data = weight.clamp(0, 1)
+    """
+    agree(tmp_path, {"main.py": script})

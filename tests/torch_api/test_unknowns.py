@@ -442,3 +442,8 @@ w.mul_(2)  # GL201
     )
     with mock.patch.object(Frame, "__repr__", side_effect=AssertionError):
         assert_reported(source)
+
+
+def test_a_reentrant_checkpoint_detaches_what_an_unknown_layer_gave():
+    steps = "x = checkpoint(kit.Dense(), x, use_reentrant=True)\n" * 2
+    assert_agreement(f"{HEAD}import kit\nx = w.sin()\n{steps}x.sum().backward()")

@@ -136,7 +136,7 @@ def _reentrant(run: Run, function: Value, given: Arguments) -> Value:
         if type(value) is calls.Spread:
             items = [(guard, each(run, item, as_leaf)) for guard, item in containers.entries(run, value.items)]
             return calls.Spread(containers.from_entries(run, "tuple", items, value.items.open))
-        if not tensors.is_tensor(run, value):
+        if not (tensors.is_tensor(run, value) or tensors.has_graph(run, value)):
             return value
         source = tensors.uses(run, value)[0][1]
         leaves.append(leaf := forward.detached(tape, source, "checkpoint"))

@@ -236,6 +236,8 @@ def _convert(name: str) -> Method:
                 tensor.dtype = dtype if is_certain else "float"
             if device and device != tensor.device:
                 tensor.device = device if is_certain else "either" if device != "cpu" or tensor.device else None
+            if device != "cpu" and tensor.needs and not tensor.is_parameter:
+                tensor.leaf = NEVER  # a buffer is replaced by its copy, which has a graph
             if device != "cpu" and strides.is_expanded(tensor.layout):
                 tensor.layout = strides.like(tensor.layout)  # a copy has each element once
         return module
@@ -251,6 +253,8 @@ def _register(kind: str) -> Method:
             getattr(state_of(module), kind).add(name)
         for _, buffer in tensors.uses(run, value) if kind == "buffers" and type(value) is TensorValue else ():
             buffer.device = None if buffer.device == "cpu" else buffer.device  # it moves with its module
+            buffer.is_parameter = False
+            session(run).has_trained_buffers |= bool(buffer.needs)
         module.open |= string(key) is None or module.time < run.inexact_since
         attributes.put(run, module, name, value or NONE)
         return NONE
