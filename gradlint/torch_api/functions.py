@@ -20,7 +20,7 @@ from gradlint.operators.rows import Operator
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import operations, tensors, writes
 from gradlint.torch_api.operations import Call
-from gradlint.torch_api.overlay import casts, factories, modes, refiners, views
+from gradlint.torch_api.overlay import casts, factories, modes, products, refiners, views
 from gradlint.torch_api.session import session
 
 Function = Callable[[Run, Arguments, Keywords, bool], Value]
@@ -39,7 +39,7 @@ def find(name: str) -> Function | None:
     if short in factories.LIKE + factories.NEW:
         return lambda run, arguments, keywords, _: factories.from_tensor(run, short, arguments, keywords)
     if short == "einsum":
-        return lambda run, arguments, keywords, _: refiners.einsum(run, arguments, keywords)
+        return lambda run, arguments, keywords, _: products.einsum(run, arguments, keywords)
     if name == "torch.where":
         return _where
     if name == "torch.meshgrid":
@@ -81,7 +81,7 @@ def _where(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> 
     if len(arguments) == 1 and not keywords:
         tensors.uses(run, arguments[0], prove=True)
         return operations.many(run, lambda: factories.make(run, "where", Layout((SOME,)), "int", {}))
-    row = refiners.row("torch.where")
+    row = operations.row_of("torch.where")
     return operations.apply(run, row, operations.bind(row, arguments, keywords), Call("where", proves=proves))
 
 

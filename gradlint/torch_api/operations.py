@@ -14,6 +14,7 @@ from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Valu
 from gradlint.model.events import WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
+from gradlint.operators import table
 from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import autocast, devices, first_times, result_types, scalar_buffers, tensors, writes
@@ -75,6 +76,12 @@ class Call(NamedTuple):
     """Its last result is saved, which the row's samples do not show."""
     gated: Value | None = None
     """The part of the state `hx` that a gate multiplies. The table has one entry for all the parts."""
+
+
+def row_of(name: str) -> Operator:
+    found = table.operator(name)
+    assert found is not None, name
+    return found
 
 
 def bind(row: Operator, arguments: Arguments, keywords: Keywords) -> Keywords:

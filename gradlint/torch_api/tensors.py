@@ -212,6 +212,19 @@ def peek(run: Run, value: Value | None) -> Tensor | None:
     return None
 
 
+def every(run: Run, value: Value | None, test: Callable[[Tensor], bool]) -> bool:
+    return all(test(tensor) for _, tensor in uses(run, value))
+
+
+def sizes_of(run: Run, value: Value | None) -> strides.Sizes | None:
+    tensor = peek(run, value)
+    return tensor.layout.sizes if tensor else None
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return strides.is_contiguous(tensor.layout)
+
+
 def each_tensor(run: Run, value: Value | None, action: Callable[[Tensor], Value], prove: bool = True) -> Value:
     def apply(option: Value) -> Value:
         found = uses(run, option, prove) if isinstance(option, (TensorValue, Unknown)) else []

@@ -27,7 +27,7 @@ from gradlint.interpret.values import (
     string,
 )
 from gradlint.torch_api import arithmetic, tensors
-from gradlint.torch_api.overlay import modules, refiners, views
+from gradlint.torch_api.overlay import modules, products, views
 
 REDUCTIONS = {"max": "amax", "min": "amin", "sum": "sum", "mean": "mean", "prod": "prod"}
 Groups = list[list[str]]
@@ -121,7 +121,7 @@ def _einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
     letters: dict[str, str] = {}
     pattern = string(arguments[-1]) if arguments else None
     equation = re.sub(r"\w+", lambda axis: letters.setdefault(axis[0], chr(97 + len(letters))), pattern or "")
-    return refiners.einsum(run, [Const(equation), *arguments[:-1]], {})
+    return products.einsum(run, [Const(equation), *arguments[:-1]], {})
 
 
 def _layer(name: str, model: Model) -> Value:

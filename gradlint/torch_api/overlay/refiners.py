@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from string import digits
 
 from gradlint.autograd import forward, regions, signs, strides
 from gradlint.autograd.state import Tensor
@@ -12,15 +11,13 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
 from gradlint.interpret.choices import cases, on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Keywords, Unknown, Value, number, string
+from gradlint.interpret.values import FALSE, NONE, TRUE, Const, Keywords, Unknown, Value, number, string
 from gradlint.model.guards import ALWAYS, NEVER, Guard
-from gradlint.operators import table
-from gradlint.operators.rows import Operator
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, operations, tensors
 from gradlint.torch_api.autocast import LOW
 from gradlint.torch_api.operations import Call
-from gradlint.torch_api.overlay import views
+from gradlint.torch_api.overlay import products
 from gradlint.torch_api.session import session
 
 DROPOUT_NOTE = "dropout returns its input when its rate is 0 and in eval mode"
@@ -29,12 +26,6 @@ MODELLED_SETTINGS = (
 )  # fmt: skip
 DISTANCES = ("l1loss", "mseloss", "smoothl1loss", "huberloss")
 Refiner = Callable[[Run, Keywords, Call], Call]
-
-
-def row(name: str) -> Operator:
-    found = table.operator(name)
-    assert found is not None, name
-    return found
 
 
 def unmeasured(assumes: tuple[tuple[str, object], ...], given: Keywords) -> str | None:
@@ -70,74 +61,20 @@ def dropout(run: Run, bound: Keywords, call: Call) -> Value:
     def copying() -> Value:
         positive = conditions.compare(run, ">", rate, Const(0))
         if run.logic.implies(run.guard, positive) or run.logic.implies(run.guard, read.flag(run, rate)):
-            result = operations.apply(run, row("F.dropout"), {"input": value}, call)
+            result = operations.apply(run, operations.row_of("F.dropout"), {"input": value}, call)
             if type(result) is tensors.TensorValue and (found := tensors.uses(run, value)):
                 result.tensor.memory.in_eval = found[0][1]
             return result
         return unchanged()
 
     in_place = read.flag(run, bound.get("inplace"))
-    return either(run, in_place, lambda: operations.apply(run, row("F.dropout_"), {"input": value}, call), copying)
-
-
-def _all(run: Run, value: Value | None, test: Callable[[Tensor], bool]) -> bool:
-    return all(test(tensor) for _, tensor in tensors.uses(run, value))
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return strides.is_contiguous(tensor.layout)
-
-
-def _folds(tensor: Tensor) -> bool:
-    """Whether all but the last dimension can be viewed as one."""
-    shape = strides.guessed(tensor.layout)
-    return strides.mergeable(shape, range(len(shape.sizes or ()) - 1))
-
-
-def _folds_transposed(tensor: Tensor) -> bool:
-    shape = strides.transposed(tensor.layout, -2, -1)
-    return strides.mergeable(shape, range(len(shape.sizes or ()) - 1))
-
-
-def _batches(tensor: Tensor) -> bool:
-    shape = strides.guessed(tensor.layout, 4)
-    return strides.mergeable(shape, range(len(shape.sizes or ()) - 2))
-
-
-def _batches_if_single(tensor: Tensor) -> bool:
-    """Whether it needs no copy if its first size, which is not known, is 1."""
-    shape = strides.guessed(tensor.layout, 4)
-    sizes = shape.sizes or ()
-    has_heads = tensor.layout.sizes is not None or any(step[0] == "swap" for step in tensor.layout.history)
-    return has_heads and len(sizes) > 2 and sizes[0] < 0 and strides.mergeable(shape, range(1, len(sizes) - 2))
-
-
-def _sizes(run: Run, value: Value | None) -> strides.Sizes | None:
-    tensor = tensors.peek(run, value)
-    return tensor.layout.sizes if tensor else None
-
-
-def linear(run: Run, bound: Keywords, call: Call) -> Call:
-    operations.note_activation(run, bound.get("input"))
-    sizes, weight = _sizes(run, bound.get("input")), _sizes(run, bound.get("weight") or bound.get("self.weight"))
-    shape = Layout((*sizes[:-1], weight[0] if weight else strides.SOME)) if sizes else None
-    copied = () if _all(run, bound.get("input"), _folds) else ("input",)
-    # With a bias, it folds the leading dimensions for one `addmm`, and unfolds the result.
-    has_bias = tensors.is_tensor(run, bound.get("bias") or bound.get("self.bias"))
-    is_dense = _all(run, bound.get("input"), _is_dense)
-    unfolds = has_bias and is_dense and len(sizes or ()) > 2
-    views_one = len(sizes or ()) != 2 or "weight" in bound
-    return call._replace(unsaved=frozenset(copied), layout=shape, saves_views=views_one, gives_view=unfolds)
-
-
-def _bilinear(run: Run, bound: Keywords, call: Call) -> Call:
-    return call._replace(
-        unsaved=frozenset(name for name in ("input1", "input2") if not _all(run, bound.get(name), _folds))
+    return either(
+        run, in_place, lambda: operations.apply(run, operations.row_of("F.dropout_"), {"input": value}, call), copying
     )
 
 
 def _scattered(run: Run, bound: Keywords, *names: str) -> frozenset[str]:
-    return frozenset(name for name in names if not _all(run, bound.get(name), _is_dense))
+    return frozenset(name for name in names if not tensors.every(run, bound.get(name), tensors.is_dense))
 
 
 def _may_copy(*names: str) -> Refiner:
@@ -152,42 +89,12 @@ def _may_copy(*names: str) -> Refiner:
     return refine
 
 
-def _matmul(run: Run, bound: Keywords, call: Call) -> Call:
-    names = [name for name in bound if name != "out"][:2]
-    if len(names) < 2:
-        return call
-    left, right = (_sizes(run, bound[name]) for name in names)
-    copied, shape, is_batched = [], None, False
-    if call.name in ("mm", "bmm"):
-        pass  # they take their operands as they are
-    elif right is not None and len(right) <= 2 and (left is None or len(left) > 2):
-        needs = forward.needs(session(run).tape, tensors.uses(run, bound[names[1]]))
-        copied += [names[0]] if needs and not _all(run, bound[names[0]], _folds) else []
-    elif left and right and len(left) <= 2 < len(right):  # the same, with both transposed
-        needs = forward.needs(session(run).tape, tensors.uses(run, bound[names[0]]))
-        copied += [names[1]] if needs and not _all(run, bound[names[1]], _folds_transposed) else []
-    else:
-        copied, is_batched = [name for name in names if not _all(run, bound[name], _batches)], True
-    if_single = frozenset(name for name in copied if is_batched and _all(run, bound[name], _batches_if_single))
-    copied = [name for name in copied if name not in if_single]
-    if left and right:
-        batch = strides.broadcast([Layout(left[:-2]), Layout(right[:-2])]).sizes or ()
-        shape = Layout((*batch, *left[-2:-1], *right[-1:][: len(right) - 1]))
-        if len(left) > 2 and len(right) > 2 and min(batch) > 0:
-            own = (left[:-2], right[:-2])
-            copied += [n for n, b in zip(names, own, strict=True) if b != batch and max(b) > 1]
-    for name in names:
-        operations.note_factor(run, bound[name])
-    are_matrices = len(left or ()) == len(right or ()) == 2
-    return call._replace(unsaved=frozenset(copied), if_single=if_single, layout=shape, saves_views=not are_matrices)
-
-
 def convolution(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     padding, source = string(bound.get("padding_mode")), tensors.peek(run, bound.get("input"))
     is_mirrored = padding in ("reflect", "replicate")  # the padding saves the input, but only for the input's gradient
     copied = ["input"] if padding == "circular" or (is_mirrored and source and not source.base.needs) else []
-    sizes, spatial = _sizes(run, bound.get("input")), call.name[-2]
+    sizes, spatial = tensors.sizes_of(run, bound.get("input")), call.name[-2]
     is_unbatched = sizes is not None and str(len(sizes) - 1) == spatial  # it gets a batch dimension, and loses it again
     shape = strides.in_format_of(Layout((strides.SOME,) * len(sizes)), source.layout) if source and sizes else None
     return call._replace(unsaved=frozenset(copied), saves_views=True, gives_view=is_unbatched, layout=shape)
@@ -214,22 +121,34 @@ def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _attention(run: Run, bound: Keywords, call: Call) -> Call:
     """A fused kernel saves everything. It takes 4-D inputs, and on the CPU neither dropout nor a learnt mask."""
-    rate, sizes = bound.get("dropout_p", FALSE), _sizes(run, bound.get("query"))
+    rate, sizes = bound.get("dropout_p", FALSE), tensors.sizes_of(run, bound.get("query"))
     may_fuse = (sizes is None or len(sizes) == 4) and bool(run.under(session(run).fused_attention))
-    may_fuse &= all(_all(run, bound.get(name), _has_dense_rows) for name in ("query", "key", "value", "attn_mask"))
+    may_fuse &= all(
+        tensors.every(run, bound.get(name), _has_dense_rows) for name in ("query", "key", "value", "attn_mask")
+    )
     if _is_on_cuda(run, bound.get("query")) and sizes:
         # CUDA's kernels need aligned rows, and only those for low precision take fewer heads of keys.
-        is_wide = not session(run).autocast and _all(run, bound["query"], lambda query: query.dtype == "float32")
-        is_grouped = bool(read.flag(run, bound.get("enable_gqa"))) and _sizes(run, bound.get("key")) != sizes
+        is_wide = not session(run).autocast and tensors.every(
+            run, bound["query"], lambda query: query.dtype == "float32"
+        )
+        is_grouped = bool(read.flag(run, bound.get("enable_gqa"))) and tensors.sizes_of(run, bound.get("key")) != sizes
         may_fuse &= not (is_wide and (is_grouped or max(sizes[-1], 0) % 4))
         for _, mask in tensors.uses(run, bound.get("attn_mask")):
             session(run).doubt(mask.memory)
     learnt = forward.needs(session(run).tape, tensors.uses(run, bound.get("attn_mask")))
     fused = may_fuse and not (type(rate) is Const and rate.value) and not run.logic.implies(run.guard, learnt)
-    copied = [] if fused or _all(run, bound.get("value"), lambda v: _batches(v) and v.dtype not in LOW) else ["value"]
-    copied += [] if _all(run, bound.get("attn_mask"), lambda mask: mask.dtype not in (None, "bool")) else ["attn_mask"]
+    copied = (
+        []
+        if fused or tensors.every(run, bound.get("value"), lambda v: products.batches(v) and v.dtype not in LOW)
+        else ["value"]
+    )
+    copied += (
+        []
+        if tensors.every(run, bound.get("attn_mask"), lambda mask: mask.dtype not in (None, "bool"))
+        else ["attn_mask"]
+    )
     shape = strides.permuted(Layout((strides.SOME,) * 4), (0, 2, 1, 3)) if fused else Layout(sizes)
-    if fused and _all(run, bound.get("query"), _is_dense):
+    if fused and tensors.every(run, bound.get("query"), tensors.is_dense):
         shape = Layout((strides.SOME,) * 4)
     has_kernel = may_fuse and not read.flag(run, bound.get("enable_gqa"))
     return call._replace(has_kernel=has_kernel, sure=fused, unsaved=frozenset(copied), layout=shape, saves_views=True)
@@ -252,7 +171,7 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
         operations.note_activation(run, bound.get("input"))
     one, other = (tensors.peek(run, bound.get(name)) if is_distance else None for name in ("input", "target"))
     cancels = one is not None and other is not None and regions.are_one(one, other)
-    if read.flag(run, bound.get("label_smoothing")) and not _all(run, bound.get("target"), _may_be_labels):
+    if read.flag(run, bound.get("label_smoothing")) and not tensors.every(run, bound.get("target"), _may_be_labels):
         call = call._replace(unsaved=frozenset({"target"}))  # probabilities are smoothed into a new tensor
     elif is_distance and number(bound.get("beta")) == 0:
         call = call._replace(unsaved=frozenset({"input", "target"}))  # it is then the L1 loss of their difference
@@ -263,7 +182,7 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _has_nll_kernel(run: Run, bound: Keywords) -> bool:
     """Rows and images have one. Other scores are made contiguous, with their labels, and viewed as images."""
-    scores, labels = _sizes(run, bound.get("input")), _sizes(run, bound.get("target"))
+    scores, labels = tensors.sizes_of(run, bound.get("input")), tensors.sizes_of(run, bound.get("target"))
     rank = len(scores) if scores is not None else len(labels) + 1 if labels is not None else None
     return rank in (1, 2, 4)
 
@@ -277,7 +196,7 @@ def _embedding(run: Run, bound: Keywords, call: Call) -> Call:
     if read.given(limit) and type(limit) is not Unknown:
         for guard, weight in tensors.uses(run, bound.get("weight") or bound.get("self.weight")):
             on_paths(run, guard, lambda: forward.overwrite(tape, weight, "function", call.name))  # noqa: B023
-    sizes = _sizes(run, bound.get("input"))
+    sizes = tensors.sizes_of(run, bound.get("input"))
     rows = tensors.peek(run, bound.get("weight") or bound.get("self.weight"))
     shape = None if sizes is None or call.name.lower() != "embedding" else Layout((*sizes, strides.SOME))
     return call._replace(layout=shape, dtype=(rows.dtype if rows else None) or "float32")
@@ -288,8 +207,8 @@ def sequence_layer(run: Run, bound: Keywords, call: Call) -> Call:
     inputs = ("input", "query", "key", "value", "src", "tgt", "memory")
     for name in inputs:
         operations.note_activation(run, bound.get(name))
-    test = _folds_by_time if read.flag(run, bound.get("batch_first")) else _folds
-    copied = {name for name in inputs if not _all(run, bound.get(name), test)}
+    test = _folds_by_time if read.flag(run, bound.get("batch_first")) else products.folds
+    copied = {name for name in inputs if not tensors.every(run, bound.get(name), test)}
     return call._replace(unsaved=frozenset(copied))
 
 
@@ -300,7 +219,9 @@ def _transformer(run: Run, bound: Keywords, call: Call) -> Call:
     for _, tensor in (use for name in sorted(first) for use in tensors.uses(run, bound.get(name))):
         session(run).doubt(tensor.memory)  # a frozen norm saves it too, which the row of a frozen product does not
     may_widen = session(run).autocast and session(run).autocast_on_cuda
-    widened = {name for name in first if may_widen and not _all(run, bound.get(name), lambda t: t.dtype == "float32")}
+    widened = {
+        name for name in first if may_widen and not tensors.every(run, bound.get(name), lambda t: t.dtype == "float32")
+    }
     return call._replace(unsaved=call.unsaved - first | widened, uncast=frozenset({"self.weight", *first}))
 
 
@@ -319,7 +240,7 @@ def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
     call = sequence_layer(run, bound, call)
     unsaved = {"result"} if read.flag(run, bound.get("bidirectional")) else set()
     given = (bound.get("input"), bound.get("self.weight_ih_l0"))
-    if not all(_all(run, each, lambda tensor: tensor.dtype not in ("float64", *LOW)) for each in given):
+    if not all(tensors.every(run, each, lambda tensor: tensor.dtype not in ("float64", *LOW)) for each in given):
         unsaved = {"result", "self.bias_ih_l0", "self.bias_hh_l0"}
     return call._replace(has_kernel=bool(run.under(session(run).cudnn)), unsaved=call.unsaved | unsaved)
 
@@ -341,7 +262,7 @@ def _gated_cell(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _join(run: Run, bound: Keywords, call: Call) -> Call:
     parts = containers.exact(run, bound.get("tensors"))
-    shapes = [_sizes(run, part) for part in parts or ()]
+    shapes = [tensors.sizes_of(run, part) for part in parts or ()]
     first, dims = shapes[0] if shapes else None, read.integers(run, bound.get("dim", Const(0)))
     if (
         first is None
@@ -358,49 +279,6 @@ def _join(run: Run, bound: Keywords, call: Call) -> Call:
     return call._replace(layout=Layout(tuple(sizes)))
 
 
-def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    equation = string(arguments[0]) if arguments else None
-    operands = (containers.exact(run, arguments[1]) if len(arguments) == 2 else None) or arguments[1:]
-    inputs, _arrow, output = (equation or "").replace(" ", "").replace("...", ".").partition("->")
-    terms = inputs.split(",")
-    if len(operands) == 1 and output and sorted(terms[0]) == sorted(output) and "." not in output:
-        order = [terms[0].index(letter) for letter in output]
-        return tensors.each_tensor(
-            run, operands[0], lambda source: views.viewed(run, "einsum", source, strides.permuted(source.layout, order))
-        )
-    if len(operands) != 2:
-        return operations.apply(
-            run, row("torch.einsum"), {"args": containers.sequence(run, "tuple", operands)}, Call("einsum")
-        )
-    copied = []
-    for name, operand, own, other in zip(("input", "other"), operands, terms, terms[::-1], strict=False):
-        operations.note_factor(run, operand)
-        if not _all(run, operand, lambda tensor: _survives_einsum(tensor, own, other, output)):  # noqa: B023
-            copied.append(name)
-    shape = Layout((strides.SOME,) * len(output)) if output and "." not in output else strides.UNKNOWN
-    call = Call("einsum", unsaved=frozenset(copied), layout=shape, saves_views=True)
-    return operations.apply(run, row("Tensor.matmul"), {"input": operands[0], "other": operands[1]}, call)
-
-
-def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:
-    """A contraction becomes one batched product, for which each group of dimensions is merged."""
-    if "." in own:
-        shape = strides.guessed(tensor.layout, len(own) + 1)
-        letters = digits[: len(shape.sizes or ()) - len(own) + 1]
-        own, other, output = (each.replace(".", letters) for each in (own, other, output))
-    else:
-        shape = strides.with_rank(tensor.layout, len(own))
-    summed = [letter for letter in own if letter not in output]
-    if strides.rank(shape) != len(own) or not output or not any(letter in other for letter in summed):
-        return not output or all(letter in other for letter in summed)
-    batch = [letter for letter in output if letter in own and letter in other]
-    free = [letter for letter in output if letter in own and letter not in other]
-    groups = (batch, free, sorted(summed))
-    return all(letter in other for letter in summed) and all(
-        strides.mergeable(shape, [own.index(letter) for letter in group]) for group in groups
-    )
-
-
 def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
     """The function is told its mode. In training its backward pass keeps the statistics, and does not read them."""
     is_trained = bool(run.under(read.flag(run, bound.get("training"))))
@@ -415,7 +293,7 @@ def _norm_of_images(run: Run, bound: Keywords, call: Call) -> Call:
     is_dense = strides.is_contiguous(source.layout) or not strides.is_contiguous(
         strides.in_format_of(Layout(source.layout.sizes), source.layout)
     )
-    if not is_dense and _all(run, weight, lambda tensor: tensor.dtype not in LOW):
+    if not is_dense and tensors.every(run, weight, lambda tensor: tensor.dtype not in LOW):
         session(run).doubt(source.memory)
         call = call._replace(unsaved=frozenset({"input"}))
     return _activation(run, bound, call)
@@ -424,7 +302,7 @@ def _norm_of_images(run: Run, bound: Keywords, call: Call) -> Call:
 def _norm(run: Run, bound: Keywords, call: Call) -> Call:
     """The norms that go by singular values save those, and not the matrix."""
     order, dims = bound.get("ord") or bound.get("p"), read.integers(run, bound.get("dim"))
-    is_matrix = call.name == "matrix_norm" or len(dims or _sizes(run, bound.get("input")) or ()) == 2
+    is_matrix = call.name == "matrix_norm" or len(dims or tensors.sizes_of(run, bound.get("input")) or ()) == 2
     if string(order) == "nuc":
         call = call._replace(unsaved=frozenset({"input", "result"}))
     elif "ord" in bound and is_matrix and number(order) in (2, -2):
@@ -455,7 +333,7 @@ def refiner(name: str) -> Refiner | None:
 
 
 _REFINERS: dict[str, Refiner] = {
-    **dict.fromkeys(("matmul", "mm", "bmm", "@"), _matmul),
+    **dict.fromkeys(("matmul", "mm", "bmm", "@"), products.matmul),
     **dict.fromkeys(("rnn", "gru", "lstm"), _recurrent),
     **dict.fromkeys(("cat", "concat", "stack"), _join),
     **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
@@ -463,11 +341,11 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
     "batchnorm": _batch_norm,
     **dict.fromkeys(("norm", "matrixnorm"), _norm),
-    "bilinear": _bilinear,
+    "bilinear": products.bilinear,
     "cdist": _may_copy("x1", "x2"),
     "grucell": _gated_cell,
     "gumbelsoftmax": _gumbel,
-    "linear": linear,
+    "linear": products.linear,
     "lstmcell": _lstm_cell,
     "multiheadattention": _attention_layer,
     "multiheadattentionforward": sequence_layer,
