@@ -186,8 +186,9 @@ class Callers:
             return Answer("undecided")
         if "two steps" in hazard.rests_on and report.only_serves(question.entry.function) and not report.has_backward:
             self._harmless.add(hazard.span)
-            self._ask_callers(question, caller, seen)  # a subclass may have a pass of its own
-            return Answer("silent") if report.exhausted else Answer("dormant", waking=WITHOUT_GRAD)
+            further = self._ask_callers(question, caller, seen)  # a subclass may have a pass of its own
+            is_open = report.exhausted or further.kind == "live"
+            return further if is_open else Answer("dormant", waking=WITHOUT_GRAD)
         if question.needs_training and report.entered.get(hazard.holder) is False and not report.exhausted:
             is_assumed = FOR_INFERENCE.fullmatch(caller.method)  # a `predict` may be what computes the loss
             further = self._ask_callers(question, caller, seen) if is_assumed else Answer("silent")

@@ -305,7 +305,7 @@ def _run_method(run: Run, results: Results, instance: Instance, name: str) -> No
     found = _definition_of(instance.cls, name)
     before, start = dict(instance.attributes), len(run.lookups)
     for _, _, buffer in modules.held_tensors(run, instance, "b") if session(run).has_trained_buffers else ():
-        buffer.tensor.leaf = NEVER  # whoever moves the module replaces it by a copy
+        modules.may_be_replaced(run, buffer.tensor)
     session(run).gets_batches = name == "training_step" and instance.cls.inherits(lightning.MODULE)
     run.must_return = not EntryPoints(run.graph).has_backward(results.entry)
     result = _call_method(run, results, instance, name)

@@ -72,6 +72,11 @@ def is_expanded(layout: Layout) -> bool:
     return any(stride == 0 and size not in (0, 1) for size, stride in zip(layout.sizes, layout.strides, strict=True))
 
 
+def may_repeat_anywhere(layout: Layout) -> bool:
+    """Whether it is expanded along a dimension that is not known. `with_rank` takes that for the first."""
+    return layout.sizes is None and is_expanded(layout)
+
+
 def with_rank(layout: Layout, count: int) -> Layout:
     if layout.sizes is not None:
         return layout
@@ -93,7 +98,7 @@ def guessed(layout: Layout, least: int = USUAL_RANK) -> Layout:
     for step, first, second in layout.history:
         named = max(dim + 1 if dim >= 0 else -dim for dim in (first, second if step == "swap" else first))
         needed = max(needed + 1, named) if step == "unsqueeze" else max(needed, named) - (step == "select")
-    return with_rank(layout, max(least, needed))
+    return with_rank(layout, max(least + sum(step[0] == "unsqueeze" for step in layout.history), needed))
 
 
 def _has(layout: Layout, *dims: int) -> bool:
@@ -223,14 +228,14 @@ def reshaped(layout: Layout, sizes: Sizes | None, merged: int | None) -> Layout 
     shape: Layout | None = None
     if len(wide) > count or count == 1:
         shape = _split(old, wide, len(wide) - count)
-    elif len(wide) == 1 or (merged is not None and len(wide) < count):
-        shape = _merged(old, wide, sum(size != 1 for size in sizes[: merged or 0]))
+    elif not may_repeat_anywhere(layout) and (len(wide) == 1 or (merged is not None and len(wide) < count)):
+        shape = _merge(old, wide, sum(size != 1 for size in sizes[: merged or 0]))
     for dim, size in enumerate(sizes):
         shape = unsqueezed(shape, dim) if shape and size == 1 else shape
     return shape
 
 
-def _merged(old: Layout, sizes: Sizes, at: int) -> Layout | None:
+def _merge(old: Layout, sizes: Sizes, at: int) -> Layout | None:
     before, strides = old.sizes or (), strides_of(old)
     last = at + len(before) - len(sizes)
     kept = zip(before[:at] + before[last + 1 :], sizes[:at] + sizes[at + 1 :], strict=True)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from gradlint.interpret import facts
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Const, Unknown, Value, integer
-from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
 
 MAX_TESTS = 16
@@ -157,8 +157,8 @@ class Loop:
     counters: list[Counter] = field(default_factory=list)
     """Those among its items."""
     is_unsettled: bool = False
-    named: Guard = NEVER
-    """When the item of the running pass has one of the names that it was compared with."""
+    named: dict[Guard, str] = field(default_factory=dict)
+    """The names with which the item of the running pass was compared, by when it has each."""
 
     @property
     def passes(self) -> int:
@@ -166,7 +166,7 @@ class Loop:
 
     def begin_pass(self, run: Run) -> None:
         self.pass_began, self.atoms, self.is_unsettled = run.tick(), run.logic.atoms, False
-        self.named = NEVER
+        self.named = {}
         self.starts.append(self.pass_began)
 
     def age(self, time: int) -> int:

@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from gradlint.index import data_files
@@ -142,19 +143,27 @@ def is_named(run: Run, value: Unknown, name: str) -> Guard:
     """`value == name`, which in a loop may ask what kind of layer its item describes."""
     guard = facts.equals(run, value, name)
     if run.loop and loops.is_decided_anew(run, guard):
-        run.loop.named = run.logic.either(run.loop.named, guard)
+        run.loop.named[guard] = name
     return guard
 
 
 def note_built(run: Run) -> None:
-    if run.loop and run.loop.named and run.logic.implies(run.guard, run.loop.named):
-        run.listed[run.site] = run.loop, run.loop.passes
+    loop, logic = run.loop, run.logic
+    if loop and loop.named and logic.implies(run.guard, reduce(logic.either, loop.named)):
+        names = {name for guard, name in loop.named.items() if logic.implies(run.guard, guard)}
+        run.listed[run.site] = loop, loop.passes, names
 
 
 def are_listed_apart(run: Run, one: Evaluation, other: Evaluation) -> bool:
-    """Whether two objects were built for two items of an unknown list, which need not have them in this order."""
-    ours, theirs = run.listed.get(one), run.listed.get(other)
-    return bool(ours and theirs and ours[0] is theirs[0] and ours[1] != theirs[1])
+    """Whether two objects were built for two items of an unknown list, which need not have them in this order.
+
+    A block of several layers is there to be repeated, so two of those can be adjacent.
+    """
+    if one not in run.listed or other not in run.listed:
+        return False
+    (loop, turn, names), (other_loop, other_turn, other_names) = run.listed[one], run.listed[other]
+    is_one_block = bool(names) and names == other_names and one.node is not other.node
+    return loop is other_loop and turn != other_turn and not is_one_block
 
 
 def noted(run: Run, value: Value, name: Value) -> Value:

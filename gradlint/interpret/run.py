@@ -278,8 +278,8 @@ class Run:
         """The classes and functions that a setting has chosen by name."""
         self.blind_picks: dict[ir.Node, dict[Guard, Unknown]] = {}
         """For each look-up in a loop that is cut short: its guesses at names for which the project offers none."""
-        self.listed: dict[Evaluation, tuple[Loop, int]] = {}
-        """The objects that were built for a name in an unknown list, each with the loop and its pass."""
+        self.listed: dict[Evaluation, tuple[Loop, int, set[str]]] = {}
+        """The objects that were built for a name in an unknown list, each with the loop, its pass and that name."""
         self.memo: dict[Hashable, Value] = {}
         self.repeatable: dict[Hashable, tuple[Guard, Value]] = {}
         """Results of calls, and the paths on which they were worked out."""

@@ -361,11 +361,14 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
 
 def _resize(run: Run, write: Write) -> None:
     """It keeps the values, and torch counts only a change of size."""
-    old, new = write.tensor.layout, Layout(read.sizes(run, list(run.site.arguments)))
-    if write.tensor.hidden or (strides.is_sized(old) and old.sizes == new.sizes):
-        write.bumps, write.effect = False, "nothing"
-    elif not (strides.is_sized(old) and strides.is_sized(new)):
-        write.bumps, write.effect = False, "maybe"
+    given = [*run.site.arguments, *(run.site.keywords or {}).values()]
+    old, new = (
+        write.tensor.layout,
+        Layout(read.sizes(run, [each for each in given if not tensors.is_tensor(run, each)])),
+    )
+    is_known = strides.is_sized(old) and strides.is_sized(new)
+    write.bumps = is_known and old.sizes != new.sizes
+    write.effect = "nothing" if is_known or write.tensor.hidden else "maybe"
 
 
 def _effect(run: Run, write: Write, values: Uses) -> Effect:

@@ -350,3 +350,15 @@ nn.Sequential(*layers)(torch.ones(3)).sum().backward()
 @pytest.mark.parametrize("tail", ["", "layers.append(nn.Dropout(inplace=True))  # fails"])
 def test_layers_are_not_put_in_an_order_that_a_description_need_not_have(tmp_path, tail):
     agree(tmp_path, {"main.py": HEAD + DESCRIBED.replace("TAIL", tail)})
+
+
+def test_a_block_of_a_description_can_follow_itself(tmp_path):
+    script = """\
+layers = [nn.Linear(3, 3)]
+for kind in os.path.normpath("block,block").split(","):
+    if kind == "block":
+        layers.append(nn.Dropout(inplace=True))  # fails
+        layers.append(nn.Tanh())
+nn.Sequential(*layers)(torch.ones(3)).sum().backward()
+"""
+    agree(tmp_path, {"main.py": HEAD + script})

@@ -192,8 +192,7 @@ def test_the_scattered_labels_of_a_sequence_are_copied(loss, sizes, part, mark):
         ("nn.SmoothL1Loss(beta=0)(x, c)", "c", ""),
         ("nn.SmoothL1Loss()(x, c)", "c", "  # GL101"),
         ("nn.PoissonNLLLoss(log_input=False)(rates, w)", "rates", ""),
-        ("nn.CrossEntropyLoss(weight=rates)(x, torch.arange(4))", "rates", "  # GL101"),
-        ("nn.BCEWithLogitsLoss(pos_weight=rates)(x, c.sigmoid())", "rates", "  # GL101"),
+        ("torch.linalg.norm(x, 2, dim=x.argmax().item() % 2).sum()", "x", "  # GL101"),
     ],
 )
 def test_settings_that_change_what_a_loss_saves(loss, written, mark):

@@ -55,7 +55,16 @@ def _spelt_out(groups: Groups, count: int) -> Groups:
 
 def _rearranged(source: Layout, before: Groups, after: Groups, ones: set[str]) -> Layout | None:
     """The layout of the view, or None if it takes a copy. `ones` are the axes that are given the length 1."""
-    old = strides.guessed(source, len(before) + 1) if ["..."] in before else strides.with_rank(source, len(before))
+    if strides.may_repeat_anywhere(source) and any("(" in group for group in after):
+        return None
+    if ["..."] not in before:
+        return _regrouped(strides.with_rank(source, len(before)), before, after, ones)
+    ranks = (len(before) + more for more in (-1, 0, 1))
+    found = [_regrouped(strides.guessed(source, rank), before, after, ones) for rank in ranks]
+    return None if None in found else found[-1]
+
+
+def _regrouped(old: Layout, before: Groups, after: Groups, ones: set[str]) -> Layout | None:
     before, after = (_spelt_out(each, len(old.sizes or ()) - len(before) + 1) for each in (before, after))
     if strides.rank(old) != len(before):
         old = strides.with_rank(strides.UNKNOWN if strides.is_contiguous(old) else strides.SCATTERED, len(before))

@@ -139,6 +139,8 @@ def get(run: Run, source: Tensor, key: Value) -> Value:
     tensor.device = source.device  # an index may stay on the CPU
     if index.doubtful and all(not tensors.is_tensor(run, part) or _is_number(run, part) for part in index.parts):
         state.may_alias(tensor, source)  # what is not known may be numbers and slices
+    if not index.parts:
+        state.doubt(source.memory)
     return tensors.wrap(run, tensor)
 
 

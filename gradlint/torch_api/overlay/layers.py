@@ -163,18 +163,11 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
             call = call._replace(layout=_spatial(run, rank, value, own))
         operands = {key: item for key, item in bound.items() if key not in SETTINGS or key == "inplace"}
         result = functions.with_flag(run, row.forward, row.in_place, operands, call, "layer")
-        if name.endswith("Loss"):
-            _save_class_weights(run, own, result)
+        given_weights = [own.get(key, NONE) for key in ("weight", "pos_weight") if name.endswith("Loss")]
+        for _, weights in tensors.inside(run, given_weights):
+            state.doubt(weights.memory)  # a loss saves them, or the copy that a move of it has made
     state.layer = outer
     return result
-
-
-def _save_class_weights(run: Run, settings: Keywords, loss: Value) -> None:
-    """The rows are measured on layers that were given none."""
-    node = made.base.node if (made := tensors.peek(run, loss)) else None
-    for key in ("weight", "pos_weight"):
-        if node is not None and tensors.is_tensor(run, settings.get(key)):
-            forward.save(session(run).tape, node, tensors.uses(run, settings[key]), ALWAYS, "operand")
 
 
 def _drop_statistics(run: Run, arguments: Arguments, keywords: Keywords) -> Value:

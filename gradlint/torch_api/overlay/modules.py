@@ -222,6 +222,13 @@ def rewrite_all(run: Run, module: Instance, kinds: str, operation: str, names: C
                 on_paths(run, guard, functools.partial(rewrite, value.tensor))
 
 
+def may_be_replaced(run: Run, tensor: Tensor) -> None:
+    """A move or a cast of its module replaces a buffer that needs grad by a copy, which is no leaf."""
+    if tensor.needs and not tensor.is_parameter:
+        tensor.leaf = NEVER
+        session(run).doubt(tensor.memory)
+
+
 def _convert(name: str) -> Method:
     """`to`, `cuda`, `half` and their kin, which change a module's tensors where they are."""
 
@@ -232,12 +239,12 @@ def _convert(name: str) -> Method:
         is_certain = run.logic.implies(module.born, run.guard)
         for _, _, value in held_tensors(run, module, "pb"):
             tensor = value.tensor
+            if dtype != tensor.dtype if dtype else device != "cpu":
+                may_be_replaced(run, tensor)
             if dtype and tensor.dtype not in forward.NOT_DIFFERENTIABLE and tensor.dtype != dtype:
                 tensor.dtype = dtype if is_certain else "float"
             if device and device != tensor.device:
                 tensor.device = device if is_certain else "either" if device != "cpu" or tensor.device else None
-            if device != "cpu" and tensor.needs and not tensor.is_parameter:
-                tensor.leaf = NEVER  # a buffer is replaced by its copy, which has a graph
             if device != "cpu" and strides.is_expanded(tensor.layout):
                 tensor.layout = strides.like(tensor.layout)  # a copy has each element once
         return module
@@ -253,7 +260,7 @@ def _register(kind: str) -> Method:
             getattr(state_of(module), kind).add(name)
         for _, buffer in tensors.uses(run, value) if kind == "buffers" and type(value) is TensorValue else ():
             buffer.device = None if buffer.device == "cpu" else buffer.device  # it moves with its module
-            buffer.is_parameter = False
+            buffer.is_parameter &= buffer.memory.retained  # it stays that of a module which holds it already
             session(run).has_trained_buffers |= bool(buffer.needs)
         module.open |= string(key) is None or module.time < run.inexact_since
         attributes.put(run, module, name, value or NONE)

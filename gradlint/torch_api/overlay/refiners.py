@@ -182,9 +182,11 @@ def loss(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _has_nll_kernel(run: Run, bound: Keywords) -> bool:
     """Rows and images have one. Other scores are made contiguous, with their labels, and viewed as images."""
-    scores, labels = tensors.sizes_of(run, bound.get("input")), tensors.sizes_of(run, bound.get("target"))
-    rank = len(scores) if scores is not None else len(labels) + 1 if labels is not None else None
-    return rank in (1, 2, 4)
+    found = ((tensors.peek(run, bound.get(name)), fewer) for name, fewer in (("input", 0), ("target", 1)))
+    layouts = [(tensor.layout, fewer) for tensor, fewer in found if tensor]
+    known = [len(each.sizes) + fewer for each, fewer in layouts if each.sizes is not None]
+    least = [len(strides.guessed(each, 1).sizes or ()) + fewer for each, fewer in layouts]
+    return max(known or least, default=2) in (1, 2, 4)
 
 
 def _may_be_labels(tensor: Tensor) -> bool:
@@ -301,8 +303,9 @@ def _norm_of_images(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _norm(run: Run, bound: Keywords, call: Call) -> Call:
     """The norms that go by singular values save those, and not the matrix."""
-    order, dims = bound.get("ord") or bound.get("p"), read.integers(run, bound.get("dim"))
-    is_matrix = call.name == "matrix_norm" or len(dims or tensors.sizes_of(run, bound.get("input")) or ()) == 2
+    order, dim = bound.get("ord") or bound.get("p"), bound.get("dim")
+    reduced = read.integers(run, dim) if read.given(dim) else tensors.sizes_of(run, bound.get("input"))
+    is_matrix = call.name == "matrix_norm" or len(reduced or ()) == 2
     if string(order) == "nuc":
         call = call._replace(unsaved=frozenset({"input", "result"}))
     elif "ord" in bound and is_matrix and number(order) in (2, -2):

@@ -65,15 +65,13 @@ def reshape_to(run: Run, name: str, source: Tensor, sizes: strides.Sizes | None,
 
 def _reshape(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
     given = arguments or list(keywords.values())
-    merged = _merging(read.listed(run, given) or [], strides.rank(source.layout) or strides.USUAL_RANK)
-    return reshape_to(run, name, source, read.sizes(run, given), merged)
+    return reshape_to(run, name, source, read.sizes(run, given), _merging(read.listed(run, given) or []))
 
 
-def _merging(sizes: list[Value], rank: int) -> int | None:
-    """Which size stands for several dimensions: a product, as in `(batch * time, -1)`, or else the -1."""
+def _merging(sizes: list[Value]) -> int | None:
+    """Which size stands for several dimensions: a product or the -1, if there is just one of these."""
     products = [at for at, size in enumerate(sizes) if type(size) is Unknown and size.is_computed and not size.sum]
-    rest = [at for at, size in enumerate(sizes) if integer(size) == -1]
-    found = products if products and rank == len(sizes) + 1 else products + rest
+    found = products + [at for at, size in enumerate(sizes) if integer(size) == -1]
     return found[0] if len(found) == 1 else None
 
 
