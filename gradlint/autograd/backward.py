@@ -10,7 +10,7 @@ from gradlint.autograd import gradients, vanishing
 from gradlint.autograd.silent_writes import depends_on_data, is_idempotent, may_alter_gradient
 from gradlint.autograd.state import Backward, Edge, Freed, Node, Part, Place, Save, Stale, Tape, Tensor, Uses, Write
 from gradlint.model.events import Route
-from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic
 
 ON_INTEGERS = ("&=", "|=", "^=", "//=", "<<=", ">>=", "bitwise_", "logical_")
 
@@ -51,19 +51,22 @@ def _starts(tape: Tape, roots: Uses) -> list[tuple[Node, Guard]]:
     return [(node, both(both(paths, guard), root.base.needs)) for guard, root in roots if (node := root.base.node)]
 
 
-def _toward(reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[Node, Guard]:
-    """Only the nodes that lie on a path to one of the inputs."""
-    goals = {tensor.base.node for _, tensor in inputs}
-    leading: set[Node | None] = set()
-    # The gradient of a view comes from the uses of that view, and not from those of its base.
-    whole = {tensor.base.node for _, tensor in inputs if not tensor.is_view}
+def _toward(logic: Logic, reached: dict[Node, Guard], inputs: Uses, run_inputs: bool) -> dict[Node, Guard]:
+    """Only the nodes that lie on a path to one of the inputs, and only where that is one."""
+    goals: dict[Node | None, Guard] = {}
+    whole: dict[Node | None, Guard] = {}  # the gradient of a view comes from its own uses, and not from its base's
+    for guard, tensor in inputs:
+        for table in (goals,) if tensor.is_view else (goals, whole):
+            table[tensor.base.node] = logic.either(table.get(tensor.base.node, NEVER), guard)
+    leading: dict[Node, Guard] = {}
     for node in reversed(reached):
-        arrives = (
-            edge.node in leading or edge.node in (goals if edge.tensor.is_view else whole) for edge in node.edges
-        )
-        if any(arrives) or (run_inputs and node in whole):
-            leading.add(node)
-    return {node: guard for node, guard in reached.items() if node in leading}
+        arrives = whole.get(node, NEVER) if run_inputs else NEVER
+        for edge in node.edges:
+            is_goal = (goals if edge.tensor.is_view else whole).get(edge.node, NEVER)
+            arrives = logic.either(arrives, logic.either(is_goal, leading.get(edge.node, NEVER)))
+        if arrives:
+            leading[node] = arrives
+    return {node: logic.both(guard, leading[node]) for node, guard in reached.items() if node in leading}
 
 
 def backward(tape: Tape, roots: Uses, retain: Guard, inputs: Uses | None, accumulate: bool) -> Backward:
@@ -94,7 +97,7 @@ def _prepare(tape: Tape, roots: Uses, inputs: Uses | None, accumulate: bool) -> 
     starts = _starts(tape, roots)
     reached = reach(tape, starts)
     if inputs is not None:
-        reached = _toward(reached, inputs, accumulate)
+        reached = _toward(tape.at.logic, reached, inputs, accumulate)
     run = Backward(tape.at.site, tape.at.tick(), starts, reached, roots=roots)
     if any(node.may_detach and guard for node, guard in reached.items()):
         tape.bypassed |= {node: run.time for node, guard in reached.items() if not guard and node.was_run}

@@ -34,6 +34,13 @@ def _is_flag_or_name(run: Run, value: Unknown) -> Guard:
     return reduce(run.logic.either, names, run.flags[value])
 
 
+def _of_count(run: Run, value: Unknown) -> Iterator[Clash]:
+    """A number that is tested by `== 0` and `> 0`, and never for being negative, is a count."""
+    tests = {key: guard for key, guard in value.facts.items() if type(key) is tuple and facts.is_number(key[-1])}
+    if tests.keys() >= {("==", 0), ("<=", 0)} and ("<", 0) not in tests and all(key[-1] >= 0 for key in tests):
+        yield tests["<=", 0], run.logic.negate(tests["==", 0])
+
+
 def _clashes(run: Run, atoms: int) -> Iterator[Clash]:
     def is_asked(guard: Guard) -> bool:
         return bool(run.logic.support[guard] & atoms)
@@ -42,6 +49,7 @@ def _clashes(run: Run, atoms: int) -> Iterator[Clash]:
         asked = {key: guard for key, guard in value.facts.items() if is_asked(guard)}
         yield from _with_constants(run, value, asked)
         yield from _of_types(asked)
+        yield from _of_count(run, value)
     for queries in run.text_queries.values():
         yield from _of_affixes(queries)
     conditions = {key: guard for key, guard in run.conditions.items() if is_asked(guard)}

@@ -38,7 +38,28 @@ def truth(run: Run, tensor: Tensor) -> Guard:
     compared = (site.first, *site.arguments) if tensor.operation in (*facts.COMPARISONS, "!=") else ()
     for each in filter(None, (tensor, *map(_tensor_in, compared))):
         each.is_single = True
-    return run.logic.negate(equals(run, tensor, 0))
+    known = _outcome(run, tensor, *compared) if len(compared) == 2 and not tensor.memory.writes else None
+    return run.logic.negate(equals(run, tensor, 0)) if known is None else known
+
+
+def _outcome(run: Run, test: Tensor, left: Value | None, right: Value | None) -> Guard | None:
+    """A tensor that is compared with numbers is one number in all these tests. `equals` has the buffers."""
+    symbol = "==" if test.operation == "!=" else test.operation
+    if type(left) is Const:
+        symbol, left, right = facts.MIRRORED[symbol], right, left
+    tensor, bound = _tensor_in(left), right.value if type(right) is Const else None
+    if tensor is None or tensor.memory.retained or not facts.is_number(bound):
+        return None
+    version = sum(write.time < test.memory.born for write in tensor.memory.writes)
+    holds = facts.against(run, symbol, _number_in(run, tensor, version), bound)
+    return run.logic.negate(holds) if test.operation == "!=" else holds
+
+
+def _number_in(run: Run, tensor: Tensor, version: int) -> Unknown:
+    key = "item", _content(tensor, version)
+    found = run.memo.setdefault(key, run.unknown("it is what `item` returns", "number"))
+    assert type(found) is Unknown
+    return found
 
 
 def equals(run: Run, tensor: Tensor, number: float) -> Guard:
@@ -85,8 +106,7 @@ def _is_set_in_forward(tensor: Tensor) -> bool:
 
 def item(run: Run, tensor: Tensor) -> Value:
     if not tensor.memory.retained:
-        key = "item", _content(tensor, len(tensor.memory.writes))
-        return run.memo.setdefault(key, run.unknown("it is what `item` returns", "number"))
+        return _number_in(run, tensor, len(tensor.memory.writes))
     value = run.unknown("it is what `item` returns", "number")
     zero = equals(run, tensor, 0)
     one = run.logic.without(equals(run, tensor, 1), zero)

@@ -53,3 +53,37 @@ COMPATIBLE = [
 def test_agrees_with_torch(tmp_path, row):
     parts = dict(zip(("value", "saves", "writes", "preparation"), row, strict=True))
     agree(tmp_path, program(TESTED_TWICE.format(**parts, mark="  # fails" if row in COMPATIBLE else "")))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mark"),
+    [
+        ("mask.sum() == 0", "mask.sum() > 0", ""),
+        ("mask.sum() == 0", "0 != mask.sum()", ""),
+        ("mask.sum().item() <= 1", "1 < mask.sum()", ""),
+        ("mask.sum() == 0", "mask.sum() > 1", "  # fails"),
+    ],
+)
+def test_comparisons_of_one_tensor_with_numbers_go_together(tmp_path, first, second, mark):
+    body = f"""
+    for mask in torch.ones(3, 3).triu():
+        if {first}:
+            loss = net(x).exp().sum()
+        if {second}:
+            loss = net(x).tanh().sum()
+        loss.backward(){mark}
+    """
+    agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("goal", "mark"), [("fast", ""), ("slow", "  # fails")])
+def test_a_gradient_stops_at_the_input_that_its_own_path_names(tmp_path, goal, mark):
+    body = f"""
+    import sys
+    slow = fast = net.bias.clone()
+    if len(sys.argv) == 1:
+        fast = net.bias * fast
+    (slope,) = torch.autograd.grad(fast.sum(), {goal})
+    (fast - slope).sum().backward(){mark}
+    """
+    agree(tmp_path, program(body))
