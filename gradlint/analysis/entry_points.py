@@ -67,8 +67,10 @@ class EntryPoints:
 
     @cached_property
     def needs_cuda(self) -> bool:
-        """Whether it is an application that uses CUDA without ever asking if there is any."""
-        return self.is_application and self.uses_cuda and not self.graph.project.files_with("is_available")
+        """Whether it is an application that uses CUDA without ever asking if there is any, or naming the CPU."""
+        if not (self.is_application and self.uses_cuda) or self.graph.project.files_with("is_available"):
+            return False
+        return not any(self.graph.scopes_with("device", lambda scope: "cpu" in scope.labels))
 
     def is_offered(self, entry: Entry) -> bool:
         """Whether it is a model that a library which can train exports, so that its users are not in the project."""
