@@ -176,7 +176,8 @@ def not_followed(run: Run, function: Function, arguments: Arguments, keywords: K
     place = None if run.stays_local else place_of(run, function)
     given = (option for value in (*arguments, *keywords.values()) for _, option in options(run, value))
     holders = [each for each in given if type(each) is Instance]
-    run.half_built.update(holders[:1] if function.definition.name == "__init__" else ())
+    if function.definition.name == "__init__" and holders and not (run.stack and run.stack[0].receiver is holders[0]):
+        run.half_built.add(holders[0])  # but not the object under study, since no other run knows that better
     scopes = LIMITS.glanced_scopes if run.focus else LIMITS.scopes
     names = effects.stored_attributes(run.graph, place, scopes) if place and holders else set()
     for holder in holders if names else ():

@@ -362,10 +362,8 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
 def _resize(run: Run, write: Write) -> None:
     """It keeps the values, and torch counts only a change of size."""
     given = [*run.site.arguments, *(run.site.keywords or {}).values()]
-    old, new = (
-        write.tensor.layout,
-        Layout(read.sizes(run, [each for each in given if not tensors.is_tensor(run, each)])),
-    )
+    wanted = [each for each in given if not tensors.is_tensor(run, each)]
+    old, new = write.tensor.layout, Layout(read.sizes(run, wanted))
     is_known = strides.is_sized(old) and strides.is_sized(new)
     write.bumps = is_known and old.sizes != new.sizes
     write.effect = "nothing" if is_known or write.tensor.hidden else "maybe"

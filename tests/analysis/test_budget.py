@@ -5,7 +5,7 @@ import json
 import pytest
 from benchmarks import programs
 from commandline import run
-from judged import agree, lay_out, program, reported, run_main
+from judged import agree, lay_out, program, reported, run_main, unseen
 
 import gradlint
 from gradlint.analysis import harness
@@ -512,3 +512,25 @@ def test_a_checkpoint_detaches_the_items_of_a_list_whose_length_is_not_known(tmp
     sum(features).sum().backward()
     """
     agree(tmp_path, program(body))
+
+
+def test_a_model_whose_base_is_too_costly_to_build_is_judged_by_its_own_run(tmp_path):
+    model = f"""
+    from torch import nn
+
+    class Backbone(nn.Module):
+        def __init__(self, size=0):
+            super().__init__()
+            {"size = size + 1; " * LIMITS.call}
+
+    class Head(Backbone):
+        def __init__(self):
+            super().__init__()
+            self.last = nn.Linear(3, 3)
+
+        def forward(self, x):
+            y = self.last(x).sigmoid()
+            y *= 2  # fails
+            return y
+    """
+    agree(tmp_path, {"model.py": model, **unseen("from model import Head\nHead()(x).sum().backward()")})
