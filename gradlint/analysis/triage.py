@@ -246,6 +246,11 @@ def _spoils(run: Run, write: Write, literals: list[Guard]) -> bool:
     return any(assumptions.holds(run, run.logic.both(save.guard, write.guard), literals) for save in waiting)
 
 
+def _may_overlap(write: Write) -> bool:
+    layout = write.tensor.layout
+    return write.spreads and not (strides.is_sized(layout) or strides.is_expanded(layout))
+
+
 def _may_hit_twin(run: Run, write: Write) -> bool:
     """Whether it would break if a copy, of its target or from which that comes, were a view."""
     twins = session(run).twins.get(write.tensor.memory, [])
@@ -293,8 +298,7 @@ def settle_hazards(
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: MAYBE_VIEW for write in writes if _may_hit_twin(run, write)}
-    spreading = (write for write in writes if write.spreads and not strides.is_sized(write.tensor.layout))
-    results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in spreading}
+    results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in writes if _may_overlap(write)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]

@@ -773,3 +773,19 @@ def test_the_method_of_an_unknown_object_may_be_the_projects_own(tmp_path, retur
     (net(x) * scaled).sum().backward()
     """
     agree(tmp_path, program(body))
+
+
+def test_a_caller_that_never_differentiates_a_fill_of_an_expanded_tensor(tmp_path):
+    body = """
+    class Rows(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(3, 3)
+
+        def forward(self, mask):
+            return self.table(torch.arange(3))[:1].expand(3, 3).masked_fill_(mask, -1)
+
+    Rows()(torch.eye(3) > 0)
+    net(x).sum().backward()
+    """
+    agree(tmp_path, program(body))
