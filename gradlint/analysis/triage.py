@@ -13,7 +13,7 @@ from gradlint.autograd import strides
 from gradlint.autograd.backward import bypassed_writes, has_tensors
 from gradlint.autograd.silent_writes import may_alter_gradient
 from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
-from gradlint.interpret import conditions, guesses
+from gradlint.interpret import conditions, descriptions, guesses
 from gradlint.interpret.premises import of_findings
 from gradlint.interpret.run import Run
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -57,7 +57,7 @@ def _needs_proof(run: Run, hazard: Hazard) -> bool:
 
 
 def _is_guessed(run: Run, hazard: Hazard, premises: list[Guard]) -> bool:
-    if type(hazard) is Stale and guesses.are_listed_apart(run, hazard.save.node.layer, hazard.write.constructor):
+    if type(hazard) is Stale and descriptions.are_listed_apart(run, hazard.save.node.layer, hazard.write.constructor):
         return True
     if type(hazard) is Stale and hazard.write.form != "step" and hazard.write.place.frame.receiver in run.half_built:
         return True  # the run of its own class builds it whole, and decides

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import attributes, calls, conditions, containers, expressions, guesses, scopes
+from gradlint.interpret import attributes, calls, conditions, containers, descriptions, expressions, scopes
 from gradlint.interpret.choices import each, options, or_else
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
@@ -136,7 +136,7 @@ def default_of(run: Run, cls: Class, name: str) -> Value | None:
 
 def new_instance(run: Run, cls: Class) -> Instance:
     instance = Instance(cls, run.guard, run.clock, run.site)
-    guesses.note_built(run)
+    descriptions.note_built(run)
     if cls.definition and cls.scope and cls.definition not in run.built:
         run.built |= {
             each.definition: (each.scope.unit, instance)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, containers, counters, facts, guesses
+from gradlint.interpret import attributes, calls, containers, counters, descriptions, facts
 from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -105,7 +105,11 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
             return int(left.value == right.value and not (by_identity and type(left.value) is not type(right.value)))
         if type(left) is Unknown:
             constant = right.value
-            return guesses.is_named(run, left, constant) if type(constant) is str else facts.equals(run, left, constant)
+            return (
+                descriptions.is_named(run, left, constant)
+                if type(constant) is str
+                else facts.equals(run, left, constant)
+            )
         return run.condition((left.name, right.value)) if type(left) is External and right is not NONE else NEVER
     if isinstance(left, Foreign) and isinstance(right, Foreign) and left.identity() == right.identity():
         return ALWAYS

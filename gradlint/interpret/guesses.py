@@ -11,13 +11,12 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
 from typing import NamedTuple
 
 from gradlint.index import data_files
-from gradlint.interpret import facts, loops
+from gradlint.interpret import facts
 from gradlint.interpret.choices import merge, narrow, options
-from gradlint.interpret.run import Evaluation, Run
+from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Const, Options, Origin, Sequence, Unknown, Value, string
 from gradlint.model.guards import ALWAYS, Guard
 
@@ -137,33 +136,6 @@ def picked(
 def made_up(run: Run) -> list[Guard]:
     """The guesses at the items of an unknown list of names. They put layers in orders that no list need have."""
     return [guard for picks in run.blind_picks.values() if len(set(picks.values())) > 1 for guard in picks]
-
-
-def is_named(run: Run, value: Unknown, name: str) -> Guard:
-    """`value == name`, which in a loop may ask what kind of layer its item describes."""
-    guard = facts.equals(run, value, name)
-    if run.loop and loops.is_decided_anew(run, guard):
-        run.loop.named[guard] = name
-    return guard
-
-
-def note_built(run: Run) -> None:
-    loop, logic = run.loop, run.logic
-    if loop and loop.named and logic.implies(run.guard, reduce(logic.either, loop.named)):
-        names = {name for guard, name in loop.named.items() if logic.implies(run.guard, guard)}
-        run.listed[run.site] = loop, loop.passes, names
-
-
-def are_listed_apart(run: Run, one: Evaluation, other: Evaluation) -> bool:
-    """Whether two objects were built for two items of an unknown list, which need not have them in this order.
-
-    A block of several layers is there to be repeated, so two of those can be adjacent.
-    """
-    if one not in run.listed or other not in run.listed:
-        return False
-    (loop, turn, names), (other_loop, other_turn, other_names) = run.listed[one], run.listed[other]
-    is_one_block = bool(names) and names == other_names and one.node is not other.node
-    return loop is other_loop and turn != other_turn and not is_one_block
 
 
 def noted(run: Run, value: Value, name: Value) -> Value:
