@@ -297,7 +297,7 @@ def note_refill(tape: Tape, done: Write) -> None:
     last = next((each for each in reversed(memory.writes) if each is not done and each.effect != "nothing"), None)
     is_sure = last is None or (last.tensor.region is None and tape.at.logic.implies(done.guard, last.guard))
     if is_sure and (last or memory).constant == done.constant:
-        done.effect = "nothing"
+        done.effect = "maybe"  # no proof, since a pass of a loop that was not run may have another number
 
 
 def is_zeros(uses: Uses) -> bool:

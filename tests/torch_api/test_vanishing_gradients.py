@@ -6,6 +6,7 @@ pytest.importorskip("torch")
 
 from gradlint.cli import main
 from tests.differential.compare import compare, gradlint
+from tests.torch_api.snippets import verdict_of_last_write
 
 START = """
 import torch
@@ -352,3 +353,9 @@ def test_a_write_through_a_view_checks_nothing_for_an_input_that_a_reentrant_blo
 def test_labels_that_are_set_again(before, after, kind):
     found = compare(f"{START}{before}\nloss = (weight * label).sum()\n{after}\nloss.backward()")
     assert (found.kind, found.disagreement) == (kind, "")
+
+
+def test_a_refill_is_no_proof_where_passes_are_skipped():
+    steps = ["loss = (weight * label).sum()", "label.data.fill_(1 + i // 70)", "loss.backward()"]
+    source = f"{START}label = torch.ones(4)\nfor i in range(100):\n    {'; '.join(steps)}"
+    assert (compare(source).kind, verdict_of_last_write(source)) == ("silent", "undecided")
