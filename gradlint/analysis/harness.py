@@ -39,7 +39,7 @@ from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
 from gradlint.torch_api.frameworks import lightning
 from gradlint.torch_api.library import Torch
-from gradlint.torch_api.overlay import custom, modes, modules
+from gradlint.torch_api.overlay import custom, modes, module_tensors, modules
 from gradlint.torch_api.session import Provenance, session
 
 
@@ -305,7 +305,7 @@ def _run_method(run: Run, results: Results, instance: Instance, name: str) -> No
     found = _definition_of(instance.cls, name)
     before, start = dict(instance.attributes), len(run.lookups)
     for _, _, buffer in modules.held_tensors(run, instance, "b") if session(run).has_trained_buffers else ():
-        modules.may_be_replaced(run, buffer.tensor)
+        module_tensors.may_be_replaced(run, buffer.tensor)
     session(run).gets_batches = name == "training_step" and instance.cls.inherits(lightning.MODULE)
     run.must_return = not EntryPoints(run.graph).has_backward(results.entry)
     result = _call_method(run, results, instance, name)

@@ -30,7 +30,7 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 from gradlint.torch_api import arithmetic, first_times, members, names, replays, stand_ins, tensors, unknowns, writes
-from gradlint.torch_api.overlay import data, factories, indexing, modes, modules, views
+from gradlint.torch_api.overlay import data, factories, indexing, modes, module_methods, modules, views
 from gradlint.torch_api.session import Session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -201,7 +201,7 @@ class Torch(Session):
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
         if type(owner) is Instance:
-            modules.note_attribute(self.run, owner, name, value)
+            module_methods.note_attribute(self.run, owner, name, value)
         else:
             members.set_attribute(self.run, owner, name, value)
 

@@ -24,7 +24,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api import tensors
-from gradlint.torch_api.overlay import checkpoints, modules, refiners
+from gradlint.torch_api.overlay import checkpoints, module_calls, modules, refiners
 from gradlint.torch_api.session import session
 
 MAKES_LEAVES = "its embeddings are made to need grad"
@@ -130,7 +130,7 @@ def _start_checkpointing(run: Run, model: Instance, arguments: Arguments, keywor
 
 
 def _call_layer(run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    plain = Native("layer", lambda run, given, _: modules.call(run, layer, given, keywords))
+    plain = Native("layer", lambda run, given, _: module_calls.call(run, layer, given, keywords))
     flags = (conditions.truth(run, attributes.get(run, layer, name)) for name in ("gradient_checkpointing", "training"))
     return refiners.either(
         run,

@@ -30,7 +30,7 @@ from gradlint.interpret.values import (
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import tensors
-from gradlint.torch_api.overlay import factories, modules, wrappers
+from gradlint.torch_api.overlay import factories, module_calls, modules, wrappers
 from gradlint.torch_api.session import session
 
 Setup = Callable[[Run, Instance, str, Value], None]
@@ -130,7 +130,7 @@ def _prune_globally(run: Run, arguments: Arguments, keywords: Keywords) -> Value
 
 def _make_plain(run: Run, module: Instance, name: str, old: Value) -> None:
     """The weight becomes a parameter again."""
-    modules.switch_off_hooks(run, module, f"computes {name}")
+    module_calls.switch_off_hooks(run, module, f"computes {name}")
     original = module.attributes.get(f"{name}_orig")
     for part in ("g", "v", "orig", "mask"):
         if f"{name}_{part}" in module.attributes:

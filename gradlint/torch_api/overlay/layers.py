@@ -32,7 +32,7 @@ from gradlint.operators.rows import Layer, Saved
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import functions, operations, tensors
 from gradlint.torch_api.operations import Call
-from gradlint.torch_api.overlay import factories, modules, refiners, views
+from gradlint.torch_api.overlay import factories, module_tensors, modules, refiners, views
 from gradlint.torch_api.session import session
 
 MAX_WEIGHTS = 8
@@ -123,7 +123,7 @@ def _update_statistics(run: Run, name: str, bound: Keywords) -> None:
 
 
 def _reset(kinds: str, operation: str, run: Run, layer: Instance, *_: object) -> Value:
-    modules.rewrite_all(run, layer, kinds, operation)
+    module_tensors.rewrite_all(run, layer, kinds, operation)
     return NONE
 
 

@@ -26,7 +26,7 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import first_times, tensors
-from gradlint.torch_api.overlay import hooks, modes, modules
+from gradlint.torch_api.overlay import hooks, modes, module_tensors, modules
 from gradlint.torch_api.overlay.modules import Method, native_class
 from gradlint.torch_api.session import session
 
@@ -61,7 +61,7 @@ def _differentiate(
         if leaf is not None and accumulate:
             if leaf.grad is not None:  # without a graph of its own, the new gradient is added to it in place
                 added = run.logic.without(guard, read.flag(run, create))
-                on_paths(run, added, partial(modules.write_gradient, run, leaf, "backward"))
+                on_paths(run, added, partial(module_tensors.write_gradient, run, leaf, "backward"))
             leaf.grad = None
             if leaf.is_parameter and leaf.memory.unknown_source is not None:
                 leaf.leaf = run.logic.either(leaf.leaf, guard)
@@ -196,7 +196,7 @@ def _call_hooks(run: Run, optimizer: Instance, when: str) -> None:
 
 def _zero_grad(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     for guard, weight in weights_of(run, optimizer):
-        on_paths(run, guard, lambda: modules.zero_grad(run, weight, arguments, keywords))  # noqa: B023
+        on_paths(run, guard, lambda: module_tensors.zero_grad(run, weight, arguments, keywords))  # noqa: B023
     return NONE
 
 

@@ -18,7 +18,6 @@ from gradlint.interpret.values import (
     Arguments,
     Choice,
     Const,
-    Descriptor,
     Instance,
     Keywords,
     Mapping,
@@ -246,12 +245,12 @@ MODULE_DICT = native_class(
     },
 )
 WRAPPER = native_class("DistributedDataParallel", MODULE, {"__init__": _wrap, "forward": _call_wrapped})
-_TABLES: dict[str, Method] = {
+TABLES: dict[str, Method] = {
     "_modules": _table,
     "_parameters": partial(_tensor_table, "p"),
     "_buffers": partial(_tensor_table, "b"),
 }
-MODULE.attributes |= {name: Descriptor("property", modules.method(name, table)) for name, table in _TABLES.items()}
+"""The dictionaries in which a module keeps its members."""
 CLASSES = {
     "Module": MODULE,
     "Sequential": SEQUENTIAL,

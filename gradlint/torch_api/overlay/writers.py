@@ -11,7 +11,7 @@ from gradlint.interpret.models import instances
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Instance, Keywords, Model, Value
 from gradlint.torch_api import arithmetic, tensors
-from gradlint.torch_api.overlay import modules, wrappers
+from gradlint.torch_api.overlay import module_tensors, modules, wrappers
 from gradlint.torch_api.session import session
 
 GATHERS = {
@@ -58,7 +58,7 @@ def _parameters_to_vector(run: Run, arguments: Arguments, keywords: Keywords) ->
 
 def _clip(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     for _, weight in tensors.inside(run, _each_parameter(run, calls.named(arguments, keywords, "parameters")[0])):
-        modules.write_gradient(run, weight, name.rstrip("_"))
+        module_tensors.write_gradient(run, weight, name.rstrip("_"))
     return run.unknown("it is a norm")
 
 
@@ -69,7 +69,7 @@ def _copy_model(run: Run, average: Instance, arguments: Arguments, keywords: Key
 
 
 def _update_average(run: Run, average: Instance, *_: object) -> Value:
-    modules.rewrite_all(run, average, "pb", "update_parameters")
+    module_tensors.rewrite_all(run, average, "pb", "update_parameters")
     return NONE
 
 
