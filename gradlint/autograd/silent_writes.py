@@ -101,7 +101,7 @@ def _alters_values(write: Write, save: Save) -> bool:
     if write.effect == "nothing":
         return _is_idle_until_trained(write)
     if signs.of(save.memory, write.time) == signs.of(save.memory, write.time + 1) == "zero":
-        return False
+        return write.effect == "maybe"
     if saver(save) == "prelu" and save.role == "parameter" and _given(save) == "positive":
         return False
     is_transposed = save.role == "parameter" and saver(save) == "linear" and not _is_read_again(save)

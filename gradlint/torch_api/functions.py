@@ -36,6 +36,8 @@ def find(name: str) -> Function | None:
     owner, _, short = name.rpartition(".")
     if short in ON_EACH_TENSOR and (owner == "Tensor" or (owner == "torch" and table.operator(name))):
         return functools.partial(_on_each_tensor, short)
+    if short == "new":
+        return _new
     if short in factories.LIKE + factories.NEW:
         return lambda run, arguments, keywords, _: factories.from_tensor(run, short, arguments, keywords)
     if short == "einsum":
@@ -98,6 +100,13 @@ def with_flag(run: Run, row: Operator, twin: Operator | None, bound: Keywords, c
     )
 
 
+def _new(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
+    """Given a tensor, and not sizes or data, it returns a view of that."""
+    if len(arguments) == 2 and type(arguments[1]) is tensors.TensorValue:
+        return operations.apply(run, operations.row_of("Tensor.view_as"), {"input": arguments[1]}, Call("new"))
+    return factories.from_tensor(run, "new", arguments, keywords)
+
+
 def _on_each_tensor(name: str, run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
     model, rest = ON_EACH_TENSOR[name], {key: value for key, value in keywords.items() if key != "input"}
     source = arguments[0] if arguments else keywords.get("input")
@@ -123,6 +132,9 @@ def for_each(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> V
     if function is None or not arguments:
         return run.library.unknown_call(NONE, arguments, keywords, f"`_foreach_{name}` is not modelled")
     first, results = iteration.items(run, arguments[0]), []
+    if run.under(session(run).tape.grad) and not name.endswith("_"):
+        for _, tensor in tensors.inside(run, arguments):
+            session(run).doubt(tensor.memory)  # its node may keep the lists, where the method's keeps nothing
 
     def peer(other: Value, position: int) -> Value:
         if type(other) is Sequence and len(other.items) == len(first.items):

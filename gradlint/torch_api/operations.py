@@ -15,7 +15,7 @@ from gradlint.model.events import WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.operators import table
-from gradlint.operators.rows import Form, Operator, Result, Saved
+from gradlint.operators.rows import Form, Operator, Result
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import autocast, devices, first_times, result_types, scalar_buffers, tensors, writes
 from gradlint.torch_api.session import one_sample, session
@@ -75,7 +75,7 @@ class Call(NamedTuple):
     saves_last: bool = False
     """Its last result is saved, which the row's samples do not show."""
     gated: Value | None = None
-    """The part of the state `hx` that a gate multiplies. The table has one entry for all the parts."""
+    """The part of the state `hx` that a gate multiplies. It is the one that the row may save."""
 
 
 def row_of(name: str) -> Operator:
@@ -213,7 +213,7 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     if call.gated is not None:
         gated, both = tensors.uses(run, call.gated), operands.get("hx", [])
         operands = {**operands, "gated": gated, "hx": both[: len(both) - len(gated)]}
-        saves = (*saves, Saved("gated", form.grad_from - {"hx"}, True))
+        saves = tuple(it._replace(operand="gated") if it.operand == "hx" and not it.certain else it for it in saves)
     for operand, when, certain in saves:
         found = operands.get(operand)
         if found is None or operand in call.unsaved:

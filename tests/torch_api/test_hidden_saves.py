@@ -122,6 +122,14 @@ def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
             random.choice([w + 1, y]).add_(1)  # GL101
         y.sum().backward()
     """,
+    state_of_a_frozen_cell="""
+        state = c.clone()
+        hidden, _ = nn.LSTMCell(4, 4).requires_grad_(False)(c, (w, state))
+        state += 1  # GL101
+        hidden.sum().backward()
+    """,
+    new_from_a_tensor="y = w.exp()\nc.new(y).add_(1)  # GL101\ny.sum().backward()",
+    norm_without_weights_copies="y = (w * 2).t()\nloss = F.group_norm(y, 2).square().sum()\ny += 1\nloss.backward()",
     subtree="""
         class Tree(nn.Module):
             def forward(self, node):
@@ -153,6 +161,8 @@ FUNCTION = """
 
 
 @each(
+    list_of_operands="y = w * 2\n(z,) = torch._foreach_add([y], 1)\ny += 1\nz.sum().backward()",
+    stirling_term="y = w.exp() + 1\nloss = F.poisson_nll_loss(c, y, full=True)\ny += 1\nloss.backward()",
     kept_on_ctx=FUNCTION.format("ctx.y = x.exp()\n            return ctx.y"),
     linear_of_unknown_rank=FUNCTION.format("return F.linear(x, c, c[0])"),
     array_of_unknown_dtype="""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.torch_api.snippets import assert_agreement, assert_reported, each
+from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each
 
 
 @each(
@@ -537,3 +537,7 @@ def test_the_gradient_of_a_sum_is_expanded(source):
 )
 def test_a_freed_graph_hides_a_step_only_on_its_own_path(source):
     assert_agreement(source)
+
+
+def test_the_first_name_of_retain_graph_is_no_second_backward_error():
+    assert_reported(f"{HEAD}loss = w.exp().sum()\nloss.backward(retain_variables=True)\nloss.backward()")

@@ -355,7 +355,8 @@ def test_labels_that_are_set_again(before, after, kind):
     assert (found.kind, found.disagreement) == (kind, "")
 
 
-def test_a_refill_is_no_proof_where_passes_are_skipped():
-    steps = ["loss = (weight * label).sum()", "label.data.fill_(1 + i // 70)", "loss.backward()"]
-    source = f"{START}label = torch.ones(4)\nfor i in range(100):\n    {'; '.join(steps)}"
+@pytest.mark.parametrize(("made", "first"), [("ones", 1), ("zeros", 0)])
+def test_a_refill_is_no_proof_where_passes_are_skipped(made, first):
+    steps = ["loss = (weight * label).sum()", f"label.data.fill_({first} + i // 70)", "loss.backward()"]
+    source = f"{START}label = torch.{made}(4)\nfor i in range(100):\n    {'; '.join(steps)}"
     assert (compare(source).kind, verdict_of_last_write(source)) == ("silent", "undecided")

@@ -56,15 +56,19 @@ def measure(
 ) -> Operator | None:
     """None if no sample runs. `many` says that a returned sequence has no fixed length."""
     forms: dict[_Key, Form] = {}
+    oddness: dict[_Key, int] = {}
     assumed = assumptions(signature, CALL_SETTINGS)
     waiting = _by_form([each for each in samples if keeps_to(assumed, each.call, signature)], signature)
     limit = SAMPLES_PER_FORM
     while waiting:
         derived: list[Sample] = []
         for key, candidates in waiting.items():
-            if key in forms or len(forms) == FORMS_PER_OPERATOR:
+            if key in forms:  # a sample with a size of 1 shows no copies, so a more ordinary one takes its place
+                candidates = [each for each in candidates if (_oddness(each.call, signature) or 0) < oddness[key]]
+            elif len(forms) == FORMS_PER_OPERATOR:
                 continue
             if chosen := _observe_best(candidates, signature, limit):
+                oddness[key] = _oddness(chosen[0][0].call, signature) or 0
                 variants = [each for sample, _ in chosen[:3] for each in _reshaping(sample, signature)]
                 shapes = list(_shapes([*variants, *candidates], signature))
                 form = merge(key.tensors, [seen for _, seen in chosen], shapes, many)

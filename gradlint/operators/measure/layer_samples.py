@@ -36,6 +36,7 @@ def _simple() -> dict[str, list[Use]]:
             *(Use(call(reduction=each), call(x, target)) for each in ("mean", "none") for target in (indices(3), x)),
             Use(call(label_smoothing=0.1), call(x, indices(3))),
         ],
+        "PoissonNLLLoss": [Use(call(full=True), call(x, x)), Use(call(reduction="none"), call(x, x))],
         "NLLLoss2d": [Use(call(reduction=each), call(image, indices(2, 6, 6))) for each in ("mean", "none")],
         "EmbeddingBag": [
             Use(call(5, 4), call(indices(2, 3))),

@@ -63,8 +63,7 @@ def _saves(seen: Sequence[Observation]) -> Iterator[Saved]:
     for name, by_tracked in sorted(answers.items()):
         always = frozenset(tracked for tracked, saved in by_tracked.items() if all(saved))
         ever = frozenset(tracked for tracked, saved in by_tracked.items() if any(saved))
-        if ever:
-            yield Saved(name, always or ever, certain=bool(always))
+        yield from (Saved(name, when, when is always) for when in (always, ever - always) if when)
 
 
 def _unread(seen: Sequence[Observation]) -> tuple[tuple[str, frozenset[str]], ...]:

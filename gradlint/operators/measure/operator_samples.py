@@ -216,6 +216,7 @@ def _losses() -> dict[str, list[Call]]:
             call(x, labels, label_smoothing=0.1),
             call(floats(2, 4, 3, 3), indices(2, 3, 3)),
         ],
+        "F.poisson_nll_loss": [*pairs, call(x, x, full=True)],
         "kl_div": [call(x, x)],
         "margin_ranking_loss": [call(x, x, x)],
         "cosine_embedding_loss": [call(x, x, floats(3))],

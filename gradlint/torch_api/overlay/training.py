@@ -83,7 +83,8 @@ def _accumulate(run: Run, roots: Value | None, given: list[Value | None]) -> Val
 
 
 def backward_method(run: Run, root: Value, arguments: Arguments, keywords: Keywords) -> Value:
-    return _accumulate(run, root, named(arguments, keywords, "gradient", "retain_graph", "create_graph", "inputs"))
+    seed, retain, *rest = named(arguments, keywords, "gradient", "retain_graph", "create_graph", "inputs")
+    return _accumulate(run, root, [seed, retain or keywords.get("retain_variables"), *rest])  # its name in torch 0.1
 
 
 def _backward_function(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
