@@ -33,9 +33,12 @@ class EntryPoints:
             return True
         if passes and self._loads_code_by_name():  # as a launcher does with the trainer that its options name
             return True
-        steps = [*self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")]
+        steps = self._training_steps()
         fitters = self.graph.scopes_with("Trainer", _fits) if steps else ()  # whose model a configuration may name
         return any(self.has(effects.may_fit, program) for program in self.graph.programs_using(chain(steps, fitters)))
+
+    def _training_steps(self) -> list[Place]:
+        return [*self.graph.scopes_with("training_step", lambda scope: scope.name == "training_step")]
 
     def _loads_code_by_name(self) -> bool:
         """Whether a main program does. A library's modules do so too, to register things as they are imported."""
@@ -56,7 +59,7 @@ class EntryPoints:
     @cached_property
     def is_for_serving(self) -> bool:
         """Whether the project cannot train, and has a program that leads to a call with grad off."""
-        if any(self.graph.scopes_with("backward", _starts_backward)) or self.graph.project.files_with("training_step"):
+        if any(self.graph.scopes_with("backward", _starts_backward)) or self._training_steps():
             return False
         served = (self.graph.scopes_with(word, _turns_grad_off) for word in _GRAD_OFF)
         return any(self.graph.programs_using(chain(*served)))
@@ -68,7 +71,7 @@ class EntryPoints:
     @cached_property
     def needs_cuda(self) -> bool:
         """Whether it is an application that uses CUDA without ever asking if there is any, or naming the CPU."""
-        if not (self.is_application and self.uses_cuda) or self.graph.project.files_with("is_available"):
+        if not (self.is_application and self.uses_cuda) or any(self.graph.scopes_with("is_available", _asks_for_cuda)):
             return False
         return not any(self.graph.scopes_with("device", lambda scope: "cpu" in scope.labels))
 
@@ -339,6 +342,10 @@ def _fits(scope: Scope) -> bool:
 
 def _names_cuda(scope: Scope) -> bool:
     return "cuda" in scope.attributes + scope.labels or any("cuda" in name.split(".") for name in scope.names)
+
+
+def _asks_for_cuda(scope: Scope) -> bool:
+    return any(name.endswith("is_available") for name in scope.attributes + scope.names)
 
 
 def _turns_grad_off(scope: Scope) -> bool:

@@ -156,7 +156,7 @@ class Disk:
         self.files = cache(self._files)
         self.module_names = cache(self._module_names)
         self.fingerprint = cache(self._fingerprint)
-        self.is_outlined_alike = cache(self._is_outlined_alike)
+        self.edited_words = cache(self._edited_words)
         self.words = cache(self._words)
         self.is_built_on_torch = cache(installed.is_built_on_torch)
         self.data_documents = cache(self._data_documents)
@@ -193,21 +193,22 @@ class Disk:
             self.store.put(fingerprint, _Listing(digests))
         return fingerprint
 
-    def _is_outlined_alike(self, layout: Layout, fingerprint: str) -> bool:
-        """Whether the edits since an earlier state of the project leave every search of its summaries as it was."""
-        store = self.store
+    def _edited_words(self, layout: Layout, fingerprint: str) -> set[str] | None:
+        """Of the files edited since an earlier state of the project. None if a search of its summaries may differ."""
+        store, words = self.store, set[str]()
         earlier = store.get(fingerprint, _Listing) if store else None
         if store is None or earlier is None or earlier.digests.keys() != set(self.files(layout)):
-            return False
+            return None
         for path, digest in earlier.digests.items():
             if digest != self.digest(path):
                 old, document = store.get((path, digest), Summary), self.document(path)
                 try:
                     if not (old and document and old.outline() == self.shelf.summary(document, store).outline()):
-                        return False
+                        return None
                 except SourceError:
-                    return False
-        return True
+                    return None
+                words |= words_of(document)
+        return words
 
     def _data_documents(self, layout: Layout) -> tuple[Document, ...]:
         return tuple(filter(None, map(self.document, data_files.listed(layout.root, layout.is_tree))))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gradlint.index.project import Project
 from gradlint.source import data
+from gradlint.source.document import Document
 from gradlint.source.parse import python_tree
 
 _WITH_VALUE = ("setattr", "getattr", "get", "pop", "setdefault")
@@ -23,18 +24,21 @@ class _Store(NamedTuple):
 
 def is_never_set(project: Project, path: str) -> bool:
     """`path` is a key, or `holder.key`. True if the project turns it off somewhere, and offers it nowhere."""
-    project.reads.is_literal = True
     holder, _, name = path.rpartition(".")
-    stores = [each for file in sorted(project.files_with(name)) for each in _in_code(project, file, name)]
+    stores = [*_in_code(project, name)]
     exact = [each for each in stores if holder and each.holder == holder]
     found = [each.may_be_on for each in exact or stores] + list(_in_data(project, name))
     return bool(found) and not any(found) and not _is_option(project, name)
 
 
+def is_ever_set(project: Project, name: str) -> bool:
+    """Whether the project's code gives a keyword or a key a value that may be true."""
+    return any(each.may_be_on for each in _in_code(project, name))
+
+
 def is_never_given(project: Project, cls: str, option: str) -> bool:
     """Whether the project's configurations name a class, as `type="Neck"` does, and none of them gives it an option."""
-    project.reads.is_literal = True
-    found = [option in keys for file in sorted(project.files_with(cls)) for keys in _tables_in_code(project, file, cls)]
+    found = [option in keys for keys in _tables_in_code(project, cls)]
     for document in project.data_documents():
         if cls in document.text and (kind := data.format_of(document.path)):
             found += [bool([*_values(each, option)]) for each in _tables(data.parse(document.text, kind), cls)]
@@ -43,12 +47,11 @@ def is_never_given(project: Project, cls: str, option: str) -> bool:
 
 def is_never_chosen(project: Project, text: str) -> bool:
     """Whether the project only ever tests for a string: no call, default, table or data file holds it."""
-    project.reads.is_literal = True
     words = re.findall(r"\w+", text)
     if not words or any(text in document.text for document in project.data_documents()):
         return False
-    for file in sorted(project.files_with(words[0])):
-        nodes = list(_nodes(project, file))
+    for document in project.documents_with(words[0]):
+        nodes = list(_nodes(project, [document]))
         tests = (each for each in nodes if isinstance(each, (ast.Compare, ast.MatchValue)))
         tested = {inner for test in tests for inner in ast.walk(test)}
         if not nodes or any(_text(each) == text and each not in tested for each in nodes):
@@ -56,15 +59,15 @@ def is_never_chosen(project: Project, text: str) -> bool:
     return True
 
 
-def _nodes(project: Project, file: str) -> Iterator[ast.AST]:
-    document = project.document(file)
-    tree = python_tree(document) if document and project.summary(file) else None
-    return ast.walk(tree) if tree else iter(())
+def _nodes(project: Project, documents: Iterable[Document]) -> Iterator[ast.AST]:
+    for document in documents:
+        tree = python_tree(document) if project.summary(document.path) else None
+        yield from ast.walk(tree) if tree else ()
 
 
-def _tables_in_code(project: Project, file: str, cls: str) -> Iterator[list[str | None]]:
+def _tables_in_code(project: Project, cls: str) -> Iterator[list[str | None]]:
     """The keys of each dict that names a class."""
-    for node in _nodes(project, file):
+    for node in _nodes(project, project.documents_with(cls)):
         given = node.keywords if isinstance(node, ast.Call) and _key(node.func) == "dict" else []
         if isinstance(node, ast.Dict) and cls in map(_text, node.values):
             yield [*map(_text, node.keys)]
@@ -80,14 +83,15 @@ def _tables(tree: object, cls: str) -> Iterator[object]:
 
 
 def _is_option(project: Project, name: str) -> bool:
-    spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
-    files = project.files_with(name) | project.files_with(name.partition("_")[0])
-    documents = filter(None, map(project.document, sorted(files)))
-    return any(each in document.text for document in documents for each in spellings)
+    for word, option in {name: f"--{name}", name.partition("_")[0]: f"--{name.replace('_', '-')}"}.items():
+        spelling = (each for each in project.documents_with(word) if option in each.text)
+        if any(option in _text(node) for node in _nodes(project, spelling)):
+            return True
+    return False
 
 
-def _in_code(project: Project, file: str, name: str) -> Iterator[_Store]:
-    for node in _nodes(project, file):
+def _in_code(project: Project, name: str) -> Iterator[_Store]:
+    for node in _nodes(project, project.documents_with(name)):
         if isinstance(node, (ast.Assign, ast.AnnAssign)):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 if any(_key(each) == name for each in getattr(target, "elts", [target])):

@@ -36,8 +36,8 @@ class Reads:
     """Of the whole project, if its summaries were searched, since any file could come to hold a caller."""
     data_fingerprint: str = ""
     """Of all its data files and scripts, if those were searched."""
-    is_literal: bool = False
-    """Its text was searched too, so that any edit counts."""
+    words: set[str] = field(default_factory=set)
+    """It read every file with one of these identifiers, since no summary says enough."""
 
     def add(self, other: Reads) -> None:
         self.read |= other.read
@@ -46,7 +46,7 @@ class Reads:
         self.foreign |= other.foreign
         self.fingerprint = self.fingerprint or other.fingerprint
         self.data_fingerprint = self.data_fingerprint or other.data_fingerprint
-        self.is_literal |= other.is_literal
+        self.words |= other.words
 
 
 class Project:
@@ -106,6 +106,11 @@ class Project:
         found = set(self.disk.words(self.layout).get(word, ())).difference(self._override_words)
         return found.union(path for path, words in self._override_words.items() if word in words)
 
+    def documents_with(self, word: str) -> list[Document]:
+        """Those files, for a search that goes by more than their summaries."""
+        self.reads.words.add(word)
+        return [*filter(None, map(self.document, sorted(self.files_with(word))))]
+
     def data_documents(self) -> tuple[Document, ...]:
         """The project's configuration files, launch scripts and instructions."""
         self.reads.data_fingerprint = self.disk.data_fingerprint(self.layout)
@@ -160,7 +165,8 @@ class Project:
         )
 
     def _is_outlined_alike(self, reads: Reads) -> bool:
-        return not (reads.is_literal or self._changed) and self.disk.is_outlined_alike(self.layout, reads.fingerprint)
+        edited = None if self._changed else self.disk.edited_words(self.layout, reads.fingerprint)
+        return edited is not None and edited.isdisjoint(reads.words)
 
     def is_on_disk(self, reads: Reads) -> bool:
         """Whether an answer is about the files as they are saved, and so worth keeping for another process."""

@@ -168,7 +168,7 @@ class Summary:
         """All that the call graph and the effects go by, which leaves out where things stand."""
         sites = [[replace(site, span=Span("", 0, 0, 0, 0)) for site in scope.sites] for scope in self.scopes]
         scopes = [replace(scope, first=0, last=0, sites=()) for scope in self.scopes]
-        return scopes, sites, self.imports, self.search_path, self.settings
+        return scopes, sites, self.imports, self.search_path, self.settings, self.has_main_block
 
     @property
     def is_script(self) -> bool:

@@ -726,3 +726,33 @@ def test_a_weight_that_may_be_an_inference_tensor_is_not_saved_when_used_alone(t
     weight.data = weight.clamp(0, 1)
     """
     agree(tmp_path, {"main.py": script})
+
+
+CARRIED = """
+import torch
+
+class Cell(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.state = torch.zeros(3)
+
+    def forward(self, x):
+        self.state = super().forward(x + self.state).tanh()
+        return self.state
+"""
+FITTING = "import torch, kit\nfrom cell import Cell\nkit.wrap(Cell())(torch.ones(3)).sum().backward({})\n"
+OPTIONAL = "import kit\ncfg = kit.Node()\n" + GATE.replace("cache is not None", "cfg.get('doubles', 0)").format(mark="")
+
+
+@pytest.mark.parametrize(
+    ("files", "comment", "code"),
+    [
+        ({"cell.py": CARRIED, "train.py": FITTING.format("")}, "retain_graph=True", "GL103"),
+        ({"cell.py": CARRIED, "train.py": FITTING.format("retain_graph=False")}, "", "GL103"),
+        ({"cell.py": CARRIED, "train.py": FITTING.format("retain_graph=True")}, "", "GL903"),
+        ({"losses.py": SUMMED, "train.py": f"{TRAINER}torch.cuda.manual_seed(0)"}, "is_available", "GL903"),
+        ({"gate.py": OPTIONAL, "train.py": TRAINER}, "--doubles", "GL903"),
+    ],
+)
+def test_a_comment_sets_nothing(tmp_path, files, comment, code):
+    assert codes(tmp_path, files | {"notes.py": f"# {comment}\n"}) == [code]

@@ -63,6 +63,20 @@ def test_an_edit_that_changes_no_use_keeps_the_answers_about_callers(tmp_path):
     assert cache.Cache(folder).load(task, {}) is None
 
 
+def test_an_answer_about_a_setting_stands_until_a_file_names_it(tmp_path):
+    layer = "import torch\nimport kit\ncfg = kit.Node()\nclass Gate(torch.nn.Linear):\n    def forward(self, x):\n"
+    layer += "        y = super().forward(x).exp()\n        if cfg.get('doubles', False):\n            y *= 2\n"
+    script = "import kit\nkit.loss({}).backward()\n"
+    write(tmp_path, {"pyproject.toml": "", "gate.py": layer + "        return y\n", "train.py": script.format("")})
+    assert found(tmp_path) == []
+    path, configuration = str(tmp_path / "gate.py"), Configuration()
+    task = task_for(path, configuration, configuration.layout_for(path, (str(tmp_path),)), is_whole=True)
+    write(tmp_path, {"train.py": script.format("verbose=True")})
+    assert cache.Cache(str(tmp_path / store.FOLDER_NAME)).load(task, {}) is not None
+    write(tmp_path, {"train.py": script.format("doubles=True")})
+    assert found(tmp_path) == ["gate.py:8:13 GL101"]
+
+
 def test_settings_are_part_of_the_key(tmp_path):
     write(tmp_path, {"fine.py": HARMLESS})
     assert found(tmp_path) == []
