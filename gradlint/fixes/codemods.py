@@ -84,10 +84,16 @@ def edits_for(repair: Repair, views: Views) -> Edits:
                 node = tree.node_at(change.span)
                 parts.append({change.span.path: codemod.edit(aliases, tree, node)})
                 if repair.safe:
+                    _prove_unprinted(tree, node)
                     codemod.prove(aliases, tree, node)
         except SourceError as error:
             raise Refusal(error.message) from error
     return combined(parts)
+
+
+def _prove_unprinted(tree: Tree, node: cst.CSTNode) -> None:
+    if any(isinstance(outer, cst.FormattedStringExpression) and outer.equal for outer in tree.ancestors(node)):
+        raise Unproven("an f-string with `=` shows that code as text")
 
 
 def combined(parts: Iterable[Edits]) -> Edits:

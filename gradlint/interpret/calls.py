@@ -226,6 +226,8 @@ def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> 
 
     def on_yield(item: Value) -> None:
         run.frame = consumer
+        for adapt in generator.adapters:
+            item = adapt(item)
         consume(item)
         run.frame = frame
 

@@ -44,12 +44,22 @@ def items(run: Run, value: Value, count: int | None = None) -> Sequence:
     if type(value) is Const:
         letters = value.value if isinstance(value.value, str) else ""
         return containers.sequence(run, "list", [Const(letter) for letter in letters[: LIMITS.unrolled]])
-    if type(value) is Instance and (method := attributes.special(run, value, "__iter__")):
-        iterator = calls.call(run, method, [], {})
-        if type(iterator) is not Instance:
-            return items(run, iterator, count)
+    if (iterator := opened(run, value, count)) is not value:
+        return items(run, iterator, count)
     if type(value) is Class and (members := classes.enum_members(run, value)):
         return containers.sequence(run, "list", members)
+    return _of_unknown(run, value, count)
+
+
+def opened(run: Run, value: Value, count: int | None = None) -> Value:
+    """What an object's `__iter__` gives, which may be a generator that has not started; any other value itself."""
+    if type(value) is Instance and (method := attributes.special(run, value, "__iter__")):
+        iterator = calls.call(run, method, [], {})
+        return _of_unknown(run, value, count) if type(iterator) is Instance else iterator
+    return value
+
+
+def _of_unknown(run: Run, value: Value, count: int | None) -> Sequence:
     if own := run.library.iterate(value, count):
         return own
     source = (
@@ -117,7 +127,14 @@ def _exhausted(run: Run, generator: Generator) -> Sequence:
     if generator.items is None:
         found = generator.items = containers.sequence(run, "iterator", [])
         start = run.tick()
-        calls.resume(run, generator, lambda item: containers.append(run, found, item))
+        yields: list[int] = []
+
+        def collect(item: Value) -> None:
+            yields.append(run.tick())
+            containers.append(run, found, item)
+
+        calls.resume(run, generator, collect)
+        run.library.doubt_writes_across(yields)
         found.is_early = run.library.has_used_weights_since(start)
     return generator.items
 
@@ -143,6 +160,7 @@ def has_items(run: Run, iterable: Value) -> Guard:
 
 
 def loop(run: Run, iterable: Value, body: Callable[[Value], None], is_lazy: bool = False) -> None:
+    iterable = opened(run, iterable)
     if type(iterable) is Generator and iterable.items is None:
         calls.resume(run, iterable, body)  # in step with the loop, since the order of their effects matters
     else:

@@ -108,6 +108,9 @@ class Library(Protocol):
 
     def has_kept_graph_since(self, time: int) -> bool: ...
 
+    def doubt_writes_across(self, yields: list[int]) -> None:
+        """A generator has been run ahead of its user, who could have saved, at these times, what it wrote next."""
+
     def end_paths(self) -> None:
         """The current paths exit or raise, and are ruled out. What has failed in training on them still counts."""
 

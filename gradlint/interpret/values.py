@@ -296,6 +296,8 @@ class Generator(Value):
     as_decorator: Value | None = None
     items: Sequence | None = None
     """What it yields, once it has been run to the end."""
+    adapters: tuple[Callable[[Value], Value], ...] = ()
+    """Those that each item goes through on its way out, as under `enumerate`."""
 
 
 class Foreign(Value):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Forbidden, Tape
@@ -74,6 +75,11 @@ class Torch(Session):
 
     def has_kept_graph_since(self, time: int) -> bool:
         return self.graph_kept_at > time
+
+    def doubt_writes_across(self, yields: list[int]) -> None:
+        for write in takewhile(lambda each: yields and each.time > yields[0], reversed(self.tape.writes)):
+            if earlier := [time for time in yields if write.tensor.memory.born < time < write.time]:
+                self.unsure.setdefault(write.tensor.memory, (self.run.site, earlier[0]))
 
     def end_paths(self) -> None:
         logic, paths = self.run.logic, self.run.guard

@@ -303,3 +303,10 @@ def test_a_shadowed_torch_is_not_used():
 def test_indenting_leaves_strings_alone():
     after = apply("no-grad", 'import torch\n«w -= f("""a\nb""",\n  1)»\n')
     assert after == 'import torch\nwith torch.no_grad():\n    w -= f("""a\nb""",\n      1)\n'
+
+
+def test_code_that_an_f_string_prints_is_not_edited_safely():
+    shown = HEAD + 'm = torch.ones(3)\nprint(f"{{torch.ones(3) * «m»{}}}")\nm += 1\n'
+    assert "m.clone()" in apply("clone", shown.format(""), safe=True)
+    with pytest.raises(Refusal, match="f-string"):
+        apply("clone", shown.format("="), safe=True)

@@ -11,6 +11,7 @@ LOOPS = {
     "unknown start": "for i in range(n - 12, n):",
     "enumerated": "for i, _ in enumerate(random.choices('ab', k=12)):",
     "enumerated rows": "for i, _ in enumerate(torch.ones(n, 3)):",
+    "enumerated generator": "def rows():\n    yield from range(n)\nfor i, _ in enumerate(rows()):",
     "own counter": "i = 0\nfor _ in range(n):\n    i += 1",
     "while": "i = 0\nwhile i < 12:\n    i += 1",
 }

@@ -19,7 +19,7 @@ from gradlint.interpret import (
     iteration,
     operators,
 )
-from gradlint.interpret.choices import cases, each, is_plain, merge, on_paths
+from gradlint.interpret.choices import cases, each, is_plain, merge, narrow, on_paths, overwrite
 from gradlint.interpret.models import instances, lookups, methods, paths
 from gradlint.interpret.run import Frame, Run
 from gradlint.interpret.values import (
@@ -31,6 +31,7 @@ from gradlint.interpret.values import (
     Const,
     Descriptor,
     Foreign,
+    Generator,
     Instance,
     Keywords,
     Mapping,
@@ -126,7 +127,10 @@ def _bounds(kind: type[Range | Slice], start: Value, step: Value) -> Model:
 
 def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     iterable, start = calls.named(arguments, keywords, "iterable", "start")
-    found = iteration.pulled(run, iterable or NONE)
+    source = iteration.opened(run, iterable or NONE)
+    if type(source) is Generator and source.items is None:
+        return Generator(source.frame, adapters=(*source.adapters, _numbering(run, start or Const(0))))
+    found = iteration.pulled(run, source)
     pairs: Options = []
     guarded, counter = containers.entries(run, found), start or Const(0)
     first_number = integer(counter)
@@ -147,6 +151,19 @@ def _enumerate(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         after = operators.binary(run, "+", counter, Const(1))
         counter = after if guard == ALWAYS else merge(run, [(guard, after), (run.logic.negate(guard), counter)])
     return containers.from_entries(run, "iterator", pairs, found.open)
+
+
+def _numbering(run: Run, start: Value) -> Callable[[Value], Value]:
+    """Counts a generator's items as a variable in its loop would."""
+    born, count = run.guard, start
+
+    def numbered(item: Value) -> Value:
+        nonlocal count
+        own = narrow(run, count)
+        count = overwrite(run, count, operators.advanced(run, "+", own, Const(1)), born)
+        return containers.sequence(run, "tuple", [own, item])
+
+    return numbered
 
 
 def _stretches(source: Value) -> bool:
@@ -223,9 +240,10 @@ def _reversed(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 
 def _iter(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    if type(first(arguments)) is Unknown:
-        return arguments[0]
-    found = iteration.items(run, first(arguments))
+    source = iteration.opened(run, first(arguments))
+    if type(source) is Generator or type(first(arguments)) is Unknown:
+        return source
+    found = iteration.items(run, source)
     return (
         found
         if found.is_early
