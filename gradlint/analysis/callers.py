@@ -260,7 +260,8 @@ class Callers:
         if has_run and not self._has_only_built(report, entry, hazard):
             return Answer("dormant", waking=SETTINGS)
         is_unused = not caller.key and report.knows_its_models and report.reached(entry.place)
-        if is_unused or (is_passed_by and caller.place == entry.place):
+        is_own_pass = inner.place == entry.place and inner.method in MAIN_METHODS and self._ran(report, inner)
+        if is_unused or (is_passed_by and (caller.place == entry.place or is_own_pass)):
             return Answer("dormant", waking=SETTINGS)
         return Answer("silent") if is_passed_by else self._with_other_settings(question, caller, inner)
 

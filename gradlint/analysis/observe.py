@@ -17,7 +17,7 @@ from gradlint.model.findings import Span
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.source.module import ParsedModule
-from gradlint.torch_api import tensors
+from gradlint.torch_api import tensors, unknowns
 from gradlint.torch_api.overlay import modules
 from gradlint.torch_api.session import session
 
@@ -293,7 +293,11 @@ def _is_presumed(write: Write) -> bool:
 
 
 def _may_be_lent(run: Run, write: Write) -> bool:
-    return any(save.time <= session(run).graph_lent_at for save in write.tensor.memory.saves)
+    state, saves = session(run), write.tensor.memory.saves
+    if any(save.time <= state.graph_lent_at for save in saves):
+        return True
+    earlier = [save.node for save in saves if save.time <= state.stranger_used_at]
+    return bool(earlier) and not unknowns.escaped_graphs(run).isdisjoint(earlier)
 
 
 def _may_yet_harm(run: Run, write: Write) -> bool:

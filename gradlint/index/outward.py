@@ -28,6 +28,8 @@ def reach(graph: CallGraph, place: Place) -> Reach | None:
         if scope.kind == "method" and (scope.is_main or scope.name in effects.FRAMEWORK_STEPS):
             steps.append(each)
             continue
+        if not each.key and _has_only_namesakes(graph, each, place):
+            continue
         uses = _uses(graph, each)
         is_handed_on = not uses and (each == place or (each.key and scope.returned))
         if is_handed_on or len(found) > LIMITS.scopes or (each != place and effects.may_differentiate(graph, each)):
@@ -51,6 +53,13 @@ def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:
         return [(user, [scope.name]) for user in users if user != place and not _means_own(graph, user, place)]
     found = graph.users(place) if scope.kind == "function" else []
     return [(user, [n for n in graph.scope(user).names if place in graph.meanings(user.path, n)]) for user in found]
+
+
+def _has_only_namesakes(graph: CallGraph, program: Place, method: Place) -> bool:
+    """Whether a script defines methods of that name itself, and has no way to the class of this one."""
+    scope = graph.scope(method)
+    has_own = any(each.kind == "method" and each.name == scope.name for each in graph.summary(program.path).scopes)
+    return scope.kind == "method" and has_own and program not in graph.programs_using([method])
 
 
 def _means_own(graph: CallGraph, user: Place, method: Place) -> bool:

@@ -243,5 +243,6 @@ def member_of(run: Run, owner: Unknown, key: Hashable, kind: str = "") -> Value:
 
 
 def note_store(run: Run, born: int, value: Value) -> None:
+    run.escaped.append(value)
     if not is_reading(value):
         run.stores.append(born)

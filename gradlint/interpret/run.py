@@ -235,6 +235,8 @@ class Run:
         self.lookups: list[Lookup] = []
         self.stores: list[int] = []
         """When each object was made that has been changed. These two logs show whether a call can be replayed."""
+        self.escaped: list[Value] = []
+        """What was stored in any object, or given to unknown code."""
         self.swept: set[ir.Node] = set()
         """The long loops that have run in full and stored nothing."""
         self.keepers: set[Value] = set()

@@ -116,7 +116,12 @@ class Session:
     has_lent_training: bool = False
     """Among those was a function that leads to a backward pass, as when a process is started for it."""
     graph_lent_at: int = -1
-    """When a tensor with a graph last went into an unknown object, or one that may have a graph came out of one."""
+    """When a tensor with a graph last went into an unknown object."""
+    stranger_used_at: int = -1
+    """When one that may have a graph last came out of one."""
+    escaped: set[Node] = field(default_factory=set)
+    workers: set[ir.Node] = field(default_factory=set)
+    """The calls of `Process` whose target has been run."""
     graph_kept_at: int = -1
     """When one was last stored where it outlives the running function."""
     filled: dict[Unknown, None] = field(default_factory=dict)

@@ -185,7 +185,7 @@ def uses(run: Run, value: Value | None, prove: bool = False, guard: Guard = ALWA
         reference = as_tensor(run, value)
         memory = reference.tensor.memory
         if prove and memory.is_strange and not memory.proven:
-            session(run).graph_lent_at = run.clock
+            session(run).stranger_used_at = run.clock
         memory.proven |= prove
         if prove:
             stand_ins.as_parameter(run, reference.tensor)

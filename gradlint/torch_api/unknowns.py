@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from gradlint.autograd import backward, forward
-from gradlint.autograd.state import Device, Tensor, Uses
+from gradlint.autograd.state import Device, Node, Tensor, Uses
 from gradlint.index import effects
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
@@ -31,7 +31,7 @@ from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import stand_ins, tensors, unknown_methods
 from gradlint.torch_api.frameworks import transformers
-from gradlint.torch_api.overlay import arrays, distributions, modules, training
+from gradlint.torch_api.overlay import arrays, distributions, modules, processes, training
 from gradlint.torch_api.session import Provenance, session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -43,6 +43,7 @@ MAY_BE_RESET = "its module went into an unknown call"
 def unknown_from(run: Run, values: list[Value], reason: str) -> Unknown:
     result = run.unknown(reason)
     stand_ins.note_escape(values)
+    run.escaped += values
     if found := tensors.inside(run, values):
         tape = session(run).tape
         grad, tape.grad = tape.grad, ALWAYS  # no operation happens here: the value is one of those found
@@ -50,6 +51,25 @@ def unknown_from(run: Run, values: list[Value], reason: str) -> Unknown:
         tape.grad = grad
         result.provenance = Provenance(node, node.guard if node else NEVER, device=_gpu_of(found))
     return result
+
+
+def escaped_graphs(run: Run) -> set[Node]:
+    """The nodes that can come back out of unknown code. The others were only ever held by variables."""
+    state = session(run)
+    while run.escaped:
+        for _, each in tensors.references(run, [run.escaped.pop()], deep=False, enclosed=_captured):
+            node = each.provenance and each.provenance.node if isinstance(each, Unknown) else each.tensor.base.node
+            pending = [node] if node else []
+            while pending:
+                if (node := pending.pop()) not in state.escaped:
+                    state.escaped.add(node)
+                    pending += [edge.node for edge in node.edges]
+    return state.escaped
+
+
+def _captured(value: Value) -> Iterable[Value]:
+    function = value.function if type(value) is Bound else value
+    return function.scope.variables.values() if type(function) is Function else ()
 
 
 def _gpu_of(found: Uses) -> Device:
@@ -62,6 +82,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     state, given = session(run), [*arguments, *keywords.values()]
     if type(callee) is External and callee.name.startswith(OBSERVERS):
         tensors.inside(run, given)
+        return run.unknown(reason)
+    if "target" in keywords and processes.follow(run, callee, keywords):
         return run.unknown(reason)
     if callee in state.callables:
         return state.callables[callee](run, arguments, keywords)
@@ -85,6 +107,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     for name in [*lent, *([str(callee.key)] if type(callee) is Unknown and is_method else [])]:
         state.unknown_methods[name] = state.unknown_methods.get(name) or run.library.is_training()
     stand_ins.note_escape([*given, receiver])
+    run.escaped += [*given, receiver or callee]
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)

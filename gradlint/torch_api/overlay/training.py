@@ -49,7 +49,7 @@ def _differentiate(
         goals = tensors.uses(run, inputs if tensors.peek(run, inputs) else iteration.items(run, inputs))
     starts = tensors.uses(run, roots, prove=True)
     if any(tensor.memory.is_strange for _, tensor in starts):
-        session(run).graph_lent_at = run.clock
+        session(run).stranger_used_at = run.clock
     done = backward.backward(tape, starts, retained, goals, accumulate)
     first_times.note_backward(run, done)
     if run.truncated:  # a call that was not followed may have cut the graph

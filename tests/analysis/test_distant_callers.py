@@ -1,0 +1,130 @@
+"""Callers that reach a write through a process, a holder or a shared name, and show that it does no harm."""
+
+import pytest
+from small_projects import codes
+
+WORKER = """
+import torch
+
+def work(teacher):
+    optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)])
+    state = torch.zeros(2)
+    print(list(teacher.parameters()))
+    for _ in range(3):
+        state = teacher(state)
+        (weight * state).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("maker", ["mp", "mp.get_context('spawn')"])
+@pytest.mark.parametrize(("is_trained", "found"), [(False, []), (True, ["GL103"])])
+def test_a_process_is_given_the_model_as_its_parent_made_it(tmp_path, maker, is_trained, found):
+    main = f"""
+    import torch, torch.multiprocessing as mp
+    from worker import work
+    teacher = torch.nn.Linear(2, 2).requires_grad_({is_trained})
+    for rank in range(4):
+        {maker}.Process(target=work, args=(teacher,)).start()
+    """
+    assert codes(tmp_path, {"worker.py": WORKER, "main.py": main}) == found
+
+
+def test_a_process_steps_its_own_copy_of_the_weights(tmp_path):
+    main = """
+    import multiprocessing, torch
+    def work(model, optimizer):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    loss = model(torch.ones(2)).sum()
+    multiprocessing.Process(target=work, args=(model, torch.optim.SGD(model.parameters()))).start()
+    loss.backward()
+    """
+    assert codes(tmp_path, {"main.py": main}) == []
+
+
+@pytest.mark.parametrize(
+    ("use", "code"),
+    [
+        ("rows.append(agent.act(x).detach())", "GL903"),
+        ("rows.append(agent.act(x))", "GL101"),
+        ("holder.action = agent.act(x)", "GL101"),
+        ("action = agent.act(x); kit.call_later(lambda: action)", "GL101"),
+    ],
+)
+def test_only_a_graph_that_is_handed_over_can_come_back_from_unknown_code(tmp_path, use, code):
+    agent = """
+    import torch
+    class Agent:
+        def __init__(self):
+            self.policy = torch.nn.Linear(2, 2)
+
+        def act(self, x):
+            action = self.policy(x).tanh()
+            action += torch.randn(2)
+            return action
+    """
+    main = f"""
+    import kit, torch, types
+    from agent import Agent
+    agent, x, rows, holder = Agent(), torch.ones(2), [], types.SimpleNamespace()
+    memory = kit.Memory(rows, holder)
+    {use}
+    agent.policy(memory.sample()).sum().backward()
+    """
+    assert codes(tmp_path, {"agent.py": agent, "main.py": main}) == [code]
+
+
+@pytest.mark.parametrize(("option", "code"), [("", "GL903"), ("heads=1", "GL101")])
+def test_a_holder_decides_which_helper_its_part_calls(tmp_path, option, code):
+    cell = """
+    from torch import nn
+    class Cell(nn.Module):
+        def __init__(self, heads=2):
+            super().__init__()
+            self.linear, self.heads = nn.Linear(2, 2), heads
+
+        def forward(self, x):
+            step = self._plain if self.heads < 2 else self.linear
+            return step(x)
+
+        def _plain(self, x):
+            return self.linear(x).sigmoid().add_(1)
+    """
+    net = f"""
+    from torch import nn
+    from cell import Cell
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = Cell({option})
+
+        def forward(self, x):
+            return self.cell(x)
+    """
+    assert codes(tmp_path, {"cell.py": cell, "net.py": net}) == [code]
+
+
+@pytest.mark.parametrize(("model", "code"), [("Own()", "GL903"), ("flow.Step(2, 2)", "GL101")])
+def test_a_script_with_a_method_of_the_same_name_means_its_own(tmp_path, model, code):
+    flow = """
+    import torch
+    class Step(torch.nn.Linear):
+        def inverse(self, x):
+            return self(x).exp().add_(1)
+
+    @torch.no_grad()
+    def draw(model):
+        return model.inverse(torch.ones(2))
+    """
+    script = f"""
+    import flow, kit, torch
+    class Own:
+        def inverse(self, x):
+            return x
+    kit.wrap({model}).inverse(torch.ones(2)).sum().backward()
+    """
+    sampler = "import flow, kit\nflow.draw(kit.wrap(flow.Step(2, 2)))\nkit.loss().backward()"
+    files = {"flow.py": flow, "script.py": script, "sample.py": sampler}
+    assert codes(tmp_path, files) == [code]
