@@ -55,6 +55,8 @@ class Analyser:
             self.shelf.summary(document, project.disk.store)
             runs = Runs(project, self._kept, audit, keeps_all=opt_in)
             analysis = _analysis(project, runs, is_whole, is_pooled, opt_in, dormant)
+            if project.reads.fingerprint:  # the questions about callers are answered for all files at once
+                project.reads.add(runs.whole.graph.project.unlisted_reads())
             del runs  # with its tensors, before they are collected
             self._kept.collect(is_full=self.shelf.trim())
         return analysis

@@ -49,10 +49,11 @@ class EntryPoints:
         return self.graph.programs_using(chain(*loaders))
 
     def programs_running(self, path: str) -> Iterator[Place]:
-        """Those that use a file, and then those that may get at it through a registry or a computed import."""
+        """Those that use a file or what it patches, and then those with a registry or a computed import."""
         graph = self.graph
         places = [Place(path, scope.key) for scope in graph.summary(path).scopes]
-        yield from graph.programs_using(places)
+        patched = graph.used_by(places[0]) if graph.scope(places[0]).stored_outside else []
+        yield from graph.programs_using([*places, *patched])
         yield from graph.programs_using(user for place in places for user in graph.registry_users(place))
         yield from self._loading_programs()
 

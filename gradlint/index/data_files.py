@@ -22,6 +22,7 @@ MAX_IN_FOLDER = 200
 ANY_KEYS = frozenset({"_target_", "class", "cls", "kind", "name", "target", "type"})
 """On their own, these do not say what is being chosen."""
 _PASSED = re.compile(r"""--(\w[\w-]*)[= ] *["']?([\w./+][\w./+-]*)""")
+_COMMENT = re.compile(r"(?<!\S)#.*")
 
 Keys = tuple[str, ...]
 
@@ -138,6 +139,13 @@ def _strings(tree: object, path: Keys) -> Iterator[tuple[Keys, str]]:
 
 def option_name(spelling: str) -> str:
     return spelling.lstrip("-").replace("-", "_")
+
+
+def mentions(document: Document, text: str) -> bool:
+    """Outside the comments of a configuration file or a shell script."""
+    if text not in document.text or document.path.endswith((".md", ".json")):
+        return text in document.text
+    return text in _COMMENT.sub("", document.text)
 
 
 def passed(documents: tuple[Document, ...]) -> dict[str, list[Setting]]:

@@ -7,7 +7,7 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -30,8 +30,10 @@ REFLECTION = ("getattr", "__dict__", "eval", "globals", "vars")
 REFLECTS = "()"
 """The word for a use of those that is not plainly about `self`, a spelt-out name or eval mode."""
 _REFLECTION = re.compile(
-    rb"""getattr\((?!self,|[\w.]+, (['"])\w+\1[,)])|__dict__(?<!self.__dict__)|eval\((?!\))|vars\(|globals\("""
+    rb"""getattr\s*\((?!\s*(?:self\s*,|[\w.]+\s*,\s*(['"])\w+\1\s*[,)]))|__dict__(?<!self.__dict__)"""
+    rb"|eval\s*\((?!\s*\))|(?:vars|globals)\s*\("
 )
+_STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
 _SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or byte == ord("_") else ord(" ") for byte in range(256))
 
 
@@ -117,17 +119,21 @@ def _summarized(document: Document) -> Summary:
 
     with room_for_trees():
         if tree := python_tree(document):
-            return summarize(document, tree)
+            return replace(summarize(document, tree), reflects=bool(_REFLECTION.search(_bytes_of(document))))
         from gradlint.index.newer_syntax import summarize_blindly
 
         return summarize_blindly(document)
 
 
+def _bytes_of(document: Document) -> bytes:
+    return document.text.encode(errors="replace")
+
+
 def words_of(document: Document) -> set[str]:
     """Every identifier, wherever it stands. A file without a name among these cannot use it, so it is not parsed."""
-    data = document.text.encode(errors="replace")
+    data = _bytes_of(document)
     found = {word.decode() for word in set(data.translate(_SEPARATORS).split())}
-    found |= {STAR} if b"import *" in data or b"import*" in data else set()
+    found |= {STAR} if _STAR_IMPORT.search(data) else set()
     return found | {REFLECTS} if not found.isdisjoint(REFLECTION) and _REFLECTION.search(data) else found
 
 

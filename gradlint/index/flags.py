@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from gradlint.index.data_files import mentions
 from gradlint.index.project import Project
 from gradlint.source import data
 from gradlint.source.document import Document
@@ -48,7 +49,7 @@ def is_never_given(project: Project, cls: str, option: str) -> bool:
 def is_never_chosen(project: Project, text: str) -> bool:
     """Whether the project only ever tests for a string: no call, default, table or data file holds it."""
     words = re.findall(r"\w+", text)
-    if not words or any(text in document.text for document in project.data_documents()):
+    if not words or any(mentions(document, text) for document in project.data_documents()):
         return False
     for document in project.documents_with(words[0]):
         nodes = list(_nodes(project, [document]))
@@ -95,7 +96,7 @@ def _in_code(project: Project, name: str) -> Iterator[_Store]:
         if isinstance(node, (ast.Assign, ast.AnnAssign)):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 if any(_key(each) == name for each in getattr(target, "elts", [target])):
-                    is_field = isinstance(node, ast.AnnAssign)  # a signature offers it
+                    is_field = isinstance(node, ast.AnnAssign) and isinstance(target, ast.Name)  # a signature offers it
                     yield _Store(_key(getattr(target, "value", None)), is_field or _may_be_true(node.value))
         elif isinstance(node, ast.Dict):
             values = (value for key, value in zip(node.keys, node.values, strict=True) if _text(key) == name)
@@ -122,7 +123,7 @@ def _may_be_true(value: ast.AST | None) -> bool:
 def _in_data(project: Project, name: str) -> Iterator[bool]:
     """A launch script or an instruction that names a setting is taken to switch it on."""
     for document in project.data_documents():
-        if name in document.text:
+        if mentions(document, name):
             kind = data.format_of(document.path)
             tree = data.parse(document.text, kind) if kind else data.UNREAD
             yield from [True] if tree is data.UNREAD else map(bool, _values(tree, name))

@@ -168,6 +168,11 @@ class Project:
         edited = None if self._changed else self.disk.edited_words(self.layout, reads.fingerprint)
         return edited is not None and edited.isdisjoint(reads.words)
 
+    def unlisted_reads(self) -> Reads:
+        """The documents that it has read and that no fingerprint covers: ignored modules, and `pyproject.toml`."""
+        unlisted = self.reads.read.keys() - self.disk.files(self.layout)
+        return Reads({path: self.reads.read[path] for path in sorted(unlisted) if not self.is_installed(path)})
+
     def is_on_disk(self, reads: Reads) -> bool:
         """Whether an answer is about the files as they are saved, and so worth keeping for another process."""
         return all(self.disk.digest(path) == reads.read[path] for path in self.overrides if path in reads.read)

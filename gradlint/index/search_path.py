@@ -18,7 +18,11 @@ _EDITS = ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsite
 Variables = dict[str, str | None]
 
 
-def added_folders(tree: ast.Module) -> tuple[str, ...]:
+def added_folders(tree: ast.Module, aliases: dict[str, str]) -> tuple[str, ...]:
+    """`aliases` has the full names of what is imported from `sys` and `site`, which are put into the tree."""
+    for node in ast.walk(tree) if any(bound != name for bound, name in aliases.items()) else ():
+        if type(node) is ast.Name:
+            node.id = aliases.get(node.id, node.id)
     variables: Variables = {"__file__": f"{OWN_FOLDER}/file.py"}
     functions = [each for each in _flat(tree.body) if isinstance(each, ast.FunctionDef)]
     editors = [each for each in functions if any(map(_added_by, _flat(each.body)))]

@@ -45,16 +45,15 @@ def summarize(document: Document, tree: ast.Module) -> Summary:
     is_foreign = "torch" not in packages and not packages.isdisjoint(_OTHER_FRAMEWORKS)
     if is_foreign:
         scopes = tuple(replace(scope, sites=()) for scope in scopes)
-    folders = added_folders(tree) if any(map(_may_edit_search_path, scopes)) else ()
+    aliases = {bound: name for bound, name in origins.items() if name.partition(".")[0] in ("sys", "site")}
+    aliases |= {"sys": "sys"}  # a star import may bring it
+    may_edit = any(name.partition(".")[0] in aliases for scope in scopes for name in scope.names)
+    folders = added_folders(tree, aliases) if may_edit else ()
     imports = tuple(dict.fromkeys(walk.imports))
     for variables in (walk.stored_outside, *(uses.variables for uses in walk.scopes)):
         variables.clear()
     settings, has_main_block = tuple(_settings(walk.scopes[0])), any(map(_is_main_block, tree.body))
     return Summary(bounds_of(tree.body, lines), scopes, imports, folders, settings, has_main_block, is_foreign)
-
-
-def _may_edit_search_path(scope: Scope) -> bool:
-    return any(name.partition(".")[0] in ("sys", "site") for name in scope.names)
 
 
 def _is_main_block(statement: ast.stmt) -> bool:

@@ -126,6 +126,8 @@ class Summary:
     """Its top level has an `if __name__ == "__main__"`."""
     is_foreign: bool = False
     """It is written for another framework than torch, and so has no sites."""
+    reflects: bool = False
+    """The search for users looks into it whatever name is sought."""
 
     @cached_property
     def by_key(self) -> dict[str, Scope]:
@@ -168,7 +170,7 @@ class Summary:
         """All that the call graph and the effects go by, which leaves out where things stand."""
         sites = [[replace(site, span=Span("", 0, 0, 0, 0)) for site in scope.sites] for scope in self.scopes]
         scopes = [replace(scope, first=0, last=0, sites=()) for scope in self.scopes]
-        return scopes, sites, self.imports, self.search_path, self.settings, self.has_main_block
+        return scopes, sites, self.imports, self.search_path, self.settings, self.has_main_block, self.reflects
 
     @property
     def is_script(self) -> bool:

@@ -51,7 +51,7 @@ class _Filler:
             self._is_running = False
 
     def _fill(self, key: str) -> None:
-        run, words, decorated = self._run, self._words, self._decorated
+        run, decorated = self._run, self._decorated
         fitting = [(path, scope) for path, scope in decorated if is_called(scope, key)]
         for path, scope in fitting or (decorated if len(decorated) <= MAX_UNNAMED else ()):
             if (unit := run.project.unit(path)) and (definition := unit.definition(scope.key)):
@@ -60,7 +60,7 @@ class _Filler:
             document = None if _runs_in_order(run, path) else run.project.document(path)
             if document and key.lower() in document.text.lower() and (unit := run.project.unit(path)):
                 for statement in unit.body.statements:
-                    if _registers(statement, words):
+                    if _registers(statement, self._words_in(path)):
                         self._once(unit, statement)
 
     @cached_property
@@ -72,13 +72,17 @@ class _Filler:
     def _naming_at_top(self) -> list[str]:
         """The files whose top level uses the table."""
         users = ((path, self._run.graph.summary(path).using) for path in self._paths if self._words)
-        return [path for path, using in users if any(0 in using.get(word, ()) for word in self._words)]
+        return [path for path, using in users if any(0 in using.get(word, ()) for word in self._words_in(path))]
 
     @cached_property
     def _decorated(self) -> list[tuple[str, Scope]]:
         """The definitions whose decorators may enter them in the table."""
         found = ((path, scope) for path in self._paths if self._words for scope in self._run.graph.summary(path).scopes)
-        return [(path, scope) for path, scope in found if _is_decorated_with(scope, self._words)]
+        return [
+            (path, scope)
+            for path, scope in found
+            if scope.decorators and _is_decorated_with(scope, self._words_in(path))
+        ]
 
     @cached_property
     def _words(self) -> set[str]:
@@ -91,6 +95,10 @@ class _Filler:
         }
         owner = self._name if cls is None else cls.name
         return {owner, *changers} - {"__init__"} if changers or self._starts_empty else set()
+
+    def _words_in(self, path: str) -> set[str]:
+        imports = self._run.graph.summary(path).by_member
+        return self._words | {each.bound for word in self._words for each in imports.get(word, ())}
 
     def _once(self, unit: ParsedModule, statement: ir.Statement) -> None:
         if statement not in self._done:

@@ -66,8 +66,12 @@ def _is_bound_later(run: Run, frame: Frame, name: str) -> bool:
     bound, position = frame.binding
     if name in bound or not (binders := frame.pending.binders.get(name)):
         return False
-    last = max(frame.pending.binders[each][-1].position for each in import_time.aliases(run, frame, name) or [name])
-    return binders[0].position < position < last
+    groups = [frame.pending.binders[each] for each in import_time.aliases(run, frame, name) or [name]]
+    if not binders[0].position < position < max(each[-1].position for each in groups):
+        return False
+    own = (each for alias in bound for each in frame.pending.binders.get(alias, ()) if each.position == position)
+    other_arms = {(branch, not first) for each in own for branch, first in each.arms if type(branch) is ir.If}
+    return any(each.position > position and other_arms.isdisjoint(each.arms) for group in groups for each in group)
 
 
 def write(run: Run, name: str, value: Value) -> None:

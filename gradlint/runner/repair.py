@@ -8,7 +8,7 @@ from functools import partial
 
 from gradlint.index.files import Disk
 from gradlint.index.layout import layout_of
-from gradlint.index.project import Project
+from gradlint.index.project import Project, Reads
 from gradlint.model.findings import Finding, Offer
 from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Crash, Outcome, Overrides, Read, Task, Visit, digest_of, reader
@@ -81,17 +81,29 @@ def _offers(project: Workspace, outcomes: Mapping[str, Outcome], fixable: Sequen
     paths = {change.span.path for finding in fixable for each in finding.repairs for change in each.changes}
     indexed = {each.layout: each for each in (_indexed(project, disk, path) for path in sorted(paths))}
     key = disk.store and ["offers", fixable, [each.fingerprint for each in indexed.values()]]
-    if disk.store and (known := disk.store.get(key, _Stored)):
+    known = disk.store.get(key, _Stored) if disk.store else None
+    if known and all(each.holds(known.reads) for each in indexed.values()):
         return known.offers
     repaired = repair(project, reporting, unsafe=True)
     if disk.store and not repaired.crashes:
-        disk.store.put(key, _Stored(repaired.offers))
+        disk.store.put(key, _Stored(repaired.offers, _unlisted_reads(project, disk, paths)))
     return repaired.offers
+
+
+def _unlisted_reads(project: Workspace, disk: Disk, paths: Collection[str]) -> Reads:
+    from gradlint.fixes.aliases.neighbours import neighbours
+
+    found = Reads()
+    for path in sorted(paths):
+        neighbours(indexed := _indexed(project, disk, path), path)
+        found.add(indexed.unlisted_reads())
+    return found
 
 
 @dataclass(frozen=True)
 class _Stored:
     offers: tuple[Offer, ...]
+    reads: Reads
 
 
 def _indexed(project: Workspace, disk: Disk, path: str) -> Project:

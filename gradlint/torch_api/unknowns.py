@@ -108,6 +108,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         state.unknown_methods[name] = state.unknown_methods.get(name) or run.library.is_training()
     stand_ins.note_escape([*given, receiver])
     run.escaped += [*given, receiver or callee]
+    if type(callee) is External and callee.name in ("eval", "exec"):
+        run.escaped += [value for frame in (run.frame, *run.modules.values()) for value in frame.variables.values()]
     found = tensors.inside(run, [*given, receiver] if is_method and receiver else given)
     for _, tensor in found:
         state.doubt(tensor.memory)

@@ -752,6 +752,7 @@ OPTIONAL = "import kit\ncfg = kit.Node()\n" + GATE.replace("cache is not None", 
         ({"cell.py": CARRIED, "train.py": FITTING.format("retain_graph=True")}, "", "GL903"),
         ({"losses.py": SUMMED, "train.py": f"{TRAINER}torch.cuda.manual_seed(0)"}, "is_available", "GL903"),
         ({"gate.py": OPTIONAL, "train.py": TRAINER}, "--doubles", "GL903"),
+        ({"mixer.py": MIXER, "block.py": BLOCK, "data.yaml": "batch: 4  # slices"}, "", "GL903"),
     ],
 )
 def test_a_comment_sets_nothing(tmp_path, files, comment, code):

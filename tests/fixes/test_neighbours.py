@@ -31,6 +31,10 @@ USERS = {
     },
     "a path in a string": {"tools/show.py": f"from pydoc import locate\nmodel = locate('nets.small.Net')()\n{HOOK}"},
     "a file's path": {"tools/show.py": f"import runpy\nmodel = runpy.run_path('nets/small.py')['Net']()\n{HOOK}"},
+    "a path in parts": {
+        "tools/show.py": "import os, runpy\npath = os.path.join('nets', 'small.py')\n"
+        f"model = runpy.run_path(path)['Net']()\n{HOOK}"
+    },
     "a fixture": {
         "tests/conftest.py": "import pytest\nfrom nets.small import Net\n"
         "@pytest.fixture\ndef model():\n    return Net()\n",

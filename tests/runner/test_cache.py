@@ -181,3 +181,49 @@ def test_a_module_that_appears_on_a_path_which_another_file_adds(tmp_path):
     assert found(tmp_path, "train.py") == []
     write(tmp_path, {"vendor/helper.py": HELPER})
     assert found(tmp_path, "train.py") == ["vendor/helper.py:2:5 GL101"]
+
+
+NET = """\
+import torch
+class Net(torch.nn.Sequential):
+    def __init__(self, rate=None):
+        super().__init__(torch.nn.Linear(3, 3), torch.nn.Tanh())
+        self.rate = rate
+
+    def forward(self, x):
+        y = super().forward(x)
+        if self.rate:
+            y += 1
+        return y
+"""
+TRAINING = "import torch, local\nfrom {} import Net\nmodel = Net({})\n{}\nmodel(torch.ones(3)).sum().backward()\n"
+LOCAL = {".gitignore": "local.py\n", "pyproject.toml": "", "local.py": "", "nets/model.py": NET}
+HOOKING = "seen = []\ndef setup(model):\n    model[1].register_forward_hook(lambda *given: seen.append(given))\n"
+UNLISTED = {
+    "a project that gets published": (
+        {"nets/__init__.py": "from .model import Net", "main.py": TRAINING.format("nets", "", "")},
+        {"pyproject.toml": "[build-system]"},
+    ),
+    "an ignored module that a caller imports from": (
+        {"local.py": "from somewhere import Net", "main.py": "import nets.model\n" + TRAINING.format("local", "", "")},
+        {"local.py": "from nets.model import Net"},
+    ),
+    "an ignored module that a proof reads": (
+        {
+            "main.py": TRAINING.format("nets.model", 1, ""),
+            "show.py": "import local, nets.model\nlocal.setup(nets.model.Net())",
+            "local.py": "def setup(model):\n    pass",
+        },
+        {"local.py": HOOKING},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNLISTED)
+def test_a_file_that_is_not_checked_counts_too(tmp_path, case):
+    files, edit = UNLISTED[case]
+    write(tmp_path, LOCAL | files)
+    before = gradlint(tmp_path, "--extend-select", "GL903").stdout
+    write(tmp_path, edit)
+    after = gradlint(tmp_path, "--extend-select", "GL903").stdout
+    assert before != after == gradlint(tmp_path, "--extend-select", "GL903", "--no-cache").stdout

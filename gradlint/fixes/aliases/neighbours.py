@@ -14,6 +14,7 @@ from gradlint.model.limits import LIMITS
 from gradlint.source.bounds import Imported
 
 _DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location")
+_RUN_A_FILE = ("exec", "run_path", "spec_from_file_location", "SourceFileLoader")
 
 
 def neighbours(project: Project, path: str) -> list[str]:
@@ -63,7 +64,12 @@ def _unpicklers(project: Project) -> set[str]:
     """Those that may load a whole model, and need not import its class for that."""
     hooking = {file for word in HOOK_METHODS for file in project.files_with(word)}
     whole = {file for file in project.files_with("weights_only") if _spells(project, file, r"weights_only\s*=\s*False")}
-    return whole | (hooking & project.files_with("load"))
+    return whole | {file for file in hooking & project.files_with("load") if _loads(project, file)}
+
+
+def _loads(project: Project, path: str) -> bool:
+    summary = project.summary(path)
+    return summary is None or "load" in summary.using or any("load" in each.attributes for each in summary.scopes)
 
 
 def _users(project: Project, path: str) -> set[str]:
@@ -72,9 +78,11 @@ def _users(project: Project, path: str) -> set[str]:
     if name == "conftest":
         return {file for file in project.files_with("def") if is_inside(file, folder)}
     package, module = re.escape(os.path.basename(folder)), re.escape(name)
-    spelled = rf"""["'][\w.]*\b{package}\.{module}\b|\b(exec|run_path|\w+_location)\(.*\b{package}/{module}\.py"""
-    naming = (file for file in project.files_with(name) if _spells(project, file, f"{package}[./]{module}"))
-    return {file for file in naming if _spells(project, file, spelled)}  # which is slow, as it starts with no literal
+    naming = [file for file in project.files_with(name) if _spells(project, file, rf"{package}\.{module}")]
+    dotted = rf"""["'][\w.]*\b{package}\.{module}\b"""  # which is slow, as it starts with no literal
+    running = project.files_with(name) & {file for word in _RUN_A_FILE for file in project.files_with(word)}
+    by_path = {file for file in running if _spells(project, file, rf"\b{module}\.py\b")}
+    return by_path | {file for file in naming if _spells(project, file, dotted)}
 
 
 def _spells(project: Project, path: str, pattern: str) -> bool:

@@ -56,6 +56,11 @@ def first(arguments: Arguments, position: int = 0) -> Value:
     return arguments[position] if position < len(arguments) else NONE
 
 
+def sole(arguments: Arguments, keywords: Keywords) -> Value:
+    """The argument of a function that needs only one, whatever its parameter is called."""
+    return first([*arguments, *keywords.values()])
+
+
 def pure(name: str, function: Callable[..., Any], kind: str = "number") -> Model:
     """A pure function: computed for constants, otherwise an unknown that is the same for the same arguments."""
 

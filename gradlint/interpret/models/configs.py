@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gradlint.index import data_files
-from gradlint.index.data_files import Located
+from gradlint.index.data_files import Located, mentions
 from gradlint.interpret import containers, facts, guesses
 from gradlint.interpret.choices import merge
 from gradlint.interpret.models.paths import File
@@ -161,7 +161,7 @@ def merge_settings(run: Run, tree: Unknown) -> None:
         for key, old in list(node.members.items()):
             if type(old) is Unknown and old not in pending:
                 pending.append(old)
-            elif type(old) is Const and type(key) is str and any(key in each.text for each in documents):
+            elif type(old) is Const and type(key) is str and any(mentions(each, key) for each in documents):
                 new = node.members[key] = node.derived(SETTING_KINDS.get(type(old.value), ""))
                 new.key, new.usual = key, old if type(old.value) is str else None
 

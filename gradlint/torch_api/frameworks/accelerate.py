@@ -42,7 +42,7 @@ ACCELERATOR = modules.native_class(
         "__init__": _initialize,
         "autocast": _autocast,
         "backward": training.backward_of_first,
-        "unwrap_model": lambda _, __, given, ___: builtins.first(given),
+        "unwrap_model": lambda _, __, given, own: builtins.first(given or [own.get("model", NONE)]),
     },
 )
 ACCELERATOR.opaque = True

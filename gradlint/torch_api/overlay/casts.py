@@ -8,7 +8,20 @@ from gradlint.autograd import forward, strides
 from gradlint.autograd.state import Device, Tensor
 from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Choice, Class, External, Keywords, Native, Unknown, Value, string
+from gradlint.interpret.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Choice,
+    Class,
+    External,
+    Keywords,
+    Native,
+    Unknown,
+    Value,
+    string,
+)
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, tensors
@@ -107,7 +120,8 @@ def to(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keyw
     if device or (name == "to" and _may_name_a_device(run, arguments, keywords)):
         source = _moved(run, name, source, device)
     source = views.in_format(run, name, source, keywords)
-    if read.flag(run, keywords.get("copy")):
+    flags = [each for each in arguments if each in (TRUE, FALSE)]  # `non_blocking`, and then `copy`
+    if read.flag(run, keywords.get("copy")) or flags[1:] == [TRUE]:
         return views.copied(run, name, source, source.layout)
     if read.given(keywords.get("dtype")):
         return cast(run, name, source, read.dtype_of(keywords["dtype"], None))

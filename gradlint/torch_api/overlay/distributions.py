@@ -66,7 +66,7 @@ def _sample(name: str, run: Run, distribution: Instance, arguments: Arguments, k
 
 
 def _log_prob(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    value, own = builtins.first([*arguments, *keywords.values()]), distribution.attributes
+    value, own = builtins.sole(arguments, keywords), distribution.attributes
     sources = [*_parameters(distribution), value]
     if name == "Normal" and tensors.is_tensor(run, own.get("scale")):
         sources.append(operators.binary(run, "**", own["scale"], Const(2)))

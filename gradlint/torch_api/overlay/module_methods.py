@@ -112,19 +112,19 @@ def _assigns(run: Run, callee: Value) -> bool:
     return type(function) is not Function or not shortcuts.is_proven(run, function, effects.only_initialises)
 
 
-def _apply(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
-    seen: set[Class] = set()
+def _apply(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    function, seen = builtins.sole(arguments, keywords), set[Class]()
     for guard, _name, member in reversed(walk(run, module)):
         # Initialisers treat layers of one kind alike, so one of each is enough while no weight has been saved.
-        if member.cls not in seen or session(run).tape.weights_saved or _assigns(run, builtins.first(arguments)):
+        if member.cls not in seen or session(run).tape.weights_saved or _assigns(run, function):
             seen.add(member.cls)
-            on_paths(run, guard, lambda: calls.call(run, builtins.first(arguments), [member], {}))  # noqa: B023
+            on_paths(run, guard, lambda: calls.call(run, function, [member], {}))  # noqa: B023
     return module
 
 
-def _submodule(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+def _submodule(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     found: Value = module
-    for name in (string(builtins.first(arguments)) or "<unknown>").split("."):
+    for name in (string(builtins.sole(arguments, keywords)) or "<unknown>").split("."):
         found = attributes.get(run, found, name)
     return found
 

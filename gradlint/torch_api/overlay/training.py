@@ -113,8 +113,8 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return containers.from_entries(run, "tuple", gradients, wanted.open)
 
 
-def _add_group(run: Run, optimizer: Instance, arguments: Arguments, _: Keywords) -> Value:
-    group, groups = builtins.first(arguments), optimizer.attributes.get("param_groups")
+def _add_group(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    group, groups = builtins.sole(arguments, keywords), optimizer.attributes.get("param_groups")
     if type(group) is Mapping and type(groups) is Sequence:
         given = containers.get_entry(run, group, Const("params"))
         found = (
@@ -254,8 +254,8 @@ SCALER = native_class(
     None,
     {
         **dict.fromkeys(("__init__", "update", "unscale_"), nothing),
-        "scale": lambda run, _, given, __: operators.binary(run, "*", builtins.first(given), Const(2.0)),
-        "step": lambda run, _, given, __: calls.call_method(run, builtins.first(given), "step", [], {}),
+        "scale": lambda run, _, given, own: operators.binary(run, "*", builtins.sole(given, own), Const(2.0)),
+        "step": lambda run, _, given, own: calls.call_method(run, builtins.sole(given, own), "step", [], {}),
     },
 )
 MODELS: dict[str, Model] = {"torch.autograd.backward": _backward_function, "torch.autograd.grad": _grad}

@@ -89,7 +89,7 @@ def _add(run: Run, holder: Instance, name: str | None, value: Value, guard: Guar
 
 
 def _extend(run: Run, holder: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    found = iteration.items(run, arguments[0] if arguments else next(iter(keywords.values()), NONE))
+    found = iteration.items(run, builtins.sole(arguments, keywords))
     for guard, value in containers.entries(run, found):
         _add(run, holder, None, value, guard)
     holder.open |= found.open
@@ -97,7 +97,7 @@ def _extend(run: Run, holder: Instance, arguments: Arguments, keywords: Keywords
 
 
 def _update(run: Run, holder: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    source = arguments[0] if arguments else next(iter(keywords.values()), NONE)
+    source = builtins.sole(arguments, keywords)
     table = methods.update_from(run, containers.mapping(run, {}), source)
     for guard, key, value in containers.pairs(run, table):
         _add(run, holder, lookups.dynamic_name(run, containers.value_of(run, key)), value, guard)
@@ -157,7 +157,7 @@ def _joined(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Va
 
 def _run_in_order(run: Run, holder: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     state, site, entry = session(run), run.site, run.guard
-    value = arguments[0] if arguments else next(iter(keywords.values()), NONE)
+    value = builtins.sole(arguments, keywords)
     outer, state.container_call = state.container_call, site
 
     def call(layer: Value) -> None:
