@@ -21,6 +21,7 @@ from gradlint.fixes.aliases.memory import (
     dtype_of,
     is_outside,
     overlap,
+    races,
 )
 from gradlint.fixes.aliases.origin_kinds import Instance, Kind, Library
 from gradlint.fixes.aliases.scopes import is_bound, occurrences
@@ -37,24 +38,37 @@ from gradlint.fixes.tree import (
     walk,
     words,
 )
-from gradlint.fixes.write_syntax import WriteSyntax, site_of
+from gradlint.fixes.write_syntax import WriteSyntax, site_of, subscripted
 from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
 _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
-_DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
 _WIDENED_BY_OUT = words("logsumexp std var")
 
 
 def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     site = site_of(aliases, write)
     require_private_target(aliases, tree, site, apart_from=site.first_link)
+    _require_separate_operands(aliases, tree, site, site.target)
     _require_same_dtype(aliases, site)
     _require_sure_write(site)
     if any(isinstance(outer, cst.Try | cst.TryStar) and outer.handlers for outer in tree.ancestors(write)):
         raise Unproven("a handler may wait for the error of a write that cannot broadcast")
     if isinstance(site.write, cst.Call) and callee(site.write).startswith(library.SELECTING):
-        stride_proofs.require_free_order(aliases, site.whole, site.target)
+        stride_proofs.require_free_order(aliases, site.write, site.whole, site.target)
+
+
+def _require_separate_operands(aliases: Aliases, tree: Tree, site: WriteSyntax, written: cst.CSTNode) -> None:
+    write, operands = site.write, list[cst.BaseExpression]()
+    if isinstance(write, cst.Call):
+        operands = [each.value for link in site.chain or (write,) for each in link.args if each.value is not written]
+    elif isinstance(assignment := tree.statement(write), cst.Assign | cst.AugAssign):
+        # Once `x` is a copy, `x[1:] = x[:-1]` overlaps as it did before.
+        is_copied_too = written is not site.target and dotted(subscripted(assignment.value)) == site.variable
+        operands = [] if is_copied_too else [assignment.value]
+    for values in (moment.values for moment in aliases.moments(site.whole)):
+        if any(races(write, values[written], values[each]) for each in operands):
+            raise Unproven("it may read elements that it has already written, which its rewrite would not")
 
 
 def _require_sure_write(site: WriteSyntax) -> None:
@@ -67,14 +81,16 @@ def _require_sure_write(site: WriteSyntax) -> None:
 
 
 def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
-    site = site_of(aliases, write).on_whole_tensor()
+    part = site_of(aliases, write)
+    site = part.on_whole_tensor()
     first = site.first_link
     require_private_target(aliases, tree, site, apart_from=first if isinstance(first, cst.Call) else site.statement)
+    _require_separate_operands(aliases, tree, site, part.target)
     if other_kinds(aliases, site.target):
         raise Unproven("the target may be no tensor")
     if isinstance(first, cst.Call) and aliases.copy_of(site.target).is_outdated:
         raise Unproven("its arguments may write the original after the copy is made")
-    if _DRAWS.intersection(map(callee, site.chain)) and stride_proofs.views(aliases, site.whole, site.target):
+    if library.DRAWS.intersection(map(callee, site.chain)) and stride_proofs.views(aliases, site.whole, site.target):
         raise Unproven("the numbers that it draws depend on the strides")
 
 
@@ -115,19 +131,33 @@ def needed_guard(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> Memory:
 
 def copy_result(aliases: Aliases, tree: Tree, call: cst.CSTNode) -> None:
     """`out=` resizes its destination and `copy_` does not, so the function has to have made it to measure."""
-    target = site_of(aliases, call).target
+    site = site_of(aliases, call)
+    target = site.target
     if any(is_outside(each.values[target]) for each in aliases.moments(call)) or other_kinds(aliases, target):
         raise Unproven("a caller may pass an empty destination, or none")
     if _has_fixed_size(tree, target) and _has_several_callers(aliases, call):
         raise Unproven("another caller's result may have another size")
     assert isinstance(call, cst.Call)
-    if f"{callee(call)}_" in _DRAWS or callee(call) in _WIDENED_BY_OUT:
+    if f"{callee(call)}_" in library.DRAWS or callee(call) in _WIDENED_BY_OUT:
         raise Unproven("its values depend on the destination's strides or dtype")
+    _require_separate_operands(aliases, tree, site, target)
+    if _joins_several_dtypes(aliases, call):
+        raise Unproven("its operands would be promoted before they are cast to the destination's dtype")
     if callee(call) not in _NEVER_AUTOCAST and _has_autocast(aliases):
         raise Unproven("autocast may cast its operands once it has no `out=`")
     names = (callee(each) for each in walk(target) if isinstance(each, cst.Call))
     if any(name.endswith("_") or not library.operator(f"Tensor.{name}") for name in names):
         raise Unproven("the destination would be computed before the operands")
+
+
+def _joins_several_dtypes(aliases: Aliases, call: cst.Call) -> bool:
+    """As `cat` and `stack` may."""
+    row = library.operator(f"torch.{callee(call)}")
+    if row is None or row.parameters[0] != "tensors":
+        return False
+    given = (keyword(call, "tensors") or call.args[0]).value
+    parts = [each.value for each in given.elements] if isinstance(given, cst.List | cst.Tuple) else []
+    return any(len({dtype_of(moment.values[each]) for each in parts}) != 1 for moment in aliases.moments(call))
 
 
 def _has_autocast(aliases: Aliases) -> bool:

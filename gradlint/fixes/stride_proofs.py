@@ -32,8 +32,10 @@ def expansions(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> Memory
     return frozenset(filter(_since_expansion, views(aliases, at, tensor)))
 
 
-def require_free_order(aliases: Aliases, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
+def require_free_order(aliases: Aliases, write: cst.Call, at: cst.CSTNode, tensor: cst.CSTNode) -> None:
     """For a stand-in that is contiguous, whatever the order of the original's strides."""
+    if aliases.project.is_on_reordered(write) and any(map(aliases.project.mentions, library.DRAWS_LIKE)):
+        raise Unproven("random numbers may later be drawn in the order of its strides")
     flow = aliases.flow_through(at)
     whole = union(moment.values[tensor] for moment in flow.seen)
     turned = frozenset(region for region in flow.viewed if len(region.steps) > 1)  # as by `x.t().view(-1)`

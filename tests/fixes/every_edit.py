@@ -29,6 +29,7 @@ def codemods_for(tree, node):
     elif isinstance(node, cst.Assign) and isinstance(node.targets[0].target, cst.Subscript):
         yield "write-to-copy"
     is_operand = isinstance(parent, cst.Arg | cst.BinaryOperation | cst.Assign | cst.Return)
+    is_operand |= isinstance(parent, cst.AugAssign) and parent.value is node
     if is_operand and isinstance(node, cst.Name | cst.Attribute | cst.Subscript | cst.Call):
         yield "clone"
 

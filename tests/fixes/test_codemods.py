@@ -159,6 +159,7 @@ GUESSES = [
     ("write-to-copy", "«a[0] = x»\nreturn a", "a = a.clone()\na[0] = x\nreturn a"),
     ("result-only", "x = «F.relu(self.weight, True)»", "x = F.relu(self.weight, False)"),
     ("copy-result", "«torch.mm(a, b, out=x.t())»", "x.t().copy_(torch.mm(a, b))"),
+    ("copy-result", "«torch.cat([a, a.exp()], out=x.t())»", "x.t().copy_(torch.cat([a, a.exp()]))"),
 ]
 REFUSED = [
     *(("out-of-place", body) for body in SEEN_BY_OTHERS + NO_SUCH_FORM),
@@ -178,6 +179,7 @@ REFUSED = [
     ("copy-result", "x = torch.empty(0)\n«torch.mm(a, b, out=x)»"),
     ("copy-result", "«torch.mm(a, b, out=mask)»"),
     ("copy-result", "«torch.max(a, 0, out=(x, b))»"),
+    ("copy-result", "x = torch.empty(b.shape)\n«torch.cat([a.long(), b], out=x)»"),
     ("no-grad", "x = «a.relu_()» * b"),
     ("retain-graph", "«x.backward(a, b)»"),
     ("retain-graph", "«x.backward(**b)»"),

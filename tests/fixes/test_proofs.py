@@ -320,6 +320,40 @@ TRAPS = {
         )
         for loop in ("_, layer in enumerate(extra)", "_, layer in zip([self.act] * 2, extra)")
     },
+    **{
+        f"{write} overlaps its target": used(f"y = x.repeat(1, 8).exp()\nfirst = y[:, :1]\n{write}\nreturn y")
+        for write in ("y -= y[:, :1]", "y.sub_(first)", "y[:, :5] -= first", "y.mul_(2).sub_(y[:, :1])")
+    },
+    "a product has its target for a factor": used("y = x.exp()\ny.addmm_(y, self.fc.weight, beta=0.5)\nreturn y"),
+    **{
+        f"{draw} follows the strides": used(f"y = x.t().exp()\ny.masked_fill_(y > 9, 0)\nreturn {draw}")
+        for draw in ("y + torch.rand_like(y)", "nn.Dropout()(y + 1)")
+    },
+    **{
+        f"{store} keeps its argument": stored(f"done = {store}", setup, f"(model(x, extra), {taken})")
+        for store, setup, taken in (
+            ("extra.put(y)", "import queue\nextra = queue.Queue()", "extra.get()"),
+            ("extra.add(y)", "extra = set()", "extra.pop()"),
+            ("extra.add(y)", "extra = {0} - {0}", "extra.pop()"),
+        )
+    },
+    **{
+        f"{method} writes the operand": used(
+            f"clock = Clock(self.level)\nreturn torch.addcmul(x, self.level, x * {use})",
+            before=f"class Clock:\n    def __init__(self, level):\n        self.level = level\n"
+            f"    def {method}(self, *given):\n        self.level.add_(1)\n        return {result}\n"
+            "def first(items):\n    for each in items:\n        return each",
+        )
+        for method, use, result in (
+            ("__getitem__", "clock[0]", 2), ("__iter__", "first(clock)", "iter([2])"), ("__len__", "len(clock)", 2),
+            ("__contains__", "(1 in clock)", True), ("__iter__", "sum(clock)", "iter([2])"),
+        )
+    },
+    "a hook keeps what is saved": used(
+        "y = self.fc(x).exp()\ny += 1\nreturn y",
+        "0",
+        "with torch.autograd.graph.saved_tensors_hooks(lambda y: box.append(y.detach()), id):\n    Net()(x)",
+    ),
     "a generator writes the operand": used(
         "steps = count(self.level)\nreturn torch.addcmul(x, self.level, x * next(steps))",
         before="def count(level):\n    level += 1\n    yield 2",
@@ -437,6 +471,13 @@ def test_a_write_that_cannot_spread_is_proven(view, write):
 def test_the_plain_form_is_proven(body):
     files = project(*used(f"{body}\nreturn y"))
     assert any("y = y + " in library for library in edited_libraries(files, safe=True))
+    assert list(harms(files, "other", safe=True)) == []
+
+
+@pytest.mark.parametrize("write", ["y[:, at] *= y[:, at - 1]", "y[:, :2] /= y[:, 2:]", "y *= y"])
+def test_an_operand_that_is_its_target_or_apart_from_it_is_cloned(write):
+    files = project(*used(f"y, at = x.exp(), 1\n{write}\nreturn y"))
+    assert any(f"{write}.clone()" in library for library in edited_libraries(files, safe=True))
     assert list(harms(files, "other", safe=True)) == []
 
 

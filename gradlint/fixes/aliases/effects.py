@@ -249,8 +249,8 @@ def _is_namesake(aliases: Aliases, call: cst.Call, receiver: cst.CSTNode, values
     if PLAIN not in values[receiver] or not (is_defined or _given(call, values) - NO_TENSOR):
         return False
     kinds = aliases.origins.kinds(receiver)
-    is_other = Kind.ARRAY in kinds or any(isinstance(each, Instance | Layer) for each in kinds)
-    return is_other or (is_defined and Kind.UNKNOWN in kinds)
+    is_other = Kind.ARRAY in kinds or any(isinstance(each, Instance | Items | Layer) for each in kinds)
+    return is_other or ((is_defined or callee(call) in library.STORING) and Kind.UNKNOWN in kinds)
 
 
 def _is_discarded(aliases: Aliases, call: cst.Call) -> bool:

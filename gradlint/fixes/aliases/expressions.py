@@ -31,7 +31,7 @@ from gradlint.fixes.aliases.memory import (
     union,
     with_dtype,
 )
-from gradlint.fixes.aliases.origin_kinds import Instance, Items, Kind
+from gradlint.fixes.aliases.origin_kinds import Defined, Instance, Items, Kind
 from gradlint.fixes.aliases.scopes import is_constant
 from gradlint.fixes.aliases.variables import Variables, merge_into, narrowed
 from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, is_number, walk
@@ -112,6 +112,19 @@ def overloaded(flow: Flow, node: cst.CSTNode, operands: list[cst.CSTNode], varia
     done = effects.of_unknown_code(node, union(flow.values[each] for each in operands))
     flow.undergo(done, variables)
     return done.result
+
+
+def may_run_protocol(flow: Flow, node: cst.CSTNode, memory: Memory) -> bool:
+    """Whether using the value may run a method of the project's that no call names, as indexing does."""
+    project, origins = flow.aliases.project, flow.aliases.origins
+    if PLAIN not in memory or memory <= NO_TENSOR or not project.protocols():
+        return False
+    parent = project.parent(node)
+    if isinstance(parent, cst.Call | cst.Return):
+        return False
+    names = [each for each in project.protocols() if each == "__getattr__" or not isinstance(parent, cst.Attribute)]
+    instances = frozenset(each for each in (origins.kinds(node) if names else ()) if isinstance(each, Instance))
+    return any(Defined in map(type, origins.attribute(instances, name)) for name in names)
 
 
 def arithmetic(operator: cst.CSTNode, operands: list[Memory], nodes: Iterable[cst.CSTNode] = ()) -> Memory:
@@ -204,7 +217,7 @@ def _call(flow: Flow, call: cst.Call, variables: Variables) -> Memory:
     done = effects.effect(flow.aliases, call, flow.values)
     flow.keep(union(held for name, held in variables.items() if exposes(call, name)), variables)
     if done.tensors:  # an operator reads its operands before it writes
-        flow.note_use(call, done.result)
+        flow.note_use(call, done.result, done.written)
     flow.undergo(done, variables)
     for operand in done.tensors:
         flow.note_tensor(operand, variables)

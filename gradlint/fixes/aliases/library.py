@@ -47,6 +47,13 @@ RESHAPES = words("contiguous flatten ravel rearrange reshape reshape_as")
 """They copy for some strides, and share the memory for others."""
 SELECTING = ("fill_diagonal", "index_", "masked_", "put", "scatter", "tril", "triu")
 """How the operators begin that change only some elements. In place they take any strides; their twins keep none."""
+PRODUCTS = ("addr", "matmul", "mm", "mv")
+"""How the operators end that read an element of an operand for many of the result."""
+DRAWS = words("bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_")
+DRAWS_LIKE = DRAWS | words("AlphaDropout Dropout alpha_dropout bernoulli dropout rand_like randint_like randn_like")
+"""They hand out their numbers in the order in which an operand lies in memory."""
+STORING = words("add put")
+"""A set's and a queue's methods, which a tensor has too."""
 SHARED_WITH_NUMPY = words(
     "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot flatten max mean min nonzero prod ravel "
     "repeat reshape round squeeze std sum swapaxes take trace transpose var view"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from gradlint.fixes.aliases.library import RESHAPES
-from gradlint.fixes.tree import callee, walk, words
+from gradlint.fixes.aliases.library import PRODUCTS, RESHAPES
+from gradlint.fixes.tree import callee, dotted, walk, words
 
 _MOST_REGIONS = 24
 ANY_SLOT = -1
@@ -174,6 +174,27 @@ def overlap(left: Memory, right: Memory) -> bool:
     for region in left - NO_TENSOR:
         by_root.setdefault(region.root, []).append(region)
     return bool(by_root) and any(not _apart(a, b) for b in right for a in by_root.get(b.root, ()))
+
+
+def races(write: cst.CSTNode, target: Memory, operand: Memory) -> bool:
+    """Whether a write may read elements that it has already changed, as `x -= x[:, :1]` does."""
+    is_product = isinstance(write, cst.Call) and callee(write).removesuffix("_").endswith(PRODUCTS)
+    pairs = ((a, b) for a in target - NO_TENSOR for b in operand if a.root == b.root != OUTSIDE and not _apart(a, b))
+    return any(is_product or len(a.steps) != len(b.steps) or not all(map(_in_step, a.steps, b.steps)) for a, b in pairs)
+
+
+def _in_step(left: cst.CSTNode | Piece, right: cst.CSTNode | Piece) -> bool:
+    """Whether two views are the same or apart, as two rows are."""
+    if not (isinstance(left, cst.Subscript) and isinstance(right, cst.Subscript)):
+        return left == right != _SOME_VIEWS[0]
+    pairs = zip(left.slice, right.slice, strict=False)
+    return len(left.slice) == len(right.slice) and all(
+        a.slice.deep_equals(b.slice) or (_is_position(a.slice) and _is_position(b.slice)) for a, b in pairs
+    )
+
+
+def _is_position(index: cst.BaseSlice) -> bool:
+    return isinstance(index, cst.Index) and not isinstance(index.value, cst.Ellipsis) and dotted(index.value) != "None"
 
 
 def bounding_names(step: cst.CSTNode | Piece) -> list[cst.Name]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gradlint.fixes.aliases.reflection import CHILDREN, DESCENDANTS, HOOK_METHODS, SETTERS, TABLES
-from gradlint.fixes.aliases.reordering import views_reordered
+from gradlint.fixes.aliases.reordering import methods_on_reordered
 from gradlint.fixes.tree import words
 from gradlint.source.document import Document
 
@@ -24,7 +24,7 @@ _READING_BY_NAME = ("attrgetter", "methodcaller", "__getattr__", "__getattribute
 _COLLECTED = (ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.List)
 """What `type(batch)(...)` rebuilds a container from."""
 _STORING_ALL = ("setattr", "exec", "new_class")
-_INTERCEPTING = words("__torch_dispatch__ __torch_function__")
+_INTERCEPTING = words("__torch_dispatch__ __torch_function__ saved_tensors_hooks")
 _TRACING = words("create_feature_extractor make_fx prepare_fx prepare_qat_fx symbolic_trace")
 _OF_FX = words("GraphModule Interpreter Tracer")
 _KIND_OF_NODE = re.compile(r"""["']call_(function|method|module)["']""")
@@ -43,8 +43,8 @@ class Outline:
     edits_listed_layers: bool
     """A loop over a model's layers assigns or deletes an item of one."""
     watches_operators: bool
-    """It intercepts torch's operators, or gets them as a graph, and so can keep any tensor that a model computes."""
-    views_reordered: bool
+    """It intercepts torch's operators or their saves, or gets them as a graph, and so can keep any tensor."""
+    methods_on_reordered: frozenset[str]
     hidden_reads: frozenset[str]
     """The members that it may read, of any object, by reflection that the analysis does not follow."""
     hidden_stores: frozenset[str]
@@ -97,7 +97,7 @@ def outline_of(document: Document) -> Outline | None:
     has_graph = names & _TRACING or ("fx" in names and names & _OF_FX) or _KIND_OF_NODE.search(document.text)
     is_watching = bool(has_graph or (names | functions) & _INTERCEPTING)
     sets = frozenset(names), frozenset(stored), frozenset(functions), frozenset(fields)
-    return Outline(*sets, is_editing, is_watching, ".view" in document.text and views_reordered(module), reads, stores)
+    return Outline(*sets, is_editing, is_watching, frozenset(methods_on_reordered(module)), reads, stores)
 
 
 def _hidden(module: ast.Module) -> tuple[frozenset[str], frozenset[str]]:

@@ -11,13 +11,18 @@ from functools import cache, cached_property, lru_cache
 import libcst as cst
 
 from gradlint.fixes.aliases.outline import ANY_NAME, LISTINGS, Outline, outline_of
-from gradlint.fixes.tree import Tree, Unproven
+from gradlint.fixes.tree import Tree, Unproven, callee, words
 from gradlint.source.document import Document, SourceError
 
 MOST_CHARACTERS = 1_000_000
 """Of the other files that the proofs for one file may parse. What needs more is not proven."""
 
 _OPERATOR = re.compile("__[ir]?(add|sub|(mat)?mul|(true|floor)div|mod|pow|[lr]shift|and|x?or|neg|pos|invert)__")
+_PROTOCOLS = words(
+    "__bool__ __contains__ __delitem__ __enter__ __eq__ __exit__ __float__ __format__ __ge__ __getattr__ __getitem__ "
+    "__gt__ __index__ __int__ __iter__ __le__ __len__ __lt__ __missing__ __ne__ __next__ __repr__ __reversed__ __str__"
+)
+"""The other methods that Python calls without their being named."""
 _tree = lru_cache(maxsize=64)(Tree)
 
 
@@ -31,7 +36,7 @@ class Project:
         self.trees_storing, self.modules = cache(self._trees_storing), cache(self._modules)
         self.has_folder = cache(self._has_folder)
         self.has_function, self.has_member = cache(self._has_function), cache(self._has_member)
-        self.has_operators = cache(self._has_operators)
+        self.has_operators, self.protocols = cache(self._has_operators), cache(self._protocols)
         self.edits_listed_layers = cache(self._edits_listed_layers)
         self._trees: dict[str, Tree] = {}
         self._owners: dict[cst.CSTNode, Tree] = {}
@@ -82,10 +87,17 @@ class Project:
         return any(outline.watches_operators for outline in self._outlines)
 
     def views_reordered(self) -> bool:
-        return any(outline.views_reordered for outline in self._outlines)
+        return any(outline.methods_on_reordered & {"view", "view_as"} for outline in self._outlines)
+
+    def is_on_reordered(self, call: cst.Call) -> bool:
+        outline = outline_of(self.read(self.tree_of(call).path))
+        return outline is None or callee(call) in outline.methods_on_reordered
 
     def _has_operators(self) -> bool:
         return bool(self._select("def __", lambda outline: any(map(_OPERATOR.fullmatch, outline.functions))))
+
+    def _protocols(self) -> list[str]:
+        return sorted(filter(self.has_function, _PROTOCOLS))
 
     def _edits_listed_layers(self) -> bool:
         return any(self._select(word, lambda outline: outline.edits_listed_layers) for word in LISTINGS)

@@ -1,29 +1,29 @@
-"""Whether a file calls `view` on a tensor whose dimensions it has reordered, which works for some strides only."""
+"""The methods that a file calls on a tensor whose dimensions it has reordered, where the strides matter."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
+from gradlint.fixes.aliases.library import SELECTING
 from gradlint.fixes.tree import words
 
 _REORDERING = words("H T adjoint einsum mH mT moveaxis movedim permute rearrange swapaxes swapdims t transpose")
 _IN_ORDER = words("bmm contiguous matmul mm repeat reshape shape size view")
 
 
-def views_reordered(module: ast.Module) -> bool:
+def methods_on_reordered(module: ast.Module) -> Iterator[str]:
     for scope in (node for node in ast.walk(module) if isinstance(node, ast.Module | ast.FunctionDef)):
         reordered: set[str] = set()
         for statement in (each for each in scope.body if not isinstance(each, ast.FunctionDef | ast.ClassDef)):
             nodes = list(ast.walk(statement))
             for inner in (node for node in nodes[1:] if isinstance(node, ast.Assign)):
                 reordered |= _targets(inner) if _is_reordered(inner.value, reordered) else set()
-            viewed = (it.value for it in nodes if isinstance(it, ast.Attribute) and it.attr in ("view", "view_as"))
-            if any(_is_reordered(each, reordered) for each in viewed):
-                return True
+            methods = (it for it in nodes if isinstance(it, ast.Attribute) and it.attr.startswith(("view", *SELECTING)))
+            yield from (each.attr for each in methods if _is_reordered(each.value, reordered))
             if isinstance(statement, ast.Assign):
                 names = _targets(statement)
                 reordered = reordered | names if _is_reordered(statement.value, reordered) else reordered - names
-    return False
 
 
 def _targets(assignment: ast.Assign) -> set[str]:

@@ -35,6 +35,7 @@ from gradlint.fixes.aliases.memory import (
     outside,
     overlap,
     part,
+    races,
     union,
     with_dtype,
 )
@@ -215,6 +216,9 @@ class Flow:
             self.viewed |= memory - NO_TENSOR if callee(node) in ("view", "view_as") else EMPTY
             self.reshaped |= memory - NO_TENSOR if callee(node) in library.RESHAPES else EMPTY
             self.written_if_reshaped |= memory - NO_TENSOR if callee(node) in library.BY_STORAGE else EMPTY
+        # Only a copy that waits to be used, here or in a caller, depends on writes to other memory.
+        if (self._original or not (self._goal or self._copied)) and expressions.may_run_protocol(self, node, memory):
+            self.note_write(outside())
         self.note_use(node, memory)
         self.values[node] = memory
         self._arrive(node, variables)
@@ -224,8 +228,9 @@ class Flow:
         self.aliases.spend(len(memory))
         self.kept, variables[STORED] = gathered(self.kept, memory), gathered(variables.get(STORED, EMPTY), memory)
 
-    def note_use(self, node: cst.CSTNode, result: Memory) -> None:
+    def note_use(self, node: cst.CSTNode, result: Memory, written: Memory = EMPTY) -> None:
         """Once something has computed with the copy, it no longer matters what happens to the original."""
+        self.is_copy_outdated |= races(node, written, self._original)
         if node in self._around_copy and all(region.root != _COPY for region in result):
             self._original = EMPTY
 
@@ -347,7 +352,7 @@ class Flow:
         for target in (inner for each in targets if not is_update for inner in _stored_into(each)):
             self.evaluate(target, variables)
         self._arrive(statement, variables)
-        self.note_use(statement, EMPTY)
+        self.note_use(statement, EMPTY, old)
         if isinstance(statement, cst.AugAssign):
             self.note_write(old)
             expressions.overloaded(self, statement, [statement.target, statement.value], variables)
