@@ -74,6 +74,9 @@ class EntryPoints:
         """Whether it is an application that uses CUDA without ever asking if there is any, or naming the CPU."""
         if not (self.is_application and self.uses_cuda) or any(self.graph.scopes_with("is_available", _asks_for_cuda)):
             return False
+        summaries = map(self.graph.summary, sorted(self.graph.project.files_with("is_available")))
+        if any("is_available" in each.by_member for each in summaries):  # it may be imported under another name
+            return False
         return not any(self.graph.scopes_with("device", lambda scope: "cpu" in scope.labels))
 
     def is_offered(self, entry: Entry) -> bool:

@@ -63,7 +63,8 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     is_named = entry.method not in MAIN_METHODS and entry.function.key in graph.summary(entry.path).by_key
     if found := _undifferentiated(runs, entry.function, hazard) if heard.needs_training and is_named else "":
         return found
-    if "two steps" in rests_on and heard.is_used and flags.is_ever_set(graph.project, "retain_graph"):
+    retaining = (flags.is_ever_set(graph.project, name) for name in ("retain_graph", "retain_variables"))
+    if "two steps" in rests_on and heard.is_used and any(retaining):
         return RETAINED
     if heard.has_grad:
         return ""

@@ -93,11 +93,15 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return owner.attributes.get(name)
     if type(owner) is Descriptor and name == "setter":
         return Native(name, lambda _, given, __: Descriptor(owner.kind, owner.function, given[0] if given else None))
+    if type(owner) is Descriptor and name == "deleter":
+        return Native(name, lambda *_: owner)
     if type(owner) is Slice and name in ("start", "stop", "step"):
         return {"start": owner.start, "stop": owner.stop, "step": owner.step}[name]
     if type(owner) is Sequence:
         if name in owner.fields:
             return containers.get_item(run, owner, Const(owner.fields.index(name)))
+        if name == "maxlen" and owner.most is not None:
+            return Const(owner.most)
         if owner.cls and (found := classes.lookup(run, owner.cls, name)):
             return _bind(run, found, owner, owner.cls)
         if owner.fields and (found := classes.tuple_method(owner, name)):

@@ -83,7 +83,7 @@ def call_method(run: Run, receiver: Value, name: str, arguments: Arguments, keyw
 
 
 def define(run: Run, definition: ir.Function) -> Function:
-    function = Function(definition, run.frame)
+    function = Function(definition, run.frame, run.tick())
     if run.frame.function is not None:  # the variables that its defaults name may change before it is called
         run.nested.append((run.guard, function))
         signature = definition.parts()[0]
@@ -97,7 +97,10 @@ def default(run: Run, function: Function, parameter: ir.Parameter) -> Value:
     if parameter.default is None:
         return run.unknown(f"no argument is seen for `{parameter.name}`")
     if parameter.name not in function.defaults:
-        function.defaults[parameter.name] = evaluate_in(run, function.scope, parameter.default)
+        scope = function.scope
+        if scope.replaced:
+            scope = Frame(scope.unit, scope, scope.live, as_of=function.time)
+        function.defaults[parameter.name] = evaluate_in(run, scope, parameter.default)
     return function.defaults[parameter.name]
 
 
@@ -218,16 +221,14 @@ def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
     run.frame, run.site = caller, site
 
 
-def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> None:
-    """Run a generator to its end, handing each item to the consumer in the consumer's own frame."""
+def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> bool:
+    """Run a generator to its end, handing each item to the consumer in its own frame. False if it cannot be run."""
     frame, consumer, raised = generator.frame, run.frame, run.raised
     if frame.function is None or frame.on_yield is not None or shortcuts.refusal(run, frame.function, frame.receiver):
-        return
+        return False
 
     def on_yield(item: Value) -> None:
         run.frame = consumer
-        for adapt in generator.adapters:
-            item = adapt(item)
         consume(item)
         run.frame = frame
 
@@ -236,6 +237,7 @@ def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> 
     for guard in (run.raised, *(guard for guard, _ in frame.returns)):
         run.guard = run.logic.either(run.guard, guard)
     run.raised = raised
+    return True
 
 
 def named(arguments: Arguments, keywords: Keywords, *names: str) -> list[Value | None]:

@@ -47,7 +47,7 @@ def define(run: Run, definition: ir.Class) -> Class:
         bases.append(implied)
     cls = Class(definition.name, _linearized(bases), definition=definition, opaque=opaque)
     unit = run.frame.unit
-    cls.scope = Frame(unit, run.frame, cls=cls, pending=unit.outline(definition.body), resolved=set())
+    cls.scope = Frame(unit, run.frame, cls=cls, pending=unit.outline(definition.body), resolved=set(), as_of=run.tick())
     if run.frame.function is not None:
         run.nested.append((run.guard, cls))
     if any(last_name(decorator) in RECORD_DECORATORS for decorator in definition.decorators):
@@ -200,9 +200,20 @@ def fields(cls: Class) -> dict[str, tuple[Class, ir.Declare]]:
     for owner in reversed((cls, *cls.ancestors)):
         if owner.definition and (owner.record or NAMED_TUPLE in owner.ancestors):
             for statement in owner.definition.body.statements:
-                if type(statement) is ir.Declare:
+                if type(statement) is ir.Declare and _qualifier(statement) not in ("ClassVar", "KW_ONLY"):
                     found[statement.name] = (owner, statement)
     return found
+
+
+def _qualifier(field: ir.Declare) -> str:
+    return last_name(field.annotation.value if type(field.annotation) is ir.Subscript else field.annotation)
+
+
+def _is_positional(field: ir.Declare) -> bool:
+    value = field.value.lower() if type(field.value) is ir.Postponed else field.value
+    options = value.keywords if type(value) is ir.Call and last_name(value) == "field" else ()
+    given = {(key, each.value) for key, each in options if type(each) is ir.Constant}
+    return given.isdisjoint({("init", False), ("kw_only", True)})
 
 
 def _field_values(run: Run, cls: Class, arguments: Arguments, keywords: Keywords) -> dict[str, Value]:
@@ -211,10 +222,11 @@ def _field_values(run: Run, cls: Class, arguments: Arguments, keywords: Keywords
             return run.unknown(f"no argument is seen for `{field.name}`")
         return calls.evaluate_in(run, owner.scope, field.value)
 
-    given, values = calls.gathered(run, arguments), {}
-    for position, (name, (owner, field)) in enumerate(fields(cls).items()):
-        if position < len(given.items) or (given.open and name not in keywords):
-            values[name] = containers.get_item(run, given, Const(position))
+    given, values, declared = calls.gathered(run, arguments), {}, fields(cls)
+    in_order = [name for name, (_, field) in declared.items() if arguments and _is_positional(field)]
+    for name, (owner, field) in declared.items():
+        if name in in_order and (in_order.index(name) < len(given.items) or (given.open and name not in keywords)):
+            values[name] = containers.get_item(run, given, Const(in_order.index(name)))
         else:
             values[name] = or_else(run, keywords.get(name, MISSING), lambda: fallback(owner, field))  # noqa: B023
     return values
@@ -236,7 +248,8 @@ def _initialize_record(run: Run, arguments: Arguments, keywords: Keywords) -> Va
         if type(instance.payload) is Mapping:
             instance.payload.entries = instance.attributes  # type: ignore[assignment]
         elif finish := attributes.special(run, instance, "__post_init__"):
-            calls.call(run, finish, [], {})
+            passed = (name for name, (_, field) in fields(instance.cls).items() if _qualifier(field) == "InitVar")
+            calls.call(run, finish, [instance.attributes[name] for name in passed], {})
     return NONE
 
 

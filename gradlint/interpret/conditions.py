@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.interpret import attributes, calls, containers, counters, descriptions, facts
+from gradlint.interpret import attributes, calls, containers, counters, descriptions, facts, sets
 from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Sequence,
     Unknown,
     Value,
+    integer,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 
@@ -84,6 +85,10 @@ def compare(run: Run, symbol: str, left: Value, right: Value) -> Guard:
         for own, other, asked in ((left, right, symbol), (right, left, facts.MIRRORED[symbol])):
             if type(own) is Const and own.count and (known := counters.compare(run, asked, own, other)) is not None:
                 return known
+    if type(left) is Sequence and type(right) is Sequence and "set" in (left.kind, right.kind) and symbol != "is":
+        within, around = sets.is_subset(run, left, right), sets.is_subset(run, right, left)
+        within, around = (around, within) if symbol[0] == ">" else (within, around)
+        return run.logic.both(within, {"==": around, "<=": ALWAYS, ">=": ALWAYS}.get(symbol, run.logic.negate(around)))
     if symbol not in ("==", "is"):
         return _ordered(run, symbol, left, right)
     return _equal(run, left, right, by_identity=symbol == "is")
@@ -96,6 +101,9 @@ def is_none(run: Run, value: Value) -> Guard:
 def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
     if left is right:
         return ALWAYS
+    for own, other in ((left, right), (right, left)):
+        if type(own) is Instance and not by_identity and (verdict := _equal_objects(run, own, other)) is not None:
+            return verdict
     if type(left) is Unknown and type(right) is Unknown:
         return NEVER if by_identity and _are_other_items(left, right) else facts.between(run, "==", left, right)
     if type(right) is Unknown or (type(left) is Const and type(right) is not Const):
@@ -122,6 +130,16 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
         return ALWAYS
     undecided = (Unknown, External) if by_identity else (Unknown, External, Foreign, Mapping)
     return run.condition(keys) if isinstance(left, undecided) or isinstance(right, undecided) else NEVER
+
+
+def _equal_objects(run: Run, own: Instance, other: Value) -> Guard | None:
+    if method := attributes.special(run, own, "__eq__"):
+        return truth(run, calls.call(run, method, [other], {}))
+    if not (own.cls.record and type(other) is Instance and other.cls is own.cls):
+        return None
+    ours, theirs = ([*map(containers.key_of, each.attributes.values())] for each in (own, other))
+    is_known = not any(isinstance(key, Value) for key in ours + theirs)
+    return int(ours == theirs) if is_known else run.condition(frozenset((own, other)))
 
 
 def _are_other_items(left: Unknown, right: Unknown) -> bool:
@@ -160,6 +178,15 @@ def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
     return less if symbol in ("<", ">") else run.logic.negate(less)
 
 
+def _in_range(run: Run, numbers: Range, item: Value) -> Guard | None:
+    start, step, at = integer(numbers.start), integer(numbers.step), integer(item)
+    if step is None or step < 1 or (step > 1 and None in (start, at)):
+        return None
+    is_aligned = step == 1 or ((at or 0) - (start or 0)) % step == 0
+    inside = run.logic.both(compare(run, ">=", item, numbers.start), compare(run, "<", item, numbers.stop))
+    return inside if is_aligned else NEVER
+
+
 def _contains(run: Run, container: Value, item: Value) -> Guard:
     logic = run.logic
     if type(container) is Const and type(item) is Const and type(container.value) is type(item.value) is str:
@@ -175,6 +202,8 @@ def _contains(run: Run, container: Value, item: Value) -> Guard:
         for present, member in containers.entries(run, container):
             found = logic.either(found, logic.both(present, compare(run, "==", item, member)))
         return found
+    if type(container) is Range and (inside := _in_range(run, container, item)) is not None:
+        return inside
     if type(container) is Unknown and ("[]", containers.key_of(item), "set") in container.members:
         return ALWAYS
     return run.condition((containers.key_of(container), "has", containers.key_of(item)))

@@ -49,7 +49,7 @@ def from_entries(run: Run, kind: str, guarded: Options, is_open: bool = False) -
 
 
 def copy_of(run: Run, items: Sequence) -> Sequence:
-    return from_entries(run, items.kind, entries(run, items), items.open)
+    return replace(from_entries(run, items.kind, entries(run, items), items.open), most=items.most)
 
 
 def mapping(run: Run, items: dict[Hashable, Value], is_open: bool = False) -> Mapping:
@@ -153,7 +153,10 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
         return _sliced(run, items, index)
     position = integer(index)
     if position is not None:
-        if found := _positions(run, items, position):
+        found = _positions(run, items, position)
+        if position < 0 and not run.loop and any(at < items.head for _, at in found) and not _are_objects(items):
+            return _instead_of_head(run, items)
+        if found:
             return narrow(run, merge(run, [(guard, items.items[at]) for guard, at in found]))
         if items.spare and 0 <= position - len(items.items) < len(items.spare):
             return items.spare[position - len(items.items)]
@@ -178,6 +181,12 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     return members[key]
 
 
+def _instead_of_head(run: Run, items: Sequence) -> Value:
+    """Counted from the end, an item from before a long loop is most likely one of a pass that was left out."""
+    run.library.unknown_call(NONE, items.items[: items.head], {}, "")  # but no write to it is safe
+    return run.library.one_of(items.items[items.head :], "it is an item of a pass that was left out", is_unlisted=True)
+
+
 def _first_spent(run: Run, items: Sequence) -> Value | None:
     return next((item for guard, item in entries(run, items) if guard == ALWAYS and run.library.is_spent(item)), None)
 
@@ -193,8 +202,10 @@ def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
             return run.library.one_of([items], "it is a slice whose start is not known", is_unlisted=True)
         return run.library.unknown_from([items], "it is a slice whose bounds are not known")
     if start is not None and start < 0 and stop is None and not _are_objects(items):
-        items = copy_of(run, items)
+        whole, items = items, copy_of(run, items)
         blur_overtaken(run, items, -start)
+        for at in range(max(len(whole.items) + start, 0), whole.head) if whole.present is None and not run.loop else ():
+            items.items[at] = _instead_of_head(run, whole)
         guarded = entries(run, items)
     skipped = guarded[: start or 0] + (guarded[stop:] if stop is not None and stop < 0 else [])
     head = guarded[:stop] if stop is not None and stop >= 0 else []
@@ -241,8 +252,8 @@ def forget_items(run: Run, items: Sequence, *added: Value) -> None:
 
 def insert(run: Run, items: Sequence, position: int, value: Value, guard: Guard = ALWAYS) -> None:
     note_store(run, items.time, value)
-    if items.time < run.inexact_since or len(items.items) >= LIMITS.items:
-        items.open = True
+    if (items.time < run.inexact_since or len(items.items) >= LIMITS.items) and not items.open:
+        items.open, items.head = True, position if position == len(items.items) else 0
     if len(items.items) >= LIMITS.items:
         if position == len(items.items):  # the last item is the one that is most often asked for
             items.items[-1] = overwrite(run, items.items[-1], value, items.born, run.logic.both(run.guard, guard))
@@ -283,7 +294,7 @@ def remove(run: Run, items: Sequence, index: int | None) -> None:
         present[at] = run.logic.without(present[at], gone)
     items.items = [item for item, guard in zip(items.items, present, strict=True) if guard]
     items.present = [guard for guard in present if guard]
-    old, items.rest = items.rest, None
+    old, items.rest, items.head = items.rest, None, 0
     if index is None and items.open:  # the items that are not listed go too
         more = facts.fact(run, old or rest(run, items), "more")
         rest(run, items).facts["more"] = run.logic.without(more, run.guard)
@@ -321,10 +332,10 @@ def value_of(run: Run, key: Hashable) -> Value:
     return key if isinstance(key, Value) else constant(key)
 
 
-def _is_vague(key: Hashable) -> bool:
+def is_vague(key: Hashable) -> bool:
     if isinstance(key, Foreign):
         return key.own_key() is None
-    return any(map(_is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External))
+    return any(map(is_vague, key)) if isinstance(key, tuple) else isinstance(key, (Unknown, External))
 
 
 def key_in(table: Mapping, key: Value) -> Hashable:
@@ -343,7 +354,7 @@ def _possible(table: Mapping, wanted: Hashable) -> list[Value]:
 def _may_be_equal(one: Hashable, other: Hashable) -> bool:
     if isinstance(one, tuple) and isinstance(other, tuple):
         return len(one) == len(other) and all(map(_may_be_equal, one, other))
-    return one == other or any(_is_vague(key) for key in (one, other) if not isinstance(key, tuple))
+    return one == other or any(is_vague(key) for key in (one, other) if not isinstance(key, tuple))
 
 
 def pairs(run: Run, table: Mapping) -> list[tuple[Guard, Hashable, Value]]:
@@ -371,9 +382,9 @@ def has_key(run: Run, table: Mapping, key: Value) -> Guard:
     wanted = key_in(table, key)
     if wanted in table.entries:
         return split_missing(run, table.entries[wanted])[0]
-    if table.look_up and run.library.is_model(key) and not any(map(_is_vague, table.entries)):
+    if table.look_up and run.library.is_model(key) and not any(map(is_vague, table.entries)):
         return NEVER  # the code that is taken to have filled a global table never had this object
-    if table.open or (_is_vague(wanted) and table.entries):
+    if table.open or (is_vague(wanted) and table.entries):
         return facts.fact(run, rest(run, table), ("has", wanted))
     return NEVER
 
@@ -428,9 +439,11 @@ def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
 def set_entry(run: Run, table: Mapping, key: Value, value: Value, guard: Guard = ALWAYS) -> None:
     def put(option: Value) -> Value:
         wanted = key_in(table, option)
-        if wanted not in table.entries and (_is_vague(wanted) or table.time < run.inexact_since):
+        if wanted not in table.entries and (is_vague(wanted) or table.time < run.inexact_since):
             table.open = True
         paths = run.logic.both(run.guard, guard)
+        if table.entries.get(wanted) is MISSING:
+            del table.entries[wanted]  # a key that is put back comes last
         table.entries[wanted] = overwrite(run, table.entries.get(wanted, MISSING), value, table.born, paths)
         if table.on_store and type(wanted) is str and value is not MISSING:
             on_paths(run, guard, partial(table.on_store, wanted, value))

@@ -80,6 +80,8 @@ class Counter:
     """Its true value in the last pass, if the loop's length is not known."""
     stands_for_rest: bool = False
     """No further passes can be made up, so that the one at `last` stands for all of them."""
+    reach: float = math.inf
+    """How far those passes could take it."""
     origin: int = 0
     """What `enumerate` was told to start at, which makes `i == n` the test for the last pass."""
     counts_objects: bool = False
@@ -157,6 +159,8 @@ class Loop:
     counters: list[Counter] = field(default_factory=list)
     """Those among its items."""
     is_unsettled: bool = False
+    is_at_last_object: bool = False
+    """It goes through layers or other objects, and the running pass stands for that of the last."""
     named: dict[Guard, str] = field(default_factory=dict)
     """The names with which the item of the running pass was compared, by when it has each."""
 
@@ -205,7 +209,7 @@ def of_loop(
 ) -> list[Value]:
     """The first values of a counter. Without `highest` it has `count` values, by default just these."""
     last = start + ((count or listed) - 1) * step
-    counter = Counter(start, step, run.tick(), last, highest, highest is not None, origin)
+    counter = Counter(start, step, run.tick(), last, highest, highest is not None, origin=origin)
     return [counter.at(start + at * step) for at in range(listed)]
 
 
@@ -220,7 +224,7 @@ def incremented(run: Run, old: Const, step: int) -> Const:
     ahead = None
     if counter.advanced < loop.pass_began:
         counter.highest = counter.highest or run.unknown("it is a loop's counter", "number")
-        counter.stands_for_rest = not loop.can_grow and loop.total() == math.inf
+        counter.stands_for_rest, counter.reach = not loop.can_grow and loop.total() == math.inf, math.inf
         ahead = counter.next_new(old.value, loop.room(counter)) if loop.can_grow else None
     counter.last, counter.advanced = old.value + step * (ahead or 1), run.tick()
     counter.visit(counter.last)
@@ -260,8 +264,10 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
     assert value.count is not None
     counter, at, formula = value.count
     is_plain = formula.scale == 1 and not (formula.modulus or formula.divisor) and counter.step == 1
+    if type(other) is Unknown and counter.advanced:
+        return _against_length(run.loop, symbol, value, other) if is_plain and run.loop else None
     if type(other) is Unknown:
-        return _against_end(symbol, value.count, other) if is_plain and not counter.advanced else None
+        return _against_end(symbol, value.count, other) if is_plain else None
     if type(other) is not Const or not facts.is_number(other.value):
         return None
     if len(counter.tests) < MAX_TESTS and (test := Test(formula, symbol, other.value)) not in counter.tests:
@@ -270,8 +276,18 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
             counter.tests[test].add((test.holds(at - counter.step), test.holds(at)))
     if run.loop and counter in run.loop.variables:
         run.loop.variables[counter] = False
-    if counter.stands_for_rest and counter.highest and at == counter.last and is_plain and value.value < other.value:
+    is_ahead = value.value < other.value < counter.reach + formula.offset + (symbol not in (">", "<="))
+    if counter.stands_for_rest and counter.highest and at == counter.last and is_plain and is_ahead:
         return facts.against(run, symbol, counter.highest, other.value - formula.offset)
+    return None
+
+
+def _against_length(loop: Loop, symbol: str, value: Const, bound: Unknown) -> Guard | None:
+    """For a variable that counts a loop's passes by hand."""
+    base, offset = facts.linear(bound)
+    is_own = value.count is not None and value.count.counter in loop.variables
+    if is_own and loop.is_at_last_object and "count" in base.facts:
+        return int(facts.COMPARISONS[symbol](value.value - loop.passes, offset))
     return None
 
 

@@ -15,6 +15,7 @@ from gradlint.interpret import (
     iteration,
     operators,
     scopes,
+    sets,
 )
 from gradlint.interpret.choices import cases, is_plain, on_paths
 from gradlint.interpret.run import Evaluation, Frame, Run
@@ -193,7 +194,11 @@ def _display(run: Run, node: ir.Display) -> Value:
             result.items.append(_EVALUATORS[type(item)](run, item))
         else:
             containers.append(run, result, evaluate(run, item))
-    return result
+    return _distinct(run, result)
+
+
+def _distinct(run: Run, made: Sequence) -> Sequence:
+    return sets.of(run, containers.entries(run, made), made.open) if made.kind == "set" else made
 
 
 def _dict(run: Run, node: ir.DictDisplay) -> Value:
@@ -217,7 +222,7 @@ def _comprehension(run: Run, node: ir.Comprehension) -> Value:
     run.frame = outer
     if type(result) is Sequence and result.kind == "iterator":
         result.is_early = run.library.has_used_weights_since(start)
-    return result
+    return _distinct(run, result) if type(result) is Sequence else result
 
 
 def _run_clause(run: Run, node: ir.Comprehension, depth: int, iterable: Value, result: Mapping | Sequence) -> None:

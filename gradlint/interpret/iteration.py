@@ -123,6 +123,17 @@ def _of_choice(run: Run, value: Choice, count: int | None) -> Sequence:
     return containers.from_entries(run, "list", guarded, is_open)
 
 
+def _drain(run: Run, generator: Generator, consume: Callable[[Value], None]) -> None:
+    def hand_on(item: Value) -> None:
+        for adapt in generator.adapters:
+            item = adapt(item)
+        consume(item)
+
+    if not calls.resume(run, generator, hand_on):  # an earlier user may have left some items
+        left = run.library.one_of([generator], "it is a later item of a generator", is_unlisted=True)
+        loops.run_over(run, _of_unknown(run, left, None), hand_on)
+
+
 def _exhausted(run: Run, generator: Generator) -> Sequence:
     if generator.items is None:
         found = generator.items = containers.sequence(run, "iterator", [])
@@ -133,7 +144,7 @@ def _exhausted(run: Run, generator: Generator) -> Sequence:
             yields.append(run.tick())
             containers.append(run, found, item)
 
-        calls.resume(run, generator, collect)
+        _drain(run, generator, collect)
         run.library.doubt_writes_across(yields)
         found.is_early = run.library.has_used_weights_since(start)
     return generator.items
@@ -162,7 +173,7 @@ def has_items(run: Run, iterable: Value) -> Guard:
 def loop(run: Run, iterable: Value, body: Callable[[Value], None], is_lazy: bool = False) -> None:
     iterable = opened(run, iterable)
     if type(iterable) is Generator and iterable.items is None:
-        calls.resume(run, iterable, body)  # in step with the loop, since the order of their effects matters
+        _drain(run, iterable, body)  # in step with the loop, since the order of their effects matters
     else:
         loops.run_over(run, (pulled if is_lazy else items)(run, iterable), body)
 

@@ -33,7 +33,8 @@ def nested(run: Run) -> Iterator[None]:
     finally:
         if run.loop is not before[2] and run.loop is not None:
             for counter in run.loop.variables:
-                counter.stands_for_rest = run.loop.total() == math.inf and run.loop.outer is None
+                counter.stands_for_rest = run.loop.outer is None
+                counter.reach = (counter.last or 0) + abs(counter.step) * run.loop.room(counter)
         run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned = before
 
 
@@ -117,6 +118,8 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
                 break
             run.repeats = repeats * max(done, min(len(guarded), LIMITS.passes))
             begin_pass(run, loop, work)
+            if loop:
+                loop.is_at_last_object = item is last and done > 1 and bool(_classes(last))
             if guard == ALWAYS:
                 body(item)
             else:

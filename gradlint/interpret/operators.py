@@ -20,6 +20,7 @@ from gradlint.interpret import (
     loops,
     patches,
     scopes,
+    sets,
     splices,
 )
 from gradlint.interpret.choices import cases, each, is_plain, member_of, merge, options, or_else, overwrite
@@ -99,6 +100,8 @@ def binary(run: Run, symbol: str, left: Value, right: Value) -> Value:
     for flag, other in ((left, right), (right, left)) if symbol in ("&", "|") else ():
         if type(flag) is Unknown and flag.kind == "flag" and type(other) is Const and type(other.value) is bool:
             return other if other.value == (symbol == "|") else flag
+    if symbol == "|" and Class in (type(left), type(right)):
+        return containers.sequence(run, "tuple", [left, right])  # which `isinstance` takes for the union
     if symbol == "%" and string(left) is not None:
         return _arithmetic(run, symbol, [left, right], "text")
     if _is_structured(left) or _is_structured(right):
@@ -164,6 +167,8 @@ def _structured(run: Run, symbol: str, left: Value, right: Value) -> Value:
         for side in (left, right):
             containers.update(run, table, expressions.as_mapping(run, side))
         return table
+    if type(left) is Sequence and type(right) is Sequence and symbol in sets.OPERATORS.values():
+        return sets.combined(run, symbol, left, right) or run.library.unknown_from([left, right], sets.UNKNOWN_ITEMS)
     items, other = (left, right) if type(left) is Sequence else (right, left)
     if type(items) is Sequence and symbol in ("+", "*") and other is not NONE:
         result = containers.sequence(run, items.kind, [])
@@ -186,8 +191,15 @@ def unary(run: Run, symbol: str, operand: Value) -> Value:
 def augmented(run: Run, symbol: str, target: Value, operand: Value) -> Value:
     if type(target) is Choice:
         return each(run, target, lambda option: augmented(run, symbol, option, operand))
-    if type(target) is Sequence and target.kind == "list" and symbol == "+":
-        containers.extend(run, target, iteration.items(run, operand))
+    if type(target) is Sequence and target.kind != "tuple" and symbol == ("|" if target.kind == "set" else "+"):
+        splices.extend(run, target, iteration.items(run, operand))
+        return target
+    if (
+        type(target) is Sequence
+        and target.kind == "set"
+        and type(left := binary(run, symbol, target, operand)) is Sequence
+    ):
+        splices.replace_slice(run, target, Slice(NONE, NONE, NONE), left)
         return target
     if type(target) is Mapping and symbol == "|":
         containers.update(run, target, expressions.as_mapping(run, operand))

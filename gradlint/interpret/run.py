@@ -60,6 +60,10 @@ class Frame:
     resolved: set[str] | None = None
     binding: tuple[tuple[str, ...], int] | None = None
     """The names of the object that is getting its value, and the position of the statement."""
+    replaced: dict[str, list[tuple[int, Value]]] | None = None
+    """For a script: the earlier values of its variables, and when each was replaced."""
+    as_of: int = 0
+    """For a class body or a default, which runs on demand: when Python would have run it."""
     partly_bound: dict[str, Guard] = field(default_factory=dict)
     """The paths on which a variable has a value, if not on all. To read it on any other would raise."""
     is_comprehension: bool = False

@@ -27,7 +27,7 @@ def read(run: Run, name: str) -> Value:
         if frame.cls is None or frame is run.frame:
             if frame.binding and _is_bound_later(run, frame, name):
                 return run.unknown(f"`{name}` is assigned again further down")
-            value = frame.variables.get(name)
+            value = _earlier_value(frame, name, run.frame.as_of) or frame.variables.get(name)
             if value is None and frame.pending is not None:
                 value = member(run, frame, name)
             if value is not None:
@@ -43,6 +43,11 @@ def read(run: Run, name: str) -> Value:
     if value is None:
         value = module.variables[name] = run.unknown(f"`{name}` is not defined here")
     return value
+
+
+def _earlier_value(frame: Frame, name: str, time: int) -> Value | None:
+    history = frame.replaced.get(name, ()) if time and frame.replaced else ()
+    return next((value for until, value in history if until > time), None)
 
 
 def read_own(run: Run, name: str) -> Value:
@@ -88,6 +93,9 @@ def write(run: Run, name: str, value: Value) -> None:
     if frame.pending is not None:
         registries.watch(run, frame, name, value)
     old = frame.variables.get(name)
+    if old is not None and frame.parent is None and not frame.binding:
+        frame.replaced = frame.replaced or {}
+        frame.replaced.setdefault(name, []).append((run.tick(), old))
     if run.guard == frame.live:
         frame.variables[name] = value
         frame.partly_bound.pop(name, None)

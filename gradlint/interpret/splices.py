@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import containers
+from gradlint.interpret import containers, sets
 from gradlint.interpret.choices import overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Sequence, Slice, Value, integer
@@ -47,6 +47,15 @@ def drop_overflow(run: Run, items: Sequence, end: int) -> None:
             containers.remove(run, items, end)
         if end == 0:
             containers.blur_overtaken(run, items, items.most)
+
+
+def extend(run: Run, items: Sequence, more: Sequence) -> None:
+    """As the container's own `extend` or `update` does."""
+    for guard, value in containers.entries(run, more):
+        (sets.add if items.kind == "set" else containers.append)(run, items, value, guard)
+        drop_overflow(run, items, 0)
+    if more.open:
+        containers.reopen(items)
 
 
 def lose_items(run: Run, items: Sequence) -> None:

@@ -152,7 +152,7 @@ class Choice(Value):
 @dataclass(slots=True, eq=False, repr=False)
 class Sequence(Value):
     kind: str
-    """list, tuple, set or iterator."""
+    """list, tuple, set, deque or iterator."""
     items: list[Value]
     present: list[Guard] | None = None
     """When each item is there; None if all always are."""
@@ -170,6 +170,8 @@ class Sequence(Value):
     """It is an iterator that ran a model for all its items at once, which Python does only as each is asked for."""
     most: int | None = None
     """A deque's `maxlen`."""
+    head: int = 0
+    """How many items it had before a loop that was cut short added to them."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -207,6 +209,7 @@ class Range(Value):
 class Function(Value):
     definition: ir.Function
     scope: Frame
+    time: int = 0
     defaults: dict[str, Value] = field(default_factory=dict)
     attributes: dict[str, Value] = field(default_factory=dict)
 
@@ -334,6 +337,10 @@ class Foreign(Value):
         return False
 
     def is_instance(self, cls: Class) -> bool:
+        return False
+
+    def is_container(self) -> bool:
+        """Whether it has a length, and items to iterate over."""
         return False
 
     def own_class(self) -> Class | None:

@@ -15,7 +15,7 @@ from gradlint.model.events import WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.operators import table
-from gradlint.operators.rows import Form, Operator, Result
+from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import autocast, devices, first_times, result_types, scalar_buffers, tensors, writes
 from gradlint.torch_api.session import one_sample, session
@@ -213,7 +213,10 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
     if call.gated is not None:
         gated, both = tensors.uses(run, call.gated), operands.get("hx", [])
         operands = {**operands, "gated": gated, "hx": both[: len(both) - len(gated)]}
-        saves = tuple(it._replace(operand="gated") if it.operand == "hx" and not it.certain else it for it in saves)
+        # The cell state is saved for every gradient, and the hidden state only for that of its weight.
+        saves = tuple(
+            Saved("gated", form.grad_from, False) if it.operand == "hx" and not it.certain else it for it in saves
+        )
     for operand, when, certain in saves:
         found = operands.get(operand)
         if found is None or operand in call.unsaved:

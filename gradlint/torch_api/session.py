@@ -119,9 +119,10 @@ class Session:
     """When a tensor with a graph last went into an unknown object."""
     stranger_used_at: int = -1
     """When one that may have a graph last came out of one."""
-    escaped: set[Node] = field(default_factory=set)
-    workers: set[ir.Node] = field(default_factory=set)
-    """The calls of `Process` whose target has been run."""
+    escaped_nodes: set[Node] = field(default_factory=set)
+    """Those of the graphs that were stored, or handed to unknown code."""
+    workers: dict[tuple[ir.Node, ir.Function], list[list[Value]]] = field(default_factory=dict)
+    """By the call of `Process` and its target: the arguments of each."""
     graph_kept_at: int = -1
     """When one was last stored where it outlives the running function."""
     filled: dict[Unknown, None] = field(default_factory=dict)

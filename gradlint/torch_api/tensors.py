@@ -12,7 +12,18 @@ from gradlint.interpret import containers
 from gradlint.interpret.calls import Spread
 from gradlint.interpret.choices import each, options
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Choice, Class, Const, Foreign, Instance, Mapping, Sequence, Unknown, Value
+from gradlint.interpret.values import (
+    Choice,
+    Class,
+    Const,
+    Foreign,
+    Generator,
+    Instance,
+    Mapping,
+    Sequence,
+    Unknown,
+    Value,
+)
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.torch_api import scalar_buffers, stand_ins
@@ -57,6 +68,9 @@ class TensorValue(Foreign):
     def is_instance(self, cls: Class) -> bool:
         is_tensor = cls in (TENSOR, VARIABLE) or (cls is PARAMETER and self.tensor.is_parameter)
         return is_tensor and self.tensor.hidden != "numpy"
+
+    def is_container(self) -> bool:
+        return True
 
     def own_class(self) -> Class | None:
         return None if self.tensor.hidden == "numpy" else PARAMETER if self.tensor.is_parameter else TENSOR
@@ -265,9 +279,11 @@ def references(
             pending += [(path, option) for inner, option in value.options if (path := both(guard, inner))]
         elif type(value) is Spread:
             pending.append((guard, value.items))
-        elif value not in seen and isinstance(value, (Sequence, Mapping, Instance)):
+        elif value not in seen and isinstance(value, (Sequence, Mapping, Instance, Generator)):
             seen.add(value)
-            if isinstance(value, Sequence):
+            if isinstance(value, Generator):
+                pending += [(guard, item) for item in value.frame.variables.values()]
+            elif isinstance(value, Sequence):
                 present = value.present or [ALWAYS] * len(value.items)
                 items = zip(present, value.items, strict=True)
                 pending += [(both(guard, there), item) for there, item in items if type(item) is not Const]

@@ -21,6 +21,7 @@ from gradlint.interpret.values import (
     Instance,
     Keywords,
     Mapping,
+    Native,
     Sequence,
     Unknown,
     Value,
@@ -61,15 +62,18 @@ def escaped_graphs(run: Run) -> set[Node]:
             node = each.provenance and each.provenance.node if isinstance(each, Unknown) else each.tensor.base.node
             pending = [node] if node else []
             while pending:
-                if (node := pending.pop()) not in state.escaped:
-                    state.escaped.add(node)
+                if (node := pending.pop()) not in state.escaped_nodes:
+                    state.escaped_nodes.add(node)
                     pending += [edge.node for edge in node.edges]
-    return state.escaped
+    return state.escaped_nodes
 
 
 def _captured(value: Value) -> Iterable[Value]:
-    function = value.function if type(value) is Bound else value
-    return function.scope.variables.values() if type(function) is Function else ()
+    if type(value) is Bound:
+        return value.function, value.receiver
+    if type(value) is Native:
+        return (value.attributes or {}).values()  # as the arguments of a `partial`
+    return value.scope.variables.values() if type(value) is Function else ()
 
 
 def _gpu_of(found: Uses) -> Device:

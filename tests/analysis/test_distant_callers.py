@@ -30,18 +30,36 @@ def test_a_process_is_given_the_model_as_its_parent_made_it(tmp_path, maker, is_
     assert codes(tmp_path, {"worker.py": WORKER, "main.py": main}) == found
 
 
-def test_a_process_steps_its_own_copy_of_the_weights(tmp_path):
+def test_a_process_changes_its_own_copies(tmp_path):
     main = """
     import multiprocessing, torch
-    def work(model, optimizer):
-        model(torch.ones(2)).sum().backward()
-        optimizer.step()
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
-    loss = model(torch.ones(2)).sum()
-    multiprocessing.Process(target=work, args=(model, torch.optim.SGD(model.parameters()))).start()
+    def work(model, optimizers, x):
+        model(x.normal_()).sum().backward()
+        optimizers[0].step()
+    model, x = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)), torch.ones(2)
+    loss = model(x).sum()
+    multiprocessing.Process(target=work, args=(model, [torch.optim.SGD(model.parameters())], x)).start()
     loss.backward()
     """
     assert codes(tmp_path, {"main.py": main}) == []
+
+
+def test_the_first_process_speaks_neither_for_the_others_nor_for_its_parent(tmp_path):
+    main = """
+    import multiprocessing, torch
+    def squash(model):
+        return model(torch.ones(2)).sigmoid().add_(1).sum()
+    def work(rank, model):
+        if rank == 0:
+            torch.set_grad_enabled(False)
+        else:
+            model(torch.ones(2)).tanh().add_(1).sum().backward()
+    model = torch.nn.Linear(2, 2)
+    for rank in range(4):
+        multiprocessing.Process(target=work, args=(rank, model)).start()
+    squash(model).backward()
+    """
+    assert codes(tmp_path, {"main.py": main}) == ["GL101", "GL101"]
 
 
 @pytest.mark.parametrize(

@@ -673,7 +673,12 @@ def total_loss(losses, device):
 
 @pytest.mark.parametrize(
     ("device", "code"),
-    [("'cuda'", "GL903"), ("torch.device('cpu')", "GL201"), ("'cuda' if cuda.is_available() else 'cpu'", "GL201")],
+    [
+        ("'cuda'", "GL903"),
+        ("torch.device('cpu')", "GL201"),
+        ("'cuda' if cuda.is_available() else 'cpu'", "GL201"),
+        ("None\nfrom torch.cuda import is_available as has_gpu\ndevice = ['cpu', 'cuda'][has_gpu()]", "GL201"),
+    ],
 )
 def test_a_fault_on_the_cpu_alone_counts_in_a_project_that_can_run_there(tmp_path, device, code):
     script = f"{TRAINER}from torch import cuda\ntorch.cuda.manual_seed(0)\ndevice = {device}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.torch_api.snippets import HEAD, assert_agreement, verdict_of_last_write
+from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
 
 REFILLING = """
 def batches():
@@ -46,3 +46,65 @@ for i, n in enumerate(even()):
 y.sum().backward()
 """
     assert_agreement(HEAD + source)
+
+
+@each(
+    each_epoch_goes_on="""
+        def stream():
+            while True:
+                yield torch.randn(4)
+        data = stream()
+        for epoch in range(5):
+            for i, x in enumerate(data):
+                loss = (w * x).sum()
+                if i == 9:
+                    break
+            loss.backward()
+    """,
+    a_second_loop_runs="""
+        data = (lambda: (yield from range(9)))()
+        for n in data:
+            break
+        y = w.exp()
+        y += 1  # GL101
+        for n in data:
+            y.sum().backward()
+            break
+    """,
+    enumerate_knows_the_last_layer="""
+        layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(12))
+        def in_turn():
+            yield from layers
+        for i, layer in enumerate(in_turn()):
+            c = layer(c)
+            if i < len(layers) - 1:
+                c = c.relu()
+        c += 1
+        c.sum().backward()
+    """,
+    a_count_by_hand_knows_it_too="""
+        layers, done = nn.ModuleList(nn.Linear(4, 4) for _ in range(12)), 0
+        for layer in layers:
+            c = layer(c)
+            done += 1
+            if done != len(layers):
+                c = c.relu()
+        c += 1
+        c.sum().backward()
+    """,
+)
+def test_a_generator_is_used_in_parts(source):
+    assert_agreement(source)
+
+
+def test_unknown_code_gets_what_a_generator_holds():
+    source = """
+import heapq
+def terms(y):
+    yield y.sum()
+w.sum().backward()
+y = w.exp()
+y += 1
+heapq.nlargest(1, enumerate(terms(y)))[0][1].backward()
+"""
+    assert verdict_of_last_write(HEAD + source) != "safe"

@@ -128,6 +128,13 @@ def test_attention_saves_the_weights_of_its_heads(is_averaged, mark):
         state += 1  # GL101
         hidden.sum().backward()
     """,
+    state_of_a_cell_that_trains_one_weight="""
+        cell, state = nn.LSTMCell(4, 4).requires_grad_(False), c.clone()
+        cell.weight_hh.requires_grad_(True)
+        hidden, _ = cell(c, (c, state))
+        state += 1  # GL101
+        hidden.sum().backward()
+    """,
     new_from_a_tensor="y = w.exp()\nc.new(y).add_(1)  # GL101\ny.sum().backward()",
     norm_without_weights_copies="y = (w * 2).t()\nloss = F.group_norm(y, 2).square().sum()\ny += 1\nloss.backward()",
     subtree="""

@@ -283,7 +283,12 @@ def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     if type(source) is Unknown:
         return source.derived()
     found = iteration.pulled(run, source)
+    filled = containers.non_empty(run, found) if arguments[1:] and not found.open else ALWAYS
+    if not filled:
+        return arguments[1]
     value = containers.get_item(run, found, Const(0))
+    if filled != ALWAYS:
+        value = merge(run, [(filled, value), (run.logic.negate(filled), arguments[1])])
     containers.remove(run, found, 0)
     run.library.moved(run.site.node, value, found)
     return value
@@ -352,7 +357,11 @@ def _super(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 
 def descriptor(kind: str) -> Native:
-    return Native(kind, lambda _, given, __: Descriptor(kind, first(given), given[1] if len(given) > 1 else None))
+    def model(_: Run, arguments: Arguments, keywords: Keywords) -> Value:
+        getter, setter = calls.named(arguments, keywords, "fget", "fset")
+        return Descriptor(kind, getter or NONE, setter)
+
+    return Native(kind, model)
 
 
 def _type(run: Run, arguments: Arguments, _: Keywords) -> Value:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from gradlint.interpret import attributes, calls, classes, conditions, containers, facts, operators
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    NONE,
+    Bound,
     Choice,
     Class,
     Const,
     External,
     Foreign,
     Function,
+    Generator,
     Instance,
     Mapping,
     Native,
@@ -21,12 +24,20 @@ from gradlint.interpret.values import (
     Value,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.source.bindings import last_name
 
+_SEQUENCES = ("list", "tuple", "str", "range", "deque")
+PROTOCOLS = {"Collection": "__len__", "Container": "__contains__", "Iterable": "__iter__", "Sized": "__len__"}
+"""Any class with this method is one."""
 ABSTRACT_TYPES = {
-    "Sequence": ("list", "tuple", "str"),
-    "Iterable": ("list", "tuple", "str", "set", "dict", "iterator"),
-    "Mapping": ("dict",),
+    "Sequence": (*_SEQUENCES, "MutableSequence"),
+    "MutableSequence": ("list", "deque"),
+    **dict.fromkeys(("Collection", "Container", "Sized"), (*_SEQUENCES, "set", "dict")),
+    "Iterable": (*_SEQUENCES, "set", "dict", "iterator"),
+    **dict.fromkeys(("Generator", "GeneratorType", "Iterator"), ("iterator",)),
+    "Mapping": ("dict", "MutableMapping"),
     "MutableMapping": ("dict",),
+    "Set": ("set",),
     "Number": ("int", "float", "bool"),
     "Real": ("int", "float", "bool"),
     "Integral": ("int", "bool"),
@@ -44,6 +55,11 @@ KINDS = {
 }
 
 
+_TYPE_NAMES = {
+    Class: "type", Function: "FunctionType", Generator: "iterator", Mapping: "dict", Range: "range", Slice: "slice"
+}  # fmt: skip
+
+
 def _builtin_type(value: Value) -> str | None:
     if type(value) is Const:
         return type(value.value).__name__
@@ -51,7 +67,7 @@ def _builtin_type(value: Value) -> str | None:
         return value.kind
     if type(value) is Native and value.name == "partial":
         return value.name
-    return {Function: "FunctionType", Mapping: "dict", Range: "range", Slice: "slice", Class: "type"}.get(type(value))
+    return _TYPE_NAMES.get(type(value))
 
 
 def type_of(run: Run, value: Value) -> Value:
@@ -76,21 +92,37 @@ def test(run: Run, value: Value, kind: Value) -> Guard:
             result = run.logic.either(result, test(run, value, member))
         return result
     name = kind.name.rpartition(".")[2] if isinstance(kind, (Class, External, Native)) else ""
-    accepted = ABSTRACT_TYPES.get(name, (name,))
+    accepted = (name, *ABSTRACT_TYPES.get(name, ()))
+    if kind is NONE:  # as in `int | None`
+        return conditions.is_none(run, value)
+    if name == "Callable":
+        return is_callable(run, value)
+    if name == "object" or (name == "defaultdict" and type(value) is Mapping and value.factory):
+        return ALWAYS
     if type(value) is Unknown:
         return _test_unknown(run, value, kind, accepted)
     if isinstance(value, (Instance, Sequence)) and value.cls:
         if type(kind) is Class and value.cls.inherits(kind):
             return ALWAYS
-        if any(ancestor.name in accepted for ancestor in value.cls.ancestors) and type(kind) is External:
+        if type(kind) is External and _conforms(run, value.cls, accepted):
             return ALWAYS
-        if value.cls.opaque and type(kind) is External:
+        if value.cls.opaque and type(kind) is External and type(value) is Instance:
             return run.condition((value.cls, kind))
+    if isinstance(value, Foreign) and type(kind) is External and name in PROTOCOLS:
+        return int(value.is_container())
     if isinstance(value, Foreign) and type(kind) is Class:
         return int(value.is_instance(kind))
     if type(kind) is Unknown or type(value) is External or (type(kind) is Class and classes.ENUM in kind.ancestors):
         return run.condition((value, "is a", kind))
     return int(_builtin_type(value) in accepted)
+
+
+def _conforms(run: Run, cls: Class, accepted: tuple[str, ...]) -> bool:
+    """Whether it has one of these abstract bases, or the method that stands for the first."""
+    spelled = (last_name(base) for each in (cls, *cls.ancestors) if each.definition for base in each.definition.bases)
+    if not {*spelled, *(each.name for each in cls.ancestors)}.isdisjoint(accepted):
+        return True
+    return accepted[0] in PROTOCOLS and classes.lookup(run, cls, PROTOCOLS[accepted[0]]) is not None
 
 
 def _test_unknown(run: Run, value: Unknown, kind: Value, accepted: tuple[str, ...]) -> Guard:
@@ -139,18 +171,20 @@ def copied(run: Run, value: Value, seen: dict[Value, Value] | None) -> Value:
     if type(value) is Choice:
         return Choice([(guard, copied(run, option, seen)) for guard, option in value.options])
     if type(value) is Sequence:
-        items = containers.from_entries(run, value.kind, containers.entries(run, value), value.open)
+        items = containers.copy_of(run, value)
         remembered(items)
         items.items, items.fields, items.cls = [inner(item) for item in items.items], value.fields, value.cls
         return items
     if type(value) is Mapping:
         table = containers.mapping(run, {}, value.open)
         remembered(table)
-        table.is_dotted = value.is_dotted
+        table.is_dotted, table.factory = value.is_dotted, value.factory
         table.entries = {key: inner(slot) for key, slot in value.entries.items()}
         return table
     if type(value) is Instance and seen is None and (own := attributes.special(run, value, "__copy__")):
         return calls.call(run, own, [], {})
+    if type(value) is Bound and type(value.receiver) is Instance:
+        return Bound(value.function, inner(value.receiver))
     if type(value) is Instance:
         twin = Instance(value.cls, run.guard, run.clock, value.site, open=value.open)
         remembered(twin)

@@ -15,6 +15,7 @@ from gradlint.interpret.values import (
     Const,
     External,
     Keywords,
+    Mapping,
     Model,
     Native,
     Range,
@@ -23,6 +24,7 @@ from gradlint.interpret.values import (
     Value,
     string,
 )
+from gradlint.model.limits import LIMITS
 
 
 def _not_modelled(run: Run, name: str, arguments: Arguments, keywords: Keywords) -> Value:
@@ -42,8 +44,14 @@ def _repeat(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 def _islice(run: Run, arguments: Arguments, _: Keywords) -> Value:
     source, index = first(arguments), calls.call(run, builtins.BUILTINS["slice"], arguments[1:], {})
-    is_known = containers.exact(run, source) is not None and type(index) is Slice and splices.bounds(index)
-    return operators.subscript(run, source, index) if is_known else source
+    span = splices.bounds(index) if type(index) is Slice else None
+    if span is None or type(source) not in (Sequence, Range):
+        return source
+    found = iteration.items(run, source, span.stop if 0 < (span.stop or 0) <= LIMITS.passes else None)
+    is_listed = not found.open or max(span.start or 0, span.stop or 0) <= len(found.items)
+    if is_listed and not found.is_early and type(part := operators.subscript(run, found, index)) is Sequence:
+        return part
+    return source
 
 
 def _starmap(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -125,6 +133,7 @@ def _method_caller(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
 def _cycle(run: Run, arguments: Arguments, _: Keywords) -> Value:
     """Two rounds of a known sequence stand for all."""
     source = first(arguments)
+    source = iteration.items(run, source) if type(source) in (Const, Mapping, Range) else source
     if type(source) is not Sequence:
         return source
     return containers.from_entries(run, "iterator", containers.entries(run, source) * (1 if source.open else 2), True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from inspect import CO_VARARGS
 from typing import Any
 
-from gradlint.interpret import conditions, containers, expressions, folding, iteration, operators, splices
+from gradlint.interpret import conditions, containers, expressions, folding, iteration, operators, sets, splices
 from gradlint.interpret.choices import each, is_plain, on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -27,7 +28,6 @@ from gradlint.interpret.values import (
     Value,
     integer,
 )
-from gradlint.model.guards import ALWAYS
 
 STRING_METHODS = {
     "capitalize", "count", "endswith", "find", "isdigit", "join", "lower", "lstrip", "partition", "removeprefix",
@@ -67,10 +67,22 @@ def _append(run: Run, items: Sequence, value: Value = NONE) -> None:
     splices.drop_overflow(run, items, 0)
 
 
-def _add(run: Run, items: Sequence, value: Value = NONE) -> None:
-    held = (containers.key_of(item) for guard, item in containers.entries(run, items) if guard == ALWAYS)
-    if containers.key_of(value) not in held:
-        containers.append(run, items, value)
+def _set_method(symbol: str) -> Callable[..., Value]:
+    def combine(run: Run, items: Sequence, *others: Value) -> Value:
+        result: Value = containers.copy_of(run, items)
+        for other in others:
+            result = operators.binary(run, symbol, result, iteration.items(run, other))
+        return result
+
+    return combine
+
+
+def _are_related(run: Run, symbol: str, items: Sequence, other: Value) -> Value:
+    return conditions.boolean(run, conditions.compare(run, symbol, items, iteration.items(run, other)))
+
+
+def _is_disjoint(run: Run, items: Sequence, other: Value = NONE) -> Value:
+    return conditions.boolean(run, run.logic.negate(conditions.truth(run, _set_method("&")(run, items, other))))
 
 
 def _prepend(run: Run, items: Sequence, value: Value = NONE) -> None:
@@ -87,13 +99,13 @@ def _reverse(run: Run, items: Sequence) -> None:
 
 
 def _extend(run: Run, items: Sequence, more: Value = NONE) -> None:
-    containers.extend(run, items, iteration.items(run, more))
-    splices.drop_overflow(run, items, 0)
+    splices.extend(run, items, iteration.items(run, more))
 
 
-def _move_to_end(run: Run, table: Mapping, key: Value = NONE) -> None:
-    if containers.key_of(key) in table.entries:
-        table.entries[containers.key_of(key)] = table.entries.pop(containers.key_of(key))
+def _move_to_end(run: Run, table: Mapping, key: Value = NONE, last: Value = TRUE, /, **named: Value) -> None:
+    if (wanted := containers.key_of(key)) in table.entries:
+        for moved in [own for own in table.entries if (own == wanted) != (named.get("last", last) is FALSE)]:
+            table.entries[moved] = table.entries.pop(moved)
 
 
 def _pop_entry(run: Run, table: Mapping, key: Value = NONE, default: Value | None = None) -> Value:
@@ -154,8 +166,8 @@ def _listed(run: Run, table: Mapping, with_keys: bool) -> Sequence:
 
 
 def _method(name: str, kind: type, action: Callable[..., Value | None]) -> Native:
-    most = action.__code__.co_argcount - 1
-    takes_keywords = name in ("update", "__init__", "popitem") and kind is Mapping
+    most = None if action.__code__.co_flags & CO_VARARGS else action.__code__.co_argcount - 1
+    takes_keywords = name in ("update", "__init__", "move_to_end", "popitem") and kind is Mapping
 
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         receiver = arguments[0] if arguments else NONE
@@ -172,7 +184,12 @@ def _method(name: str, kind: type, action: Callable[..., Value | None]) -> Nativ
 def _construct_list(kind: str) -> Callable[[Run, Arguments, Keywords], Value]:
     def construct(run: Run, arguments: Arguments, _: Keywords) -> Value:
         found = iteration.items(run, arguments[0] if arguments else NONE)
-        return containers.from_entries(run, kind, containers.entries(run, found), found.open)
+        guarded = containers.entries(run, found)
+        return (
+            sets.of(run, guarded, found.open)
+            if kind == "set"
+            else containers.from_entries(run, kind, guarded, found.open)
+        )
 
     return construct
 
@@ -199,7 +216,8 @@ _SHARED: dict[str, Callable[..., Any]] = {
 _OF_LISTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
     "__init__": _extend,
-    "add": _add,
+    **{name: _set_method(symbol) for name, symbol in sets.OPERATORS.items()},
+    "add": lambda run, items, value=NONE: sets.add(run, items, value),
     "append": _append,
     "appendleft": _prepend,
     "clear": lambda run, items: containers.remove(run, items, None),
@@ -209,6 +227,9 @@ _OF_LISTS: dict[str, Callable[..., Any]] = {
     "extend": _extend,
     "index": _index,
     "insert": _insert,
+    "isdisjoint": _is_disjoint,
+    "issubset": lambda run, items, other=NONE: _are_related(run, "<=", items, other),
+    "issuperset": lambda run, items, other=NONE: _are_related(run, ">=", items, other),
     "pop": _pop_item,
     "popleft": lambda run, items: _pop_item(run, items, Const(0)),
     "remove": splices.remove_value,

@@ -7,6 +7,7 @@ from gradlint.interpret import (
     calls,
     classes,
     containers,
+    iteration,
 )
 from gradlint.interpret.models import builtins, instances
 from gradlint.interpret.run import Run
@@ -18,6 +19,7 @@ from gradlint.interpret.values import (
     Instance,
     Keywords,
     Model,
+    Native,
     Sequence,
     Value,
     string,
@@ -26,17 +28,25 @@ from gradlint.model.limits import LIMITS
 from gradlint.source import ir
 
 
-def _named_tuple(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    given = builtins.first(arguments, 1)
+def _named_tuple(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    title, given = (each or NONE for each in calls.named(arguments, keywords, "typename", "field_names"))
     parts = [string(part) or "" for part in containers.exact(run, given) or [given]]
     fields = tuple(" ".join(parts).replace(",", " ").split())
 
+    defaults = list(zip(fields[::-1], (containers.exact(run, keywords.get("defaults")) or [])[::-1], strict=False))
+
     def construct(run: Run, values: Arguments, named: Keywords) -> Value:
         known = calls.gathered(run, values)
+        named = {name: value for name, value in defaults if not known.open and name in fields[len(values) :]} | named
         items = [named.get(name) or containers.get_item(run, known, Const(at)) for at, name in enumerate(fields)]
-        return Sequence("tuple", items, fields=fields)
+        return Sequence("tuple", items, fields=fields, cls=cls)
 
-    return Class(string(builtins.first(arguments)) or "namedtuple", construct=construct, opaque=True)
+    def make(run: Run, values: Arguments, _: Keywords) -> Value:
+        return construct(run, [*iteration.unpack(run, builtins.first(values), len(fields))], {})
+
+    members: dict[str, Value] = {"_fields": Sequence("tuple", [*map(Const, fields)]), "_make": Native("_make", make)}
+    cls = Class(string(title) or "namedtuple", attributes=members, construct=construct, opaque=True)
+    return cls
 
 
 def _field(run: Run, _: Arguments, keywords: Keywords) -> Value:

@@ -14,6 +14,7 @@ from gradlint.interpret import (
     iteration,
     operators,
     patches,
+    splices,
     statements,
 )
 from gradlint.interpret.choices import merge, on_paths, or_else
@@ -41,7 +42,6 @@ from gradlint.interpret.values import (
     Generator,
     Instance,
     Keywords,
-    Mapping,
     Model,
     Native,
     Value,
@@ -164,11 +164,10 @@ def _reduce(run: Run, arguments: Arguments, _: Keywords) -> Value:
     )
 
 
-def _default_dict(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    factory = builtins.first(arguments)
-    return Mapping(
-        {}, False, run.guard, run.clock, None if factory is NONE else lambda: calls.call(run, factory, [], {})
-    )
+def _default_dict(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    factory, table = builtins.first(arguments), containers.mapping(run, {})
+    table.factory = None if factory is NONE else lambda: calls.call(run, factory, [], {})
+    return methods.update_from(run, table, *arguments[1:2], **keywords)
 
 
 def _chain_map(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -180,8 +179,9 @@ def _chain_map(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 def _deque(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     iterable, limit = calls.named(arguments, keywords, "iterable", "maxlen")
-    made = containers.copy_of(run, iteration.items(run, iterable or NONE))
-    made.kind, made.most = "list", integer(limit)
+    made = containers.sequence(run, "deque", [])
+    made.most = integer(limit)
+    splices.extend(run, made, iteration.items(run, iterable or NONE))
     return made
 
 

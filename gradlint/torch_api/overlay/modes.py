@@ -36,7 +36,7 @@ OF_TAPE = ("grad", "inference", "checked", "aliased", "offloaded")
 OF_SESSION = ("autocast", "autocast_on_cuda", "autocast_to_half", "cudnn", "fused_attention")
 
 
-def _current(run: Run) -> Settings:
+def current(run: Run) -> Settings:
     state = session(run)
     return {name: getattr(state.tape if name in OF_TAPE else state, name) for name in OF_TAPE + OF_SESSION}
 
@@ -49,7 +49,7 @@ def _set(run: Run, settings: Settings) -> None:
 
 def switch(run: Run, settings: Settings) -> None:
     """Change modes on the current paths."""
-    before = _current(run)
+    before = current(run)
     if "grad" in settings and "inference" not in settings:
         settings = {"grad": run.logic.without(settings["grad"], before["inference"])}
     _set(run, {name: run.logic.choose(run.guard, guard, before[name]) for name, guard in settings.items()})
@@ -58,7 +58,7 @@ def switch(run: Run, settings: Settings) -> None:
 @contextmanager
 def scoped(run: Run, **settings: Guard) -> Iterator[None]:
     """Only the paths that enter run inside, so the modes can be set outright and put back."""
-    before = _current(run)
+    before = current(run)
     if "grad" in settings and "inference" not in settings:
         settings["grad"] = run.logic.without(settings["grad"], before["inference"])
     _set(run, settings)
@@ -95,7 +95,7 @@ class Mode(Foreign):
 
     def attribute(self, run: Run, name: str) -> Value | None:
         def enter(run: Run, *_: object) -> Value:
-            self.before = self.before or _current(run)
+            self.before = self.before or current(run)
             switch(run, self.settings)
             return NONE
 
@@ -121,7 +121,7 @@ def _inference(run: Run, arguments: Arguments, keywords: Keywords) -> Settings:
 
 
 def _set_grad_enabled(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    mode = Mode({"grad": read.flag(run, named(arguments, keywords, "mode")[0])}, _current(run))
+    mode = Mode({"grad": read.flag(run, named(arguments, keywords, "mode")[0])}, current(run))
     switch(run, mode.settings)
     return mode
 

@@ -46,11 +46,20 @@ from gradlint.torch_api.tensors import TensorValue
 
 
 def _listing(find: Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]], with_names: bool) -> Method:
-    def model(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
+    by_position = ("memo", "prefix") if find is _LISTINGS["modules"] else ("prefix", "recurse")[not with_names :]
+
+    def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        keywords = dict(zip(by_position, arguments, strict=False)) | keywords
+        prefix = string(keywords.get("prefix")) or ""
         if run.focus and module in run.focus.given_up and find in (_LISTINGS["children"], _LISTINGS["modules"]):
             return attributes.get(run, module, "<layers>")  # which leads a sketch back to the call that it gave up
         entries: Options = [
-            (guard, containers.sequence(run, "tuple", [Const(name.rstrip(".")), value]) if with_names else value)
+            (
+                guard,
+                containers.sequence(run, "tuple", [Const(f"{prefix}.{name}".strip(".")), value])
+                if with_names
+                else value,
+            )
             for guard, name, value in find(run, module, keywords)
         ]
         return containers.from_entries(run, "iterator", entries, module.open or module.cls.opaque or not entries)
@@ -83,6 +92,8 @@ def _register(kind: str) -> Method:
         name = lookups.dynamic_name(run, key or NONE)
         if kind in ("buffers", "members"):
             getattr(state_of(module), kind).add(name)
+        if kind == "buffers" and named(arguments, keywords, "name", "tensor", "persistent")[2] is FALSE:
+            state_of(module).transient |= {name}
         for _, buffer in tensors.uses(run, value) if kind == "buffers" and type(value) is TensorValue else ():
             buffer.device = None if buffer.device == "cpu" else buffer.device  # it moves with its module
             buffer.is_parameter &= buffer.memory.retained  # it stays that of a module which holds it already
@@ -163,10 +174,17 @@ def _tensors_of(kinds: str) -> Callable[[Run, Instance, Keywords], list[tuple[Gu
     return lambda run, module, named: [*held_tensors(run, module, kinds, named.get("recurse") is not FALSE)]
 
 
+def _distinct_children(run: Run, module: Instance, _: Keywords) -> list[tuple[Guard, str, Value]]:
+    found: dict[tuple[Guard, Instance], str] = {}
+    for guard, name, child in children(run, module):
+        found.setdefault((guard, child), name)
+    return [(guard, name, child) for (guard, child), name in found.items()]
+
+
 _LISTINGS: dict[str, Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]]] = {
     "parameters": _tensors_of("pu"),
     "buffers": _tensors_of("b"),
-    "children": lambda run, module, _: [*children(run, module)],
+    "children": _distinct_children,
     "modules": lambda run, module, _: [*walk(run, module)],
 }
 _METHODS: dict[str, Method] = {

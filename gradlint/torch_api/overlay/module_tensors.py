@@ -60,9 +60,15 @@ def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords
 
 def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     state, strict = named(arguments, keywords, "state_dict", "strict")
-    names = state.entries if strict is FALSE and type(state) is Mapping and not state.open else None
-    if not read.flag(run, keywords.get("assign")):
-        rewrite_all(run, module, "pb", "load_state_dict", names)
+    if read.flag(run, keywords.get("assign")):
+        return module
+    names = None
+    if strict is FALSE and type(state) is Mapping and not any(map(containers.is_vague, state.entries)):
+        names = {key for _, key, _ in containers.pairs(run, state)} if state.entries or not state.open else None
+        for _, name, value in held_tensors(run, module, "ps") if state.open else ():
+            if names is not None and name not in names:
+                session(run).doubt(value.tensor.memory)
+    rewrite_all(run, module, "ps", "load_state_dict", names)
     return module
 
 
@@ -110,7 +116,7 @@ def converting(name: str) -> Method:
 
 def state_dict(run: Run, module: Instance, _: Arguments, keywords: Keywords) -> Value:
     tape = session(run).tape
-    found = held_tensors(run, module, "pb")
+    found = held_tensors(run, module, "ps")
     entries: dict[str, Value] = {name: value for _, name, value in found}
     if keywords.get("keep_vars") is not TRUE:
         entries = {name: tensors.wrap(run, forward.detached(tape, v.tensor, "state_dict")) for _, name, v in found}

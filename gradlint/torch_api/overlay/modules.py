@@ -39,9 +39,15 @@ class State(Foreign):
     hooks: list[tuple[str, Guard, Value]] = field(default_factory=list)
     hooked_at: Evaluation | None = None
     """Where it last got a backward hook."""
+    transient: frozenset[str] = frozenset()
+    """The buffers that are no part of its state dict."""
 
     def copy(self) -> State:
-        return State(set(self.buffers), set(self.parameters), set(self.members), list(self.hooks), self.hooked_at)
+        names = set(self.buffers), set(self.parameters), set(self.members)
+        return State(*names, list(self.hooks), self.hooked_at, self.transient)
+
+
+_NO_STATE = State()
 
 
 def state_of(module: Instance) -> State:
@@ -101,22 +107,19 @@ def walk(run: Run, module: Instance) -> list[tuple[Guard, str, Instance]]:
 
 
 def held_tensors(run: Run, module: Instance, kinds: str, recurse: bool = True) -> list[tuple[Guard, str, TensorValue]]:
-    """`kinds` holds `p` for parameters, `b` for buffers and `u` for the stand-ins of unknown submodules."""
+    """`kinds` holds `p` for parameters, `b` for buffers, `s` for persistent ones, `u` for unknown layers' weights."""
     found: dict[Tensor, tuple[Guard, str, TensorValue]] = {}
     for outer, prefix, owner in walk(run, module) if recurse else [(ALWAYS, "", module)]:
-        buffers, registered = (
-            (owner.payload.buffers, owner.payload.parameters) if type(owner.payload) is State else ((), ())
-        )
+        state = owner.payload if type(owner.payload) is State else _NO_STATE
+        buffers = state.buffers if "b" in kinds else state.buffers - state.transient if "s" in kinds else ()
         for guard, name, value in _held(run, owner):
             if type(value) is Unknown and "u" in kinds and stand_ins.could_be_model(run, value):
                 weight = stand_ins.weights(run, value)
                 found.setdefault(
                     weight, (run.logic.both(outer, guard), f"{prefix}{name}.weight", TensorValue(weight, 0))
                 )
-            elif (
-                type(value) is TensorValue
-                and ("p" if value.tensor.is_parameter or name in registered else "b" * (name in buffers) or "-")
-                in kinds
+            elif type(value) is TensorValue and (
+                "p" in kinds if value.tensor.is_parameter or name in state.parameters else name in buffers
             ):
                 found.setdefault(value.tensor, (run.logic.both(outer, guard), prefix + name, value))
     return list(found.values())

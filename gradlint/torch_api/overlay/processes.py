@@ -5,8 +5,8 @@ from __future__ import annotations
 from gradlint.interpret import calls, containers
 from gradlint.interpret.models import instances
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import External, Function, Instance, Keywords, Unknown, Value
-from gradlint.torch_api.overlay import modules, training
+from gradlint.interpret.values import Const, External, Function, Keywords, Unknown, Value
+from gradlint.torch_api.overlay import modes, modules
 from gradlint.torch_api.session import session
 
 
@@ -17,15 +17,19 @@ def follow(run: Run, callee: Value, keywords: Keywords) -> bool:
     is_process |= type(callee) is Unknown and callee.key == "Process"  # of a context
     if not (is_process and type(target) is Function and any(map(modules.is_module, given))) or "kwargs" in keywords:
         return False
-    if run.site.node not in session(run).workers:  # those that one loop starts are alike
-        session(run).workers.add(run.site.node)
+    started = session(run).workers.setdefault((run.site.node, target.definition), [])
+    started.append(given)
+    if len(started) == 2:  # the second that a loop starts stands for the rest, whatever their ranks
+        given = [_varying(run, *pair) for pair in zip(given, started[0], strict=False)]
+    if len(started) <= 2:
         seen: dict[Value, Value] = {}
-        copies = [instances.copied(run, each, seen) if _holds_weights(each) else each for each in given]
         site, paths = run.site, run.guard
-        calls.call(run, target, copies, {})
+        with modes.scoped(run, **modes.current(run)):
+            calls.call(run, target, [instances.copied(run, each, seen) for each in given], {})
         run.site, run.guard = site, paths
     return True
 
 
-def _holds_weights(value: Value) -> bool:
-    return type(value) is Instance and (modules.is_module(value) or value.cls.inherits(training.OPTIMIZER))
+def _varying(run: Run, value: Value, first: Value) -> Value:
+    is_other = type(value) is Const and containers.key_of(first) != value.value
+    return run.unknown("it differs from one worker to the next") if is_other else value

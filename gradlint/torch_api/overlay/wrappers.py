@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 
 from gradlint.autograd import forward, strides
-from gradlint.interpret import attributes, calls, containers, iteration
+from gradlint.interpret import attributes, calls, containers, iteration, splices
 from gradlint.interpret.choices import narrow, overwrite, split_missing
 from gradlint.interpret.models import builtins, lookups, methods
 from gradlint.interpret.run import Run
@@ -114,15 +114,23 @@ def _initialize_sequential(run: Run, holder: Instance, arguments: Arguments, _: 
 def _insert(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
     later = [name for _, name, _ in _members(run, holder)][integer(builtins.first(arguments)) or 0 :]
     _add(run, holder, None, builtins.first(arguments, 1))
-    for name in later:
-        holder.attributes[name] = holder.attributes.pop(name)
+    # Each layer from there on takes the name of the next.
+    names = [*later, next(reversed(holder.attributes))]
+    layers = [holder.attributes[name] for name in names]
+    holder.attributes.update(zip(names, layers[-1:] + layers[:-1], strict=True))
     return holder
 
 
 def _get_item(run: Run, holder: Instance, arguments: Arguments, _: Keywords) -> Value:
     index = builtins.first(arguments)
     found = containers.get_item(run, _items(run, holder), index)
-    return _like(run, holder, found) if type(index) is Slice else found
+    if type(index) is not Slice:
+        return found
+    span = splices.bounds(index)
+    if span is None or not holder.cls.inherits(SEQUENTIAL) or containers.exact(run, _items(run, holder)) is None:
+        return _like(run, holder, found)
+    kept = containers.mapping(run, {name: layer for _, name, layer in _members(run, holder)[span]})
+    return _update(run, _like(run, holder, NONE), [kept], {})
 
 
 def _like(run: Run, holder: Instance, layers: Value) -> Instance:
