@@ -123,6 +123,10 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
         return ALWAYS
     if type(left) is Sequence and type(right) is Sequence and not by_identity:
         return _equal_sequences(run, left, right)
+    if type(left) is Mapping and type(right) is Mapping and not by_identity:
+        for own, other in ((left, right), (right, left)):
+            if not (other.entries or other.open):
+                return run.logic.negate(containers.non_empty(run, own))
     if type(left) is Module and type(right) is Module:
         return int(left.location == right.location)
     keys = frozenset((containers.key_of(left), containers.key_of(right)))
@@ -135,6 +139,8 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
 def _equal_objects(run: Run, own: Instance, other: Value) -> Guard | None:
     if method := attributes.special(run, own, "__eq__"):
         return truth(run, calls.call(run, method, [other], {}))
+    if isinstance(own.payload, (Sequence, Mapping)):
+        return compare(run, "==", own.payload, other)
     if not (own.cls.record and type(other) is Instance and other.cls is own.cls):
         return None
     ours, theirs = ([*map(containers.key_of, each.attributes.values())] for each in (own, other))
@@ -159,11 +165,11 @@ def _equal_sequences(run: Run, left: Sequence, right: Sequence) -> Guard:
 
 
 def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
-    if type(left) is Const and type(right) is Const:
+    if type(left) is type(right) and type(left) in (Const, Sequence):
         try:
-            return int(facts.COMPARISONS[symbol](left.value, right.value))
+            return int(facts.COMPARISONS[symbol](containers.key_of(left), containers.key_of(right)))
         except TypeError:
-            return run.logic.atom()
+            return run.condition((symbol, containers.key_of(left), containers.key_of(right)))
     if type(left) is Const:
         symbol, left, right = facts.MIRRORED[symbol], right, left
     if type(left) is Unknown and type(right) is Unknown:

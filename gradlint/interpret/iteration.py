@@ -68,14 +68,18 @@ def _of_unknown(run: Run, value: Value, count: int | None) -> Sequence:
     return containers.sequence(run, "list", [source.member(("[]", at)) for at in range(count or PASSES)], True)
 
 
+def known_range(numbers: Range) -> range | None:
+    start, stop, step = integer(numbers.start), integer(numbers.stop), integer(numbers.step)
+    return range(start, stop, step) if start is not None and stop is not None and step else None
+
+
 def _counted(run: Run, numbers: Range, count: int | None) -> Sequence:
     start, stop, step = integer(numbers.start), integer(numbers.stop), integer(numbers.step)
     objects = _objects_counted_by(run, numbers.stop)
     listed = count or max(PASSES, objects)
-    if start is not None and stop is not None and step:
-        whole = range(start, stop, step)
+    if (whole := known_range(numbers)) is not None:
         is_short = not whole[count or max(listed, LIMITS.passes) :]
-        counter = counters.Counter(start, step, run.tick(), whole[-1] if whole else None)
+        counter = counters.Counter(whole.start, whole.step, run.tick(), whole[-1] if whole else None)
         shown = whole if is_short else whole[:listed]
         return containers.sequence(run, "list", [counter.at(number) for number in shown], not is_short)
     values: list[Value]

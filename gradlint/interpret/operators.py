@@ -10,6 +10,7 @@ from typing import Any
 from gradlint.interpret import (
     attributes,
     calls,
+    classes,
     containers,
     counters,
     expressions,
@@ -267,6 +268,10 @@ def subscript(run: Run, value: Value, index: Value) -> Value:
         if method:
             return calls.call(run, method, [index], {})
         return run.library.unknown_from([value], "it is an item of an object that is not modelled")
+    if type(value) is Range and (at := integer(index)) is not None and (whole := iteration.known_range(value)):
+        return Const(picked[0]) if (picked := whole[at : at + 1 or None]) else run.unknown("it lies outside its range")
+    if type(value) is Class and classes.ENUM in value.ancestors and (name := string(index)):
+        return attributes.get(run, value, name)
     if type(value) is Range:
         return containers.get_item(run, iteration.items(run, value), index)
     if type(value) is Const and isinstance(value.value, str):

@@ -6,7 +6,7 @@ import pytest
 from judged import agree, program
 
 IMPORTS = """\
-import collections, copy, dataclasses, itertools, typing
+import collections, copy, dataclasses, enum, itertools, typing
 from collections import abc, deque
 from dataclasses import dataclass, field
 """
@@ -14,6 +14,10 @@ SEQUENCES = {
     "islice of a long range": "list(itertools.islice(range(100), 2, 4)) == [2, 3]",
     "islice of an endless count": "list(itertools.islice(itertools.count(), 3)) == [0, 1, 2]",
     "islice of a cycle": "list(itertools.islice(itertools.cycle('ab'), 1, 3)) == ['b', 'a']",
+    "the end of a long range": "range(10, 100, 2)[-1] == 98",
+    "a count goes on": "numbers = itertools.count()\nnext(numbers)\nnext(numbers) == 1",
+    "versions are compared": "tuple(map(int, '1.13'.split('.'))) >= (1, 8)",
+    "a subclass of list": "class Rows(list):\n    pass\nRows([1, 2]) == [1, 2]",
     "in a range": "2 in range(3) and 3 not in range(3) and 3 not in range(0, 9, 2)",
     "next leaves the list whole": "rows = [1, 2]\nnext(iter(rows))\nrows == [1, 2]",
     "next has a default": "next((each for each in [1, 2] if each > 5), None) is None",
@@ -35,6 +39,7 @@ SETS_AND_DICTS = {
     "a key that is put back": "table = dict(a=1, b=2)\ntable['a'] = table.pop('a')\nlist(table) == ['b', 'a']",
     "a key is moved to the front": "table = collections.OrderedDict(a=1, b=2)\ntable.move_to_end('b', last=False)\n"
     "list(table) == ['b', 'a']",
+    "an empty dict": "dict() == {} != dict(a=1)",
     "a defaultdict with entries": "collections.defaultdict(int, {'a': 2})['a'] == 2",
     "a defaultdict's copy has its factory": "copy.deepcopy(collections.defaultdict(list))['a'] == []",
     "an iterator's entries are pairs": "dict(each for each in [('a', 1)])['a'] == 1",
@@ -70,6 +75,7 @@ CLASSES = {
     "an InitVar": "@dataclass\nclass A:\n    seed: dataclasses.InitVar[int]\n    def __post_init__(self, seed):\n"
     "        self.size = seed + 1\nA(3).size == 4",
     "records are equal by their fields": "@dataclass\nclass A:\n    size: int\nA(1) == A(1) != A(2)",
+    "an enum's member by name": "class Kind(enum.Enum):\n    A = 1\nKind['A'] is Kind.A",
     "an own __eq__": "class A:\n    def __eq__(self, other):\n        return other == 'a'\nA() == 'a' and A() != 'b'",
     "a property by keywords": "class A:\n    size = property(fget=lambda self: 2)\nA().size == 2",
     "a property with a deleter": "class A:\n    @property\n    def size(self):\n        return 2\n    @size.deleter\n"

@@ -105,10 +105,8 @@ def _abs(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
 def length(run: Run, value: Value) -> Value:
     if type(value) is Const and isinstance(value.value, str):
         return Const(len(value.value))
-    if type(value) is Range:
-        start, stop, step = integer(value.start), integer(value.stop), integer(value.step)
-        if start is not None and stop is not None and step:
-            return Const(max(0, -((start - stop) // step)))
+    if type(value) is Range and (whole := iteration.known_range(value)) is not None:
+        return Const(max(0, -((whole.start - whole.stop) // whole.step)))
     if isinstance(value, (Sequence, Mapping)):
         return containers.length(run, iteration.items(run, value))
     if type(value) is Instance and (method := attributes.special(run, value, "__len__")):
@@ -282,6 +280,10 @@ def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     source = first(arguments)
     if type(source) is Unknown:
         return source.derived()
+    if type(source) is Range:  # of `itertools.count`
+        value, after = source.start, each(run, source.start, lambda at: operators.advanced(run, "+", at, source.step))
+        source.start = overwrite(run, value, after, ALWAYS)
+        return narrow(run, value)
     found = iteration.pulled(run, source)
     filled = containers.non_empty(run, found) if arguments[1:] and not found.open else ALWAYS
     if not filled:
