@@ -364,6 +364,13 @@ def set_requires_grad(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
         tensor.node = Node(at.tick(), ALWAYS, at.site, "leaf", edges, accumulates=tensor)
 
 
+def make_leaf(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
+    """For a new tensor. It exists on the current paths alone, so there are no others to keep apart."""
+    guard, tape.at.guard = tape.at.guard, ALWAYS
+    set_requires_grad(tape, tensor, wanted)
+    tape.at.guard = guard
+
+
 def detach_in_place(tape: Tape, tensor: Tensor) -> None:
     logic, at, base = tape.at.logic, tape.at, tensor.base
     at.stores.append(tensor.memory.born)

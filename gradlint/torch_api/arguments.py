@@ -6,7 +6,19 @@ from gradlint.autograd import strides
 from gradlint.interpret import conditions, containers
 from gradlint.interpret.calls import Spread
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import MISSING, NONE, Arguments, Class, Const, Sequence, Unknown, Value, integer
+from gradlint.interpret.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Class,
+    Const,
+    External,
+    Keywords,
+    Sequence,
+    Unknown,
+    Value,
+    integer,
+)
 from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api.tensors import DType
 
@@ -72,6 +84,14 @@ def dtype_of(value: Value | None, default: str | None) -> str | None:
     if type(value) is Class and value.name in ("bool", "int", "float"):
         return "float64" if value.name == "float" else value.name
     return None if given(value) else default
+
+
+def in_format(layout: strides.Layout, keywords: Keywords) -> strides.Layout:
+    """The layout of a new tensor under a `memory_format`."""
+    spelt = named.name if type(named := keywords.get("memory_format")) is External else ""
+    if spelt.startswith("torch.channels_last"):
+        return strides.channels_last(strides.with_rank(layout, 5 if spelt.endswith("3d") else 4))
+    return strides.Layout(layout.sizes) if spelt == "torch.contiguous_format" else layout
 
 
 def promoted(dtypes: list[str | None]) -> str | None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from gradlint.autograd import backward, forward, strides
-from gradlint.autograd.state import Forbidden, Tape
+from gradlint.autograd.state import Forbidden, Tape, Tensor
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
 from gradlint.interpret.models.python import Python
@@ -187,7 +187,12 @@ class Torch(Session):
             is_looped = type(run.site.node) is not ir.Assign
             return data.batches(run, value, count) if type(value) is Unknown and is_looped else None
         name = "unpacking" if type(run.site.node) is ir.Assign else "iteration"
-        rows = tensors.each_tensor(run, value, lambda source: views.unbind(run, name, source, 0, count))
+
+        def unbind(source: Tensor) -> Value:
+            is_element = source.hidden == "numpy" and not strides.selected(source.layout, 0).sizes
+            return views.unbind(run, indexing.ELEMENT if is_element else name, source, 0, count)
+
+        rows = tensors.each_tensor(run, value, unbind)
         return rows if type(rows) is Sequence else None
 
     def length(self, value: Value) -> Value | None:

@@ -93,8 +93,10 @@ def _grad(run: Run, tensor: Tensor) -> Value:
         tensor.grad = run.unknown("it is a gradient")
         tensor.grad.as_tensor = factories.make(run, "grad", strides.like(tensor.layout), tensor.dtype, {})
         tensor.grad.as_tensor.tensor.inference = NEVER
-        if tensor.has_grad:
-            is_none = run.logic.without(run.logic.atom(), tensor.has_grad)
+        # As for an optimizer's step, the passes that were seen are taken for all that there are.
+        is_known = tensor.is_parameter and tensor.memory.unknown_source is None and session(run).tape.backwards
+        if tensor.has_grad or is_known:
+            is_none = run.logic.without(ALWAYS if is_known else run.logic.atom(), tensor.has_grad)
             tensor.grad.facts |= {("==", None): is_none, "some constant": is_none}
     gradient: Value = tensor.grad
     return gradient
@@ -145,7 +147,7 @@ def _property(run: Run, owner: Value, tensor: Tensor, name: str) -> Value | None
     if name == "data" and proven:
         return tensors.each_tensor(run, owner, lambda t: tensors.wrap(run, forward.detached(tape, t, name, "data")))
     if name in ("real", "imag") and proven:
-        return tensors.each_tensor(run, owner, lambda source: views.viewed(run, name, source, source.layout, name))
+        return tensors.each_tensor(run, owner, lambda source: views.viewed(run, name, source, strides.SCATTERED, name))
     if name == "grad":
         if tensor.is_parameter and tensor.memory.unknown_source is not None:
             tensor.leaf = ALWAYS  # a model's weights, which are not frozen if they have gradients
@@ -316,6 +318,24 @@ def _is_shifted(run: Run, new: Tensor, old: Tensor) -> bool:
     return regions.are_one(source, old) and number(site.arguments[0]) is not None
 
 
+def _assign_data(run: Run, tensor: Tensor, new: Tensor | None, guard: Guard) -> None:
+    tape = session(run).tape
+    if new and new.memory is not tensor.memory and new.memory.proven:
+        if tensor.memory.saves or tape.block:
+            alias = forward.detached(tape, tensor, "data", "data")
+            write = forward.overwrite(tape, alias, "function", ".data =", False)
+            write.effect, write.rebound = "rebinds", tensor
+            write.shifts = _is_shifted(run, new, tensor)
+        session(run).may_alias(tensor, new)
+        if new.dtype != tensor.dtype and new.dtype in read.FLOATS:
+            tensor.dtype = new.dtype if run.under(guard) == ALWAYS else "float"
+    if new and (new.inference or tensor.inference):
+        tensor.versioned = run.logic.either(tensor.versioned, run.logic.negate(tensor.inference))
+        tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)
+    tensor.layout, tensor.memory.rebound_at = strides.UNKNOWN, run.tick()
+    tensor.rebound_at = tensor.rebound_at if new and new.memory is tensor.memory else run.clock
+
+
 def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
     tape = session(run).tape
     if type(owner) is Unknown and not (name in ("requires_grad", "real", "imag") and tensors.carries_data(run, owner)):
@@ -326,26 +346,12 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
         elif name == "grad" and (value is NONE or value is MISSING):
             backward.clear_grad(tape, tensor, guard)
         elif name == "grad":
-            tensor.grad, tensor.has_grad = None, run.logic.either(tensor.has_grad, run.guard)
+            tensor.grad = value if type(value) is TensorValue else None
+            tensor.has_grad = run.logic.either(tensor.has_grad, run.guard)
         elif name in ("real", "imag"):
             on_paths(run, guard, lambda: _assign_part(run, tensor, name, value))  # noqa: B023
         elif name == "data":
-            if (
-                (tensor.memory.saves or tape.block)
-                and (new := tensors.peek(run, value))
-                and new.memory is not tensor.memory
-                and new.memory.proven
-            ):
-                write = forward.overwrite(
-                    tape, forward.detached(tape, tensor, name, "data"), "function", ".data =", False
-                )
-                write.effect, write.rebound = "rebinds", tensor
-                write.shifts = _is_shifted(run, new, tensor)
-            if (new := tensors.peek(run, value)) and (new.inference or tensor.inference):
-                tensor.versioned = run.logic.either(tensor.versioned, run.logic.negate(tensor.inference))
-                tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)
-            tensor.layout, tensor.memory.rebound_at = strides.UNKNOWN, run.tick()
-            tensor.rebound_at = tensor.rebound_at if new and new.memory is tensor.memory else run.clock
+            _assign_data(run, tensor, tensors.peek(run, value), guard)
         else:
             added = session(run).added.setdefault(tensor, {})
             note_store(run, tensor.memory.born, value)

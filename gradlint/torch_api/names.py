@@ -13,6 +13,7 @@ from gradlint.torch_api import devices, functions, tensors
 from gradlint.torch_api.frameworks import accelerate, lightning, mmcv, peft, trainer, transformers
 from gradlint.torch_api.overlay import (
     arrays,
+    casts,
     checkpoints,
     computed_weights,
     custom,
@@ -85,6 +86,7 @@ _FUNCTIONS: dict[str, Model] = {
     "torch.func.functional_call": module_methods.functional_call,
     "torch.nn.utils.stateless.functional_call": module_methods.functional_call,
     **dict.fromkeys(("torch.utils._pytree.tree_map", "torch.utils._cxx_pytree.tree_map"), _tree_map),
+    "torch.promote_types": casts.promote_types,
     "torch.is_tensor": _is_tensor,
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
     "torch.nn.Buffer": module_methods.buffer,

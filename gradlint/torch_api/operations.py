@@ -463,7 +463,10 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
         dtype = result_types.dtype_of(result, form, operands, bound, call.name, call.dtype)
         if policy and not (call.dtype or read.given(bound.get("dtype"))):
             dtype = autocast.result_dtype(run, policy, dtype)
+        shape = read.in_format(shape, bound) if "memory_format" in bound else shape
         tensor = forward.allocate(state.tape, shape, dtype, call.name, node if result.differentiable else None)
+        if "requires_grad" in bound:
+            forward.make_leaf(state.tape, tensor, read.flag(run, bound["requires_grad"]))
         tensor.memory.proven, tensor.memory.is_viewed = proven, call.gives_view
         forward.inherit(state.tape, tensor, sources)
         made.append(tensor)

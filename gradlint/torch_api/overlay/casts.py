@@ -29,6 +29,8 @@ from gradlint.torch_api.overlay import views
 from gradlint.torch_api.session import session
 
 TENSOR_TYPE = re.compile(r"torch\.(cuda\.)?(\w+)Tensor")
+UNTRACKED_DTYPE = re.compile(r"torch\.(c(half|float|double|omplex\d+)|float[48]_\w+)")
+"""Nothing tells whether a tensor has one of these already."""
 FROM_ARRAYS = ("as_tensor", "asarray", "from_numpy")
 NAMED_CASTS = ("float", "double", "half", "bfloat16", "long", "int", "short", "bool", "byte", "char")
 
@@ -119,10 +121,20 @@ def to(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keyw
     device = destination(run, name, arguments, keywords)
     if device or (name == "to" and _may_name_a_device(run, arguments, keywords)):
         source = _moved(run, name, source, device)
-    source = views.in_format(run, name, source, keywords)
+    result = _to_dtype(run, name, views.in_format(run, name, source, keywords), arguments, keywords)
     flags = [each for each in arguments if each in (TRUE, FALSE)]  # `non_blocking`, and then `copy`
-    if read.flag(run, keywords.get("copy")) or flags[1:] == [TRUE]:
-        return views.copied(run, name, source, source.layout)
+    if (read.flag(run, keywords.get("copy")) or flags[1:] == [TRUE]) and (made := tensors.peek(run, result)):
+        return views.copied(run, name, made, strides.like(made.layout))
+    return result
+
+
+def _to_dtype(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
+    wanted = keywords.get("dtype") or next(iter(arguments[-1:]), None)
+    if type(wanted) is External and UNTRACKED_DTYPE.fullmatch(wanted.name):
+        copy = views.copied(run, name, source, strides.like(source.layout), "float")
+        for _, tensor in tensors.uses(run, copy):
+            session(run).may_alias(tensor, source)
+        return copy
     if read.given(keywords.get("dtype")):
         return cast(run, name, source, read.dtype_of(keywords["dtype"], None))
     for argument in arguments:
@@ -146,6 +158,11 @@ def floats_to(run: Run, value: Value, dtype: Value) -> Value:
         return cast(run, "to", source, read.dtype_of(dtype, None)) if is_float else tensors.wrap(run, source)
 
     return tensors.mapped(run, value, convert)
+
+
+def promote_types(run: Run, arguments: Arguments, _: Keywords) -> Value:
+    dtype = read.promoted([read.dtype_of(each, None) for each in arguments])
+    return tensors.DType(None if dtype == "float" else dtype)
 
 
 def _numpy(run: Run, name: str, source: Tensor, _: Arguments, __: Keywords) -> Value:

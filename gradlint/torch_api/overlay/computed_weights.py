@@ -68,9 +68,10 @@ def _normalised(run: Run, operation: str, sources: list[Value]) -> Value:
     return tensors.wrap(run, weight)
 
 
-def _new_parameter(run: Run, old: Value) -> Value:
+def _new_parameter(run: Run, old: Value, keeps_frozen: bool = False) -> Value:
     source = tensors.peek(run, old)
-    return factories.weight(run, source.layout if source else strides.UNKNOWN)
+    wanted = source.base.needs if source and keeps_frozen else ALWAYS
+    return factories.weight(run, source.layout if source else strides.UNKNOWN, wanted)
 
 
 def _put_computed(run: Run, module: Instance, name: str, compute: Compute) -> None:
@@ -150,7 +151,7 @@ def _parametrize(step: Value, parts: int, run: Run, module: Instance, name: str,
         chain = table.attributes[name] = Instance(wrappers.MODULE_LIST, module.born, run.clock, run.site)
         originals = ["original"] if parts == 1 else [f"original{part}" for part in range(parts)]
         for key in originals:
-            attributes.put(run, chain, key, old if parts == 1 else _new_parameter(run, old))
+            attributes.put(run, chain, key, old if parts == 1 else _new_parameter(run, old, keeps_frozen=True))
         access = (modules.method(name, functools.partial(each, name, originals)) for each in (_parametrized, _assign))
         getter = Descriptor("property", *access)
         module.cls = Class(

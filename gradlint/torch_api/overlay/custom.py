@@ -7,13 +7,16 @@ from collections.abc import Callable, Collection
 
 from gradlint.autograd import forward, signs
 from gradlint.autograd.state import Node, Tensor, ViewRestriction
-from gradlint.interpret import attributes, calls, classes, containers
+from gradlint.interpret import attributes, calls, classes, conditions, containers
+from gradlint.interpret.calls import Spread
 from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
+    FALSE,
     NONE,
     Arguments,
     Class,
+    Const,
     Descriptor,
     Function,
     Instance,
@@ -29,6 +32,7 @@ from gradlint.source import ir
 from gradlint.torch_api import tensors
 from gradlint.torch_api.overlay import casts, modes, modules, refiners
 from gradlint.torch_api.session import session
+from gradlint.torch_api.tensors import TensorValue
 
 
 def _remember(slot: str) -> modules.Method:
@@ -54,10 +58,19 @@ def _marked(run: Run, context: Instance, slot: str) -> set[Tensor]:
 def _reads_saved(run: Run, cls: Class) -> bool:
     """What was saved is checked only when `backward` asks for it."""
     method = attributes.get(run, cls, "backward")
-    return type(method) is not Function or bool(
-        {"saved_tensors", "saved_variables"}
-        & {getattr(n, "name", "") for n in ir.walk(method.definition.body.statements)}
-    )
+    if type(method) is not Function:
+        return True
+    nodes, context = [*ir.walk(method.definition.body.statements)], method.definition.parts()[0].positional[:1]
+    owners = {each.value for each in nodes if type(each) is ir.Attribute}
+    handed_on = {each.name for each in nodes if type(each) is ir.Name and each not in owners}
+    read = {each.name for each in nodes if type(each) is ir.Attribute}
+    return any(each.name in handed_on for each in context) or not read.isdisjoint(("saved_tensors", "saved_variables"))
+
+
+def _needs_grad(run: Run, value: Value) -> Value:
+    if type(value) is TensorValue and value.tensor.memory.unknown_source is None:
+        return conditions.boolean(run, value.tensor.base.needs)
+    return FALSE if type(value) is Const else run.unknown("it says whether an input needs grad", "flag")
 
 
 def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
@@ -68,6 +81,8 @@ def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     ]
     node = forward.record(tape, cls.name, inputs, keeps=False)
     context = classes.new_instance(run, CONTEXT)
+    needs = (_needs_grad(run, value) for value in given)
+    context.attributes["needs_input_grad"] = containers.sequence(run, "tuple", [*needs], Spread in map(type, given))
     separate = classes.lookup(run, cls, "setup_context") is not None
     with modes.scoped(run, grad=NEVER):
         result = calls.call_method(run, cls, "forward", given if separate else [context, *given], keywords)
@@ -106,7 +121,7 @@ def attach(
     def output(value: Value) -> Value:
         if type(value) is Sequence and value.present is None:
             return containers.sequence(run, value.kind, [each(run, item, output) for item in value.items])
-        found = tensors.uses(run, value) if isinstance(value, (tensors.TensorValue, Unknown)) else []
+        found = tensors.uses(run, value) if isinstance(value, (TensorValue, Unknown)) else []
         if not found or found[0][1] in constant or found[0][1].dtype in forward.NOT_DIFFERENTIABLE:
             return value
         source = tensor = found[0][1]

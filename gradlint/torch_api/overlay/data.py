@@ -43,9 +43,11 @@ def _loader(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
 
 
 def _has_one_batch(call: ir.Node) -> bool:
-    """As with `batch_size=len(data)`."""
+    """As with `batch_size=len(data)`, or `data.shape[0]`."""
     size = dict(call.keywords).get("batch_size") if type(call) is ir.Call else None
-    return type(size) is ir.Call and last_name(size) == "len"
+    if type(size) is ir.Subscript:
+        return last_name(size.value) == "shape"
+    return type(size) is ir.Call and last_name(size) in ("len", "size")
 
 
 def batches(run: Run, source: Unknown, count: int | None) -> Sequence | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Container
 
 from gradlint.autograd import forward, strides
@@ -26,10 +27,27 @@ KEEP_SAMPLE = ("Beta", "Dirichlet", "LogNormal", "RelaxedOneHotCategorical")
 KEEP_RESULT = ("ExpTransform", "TanhTransform")
 PARAMETERS = "<parameters>"
 NORMALISED = "<normalised>"
+SPREAD = "<spread>"
+LOCATED = ("Cauchy", "Gumbel", "Laplace", "MultivariateNormal", "Normal")
+"""Their first parameter only shifts them."""
 
 
 def _parameters(distribution: Instance) -> list[Value]:
-    return [distribution.attributes.get(PARAMETERS, NONE)]
+    """A program may assign to the `loc` and the `scale` of a normal distribution."""
+    own = distribution.attributes
+    return (
+        [own["loc"], own["scale"]] if SPREAD in own and own.keys() >= {"loc", "scale"} else [own.get(PARAMETERS, NONE)]
+    )
+
+
+def _spread(distribution: Instance) -> list[Value]:
+    """Those on which its entropy and its variance depend."""
+    own = distribution.attributes
+    return [own.get("scale") or own[SPREAD]] if SPREAD in own else _parameters(distribution)
+
+
+def _base(run: Run, distribution: Instance) -> Value:
+    return builtins.first(containers.exact(run, distribution.attributes.get(PARAMETERS)) or [])
 
 
 def _initialize(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -52,6 +70,9 @@ def _initialize(name: str, run: Run, distribution: Instance, arguments: Argument
         if len(sizes) == 2 and None not in sizes:
             loc, scale = containers.exact(run, views.broadcast_tensors(run, [loc, scale], {})) or (loc, scale)
         distribution.attributes.update(loc=loc, mean=loc, scale=scale, stddev=scale)
+    if name in LOCATED:
+        others = [*arguments[1:], *(value for key, value in keywords.items() if key != "loc")]
+        distribution.attributes[SPREAD] = calls.gathered(run, others)
     distribution.attributes[PARAMETERS] = calls.gathered(run, given)
     return NONE
 
@@ -97,14 +118,16 @@ def _doubt(run: Run, values: list[Value]) -> None:
 def _entropy(name: str, run: Run, distribution: Instance, *_: object) -> Value:
     own = distribution.attributes
     if name in DISCRETE and "logits" in own:
-        copy = calls.call_method(run, own["logits"], "clone", [], {})
+        copy = calls.call_method(run, own["logits"], "clamp", [], {"min": Const(-sys.float_info.max)})
         return arithmetic.fresh(run, "entropy", [operators.binary(run, "*", copy, own["probs"])], keeps=True)
-    return _unmeasured(
-        run, "entropy", [own["scale"]] if name == "Normal" and "scale" in own else _parameters(distribution)
-    )
+    if name == "Independent" and type(base := _base(run, distribution)) is Instance:
+        return arithmetic.fresh(run, "entropy", [calls.call_method(run, base, "entropy", [], {})], keeps=False)
+    return _unmeasured(run, "entropy", _spread(distribution))
 
 
-def _rsample(name: str, run: Run, distribution: Instance, *_: object) -> Value:
+def _rsample(name: str, run: Run, distribution: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    if name == "Independent" and type(base := _base(run, distribution)) is Instance:
+        return calls.call_method(run, base, "rsample", arguments, keywords)
     _doubt(run, [] if name == "Normal" else _parameters(distribution))
     result = arithmetic.fresh(run, "rsample", _parameters(distribution), keeps=True)
     for _guard, sample in tensors.uses(run, result):
@@ -116,14 +139,12 @@ def _rsample(name: str, run: Run, distribution: Instance, *_: object) -> Value:
     return result
 
 
-def _keeps_sample(run: Run, distribution: Value) -> bool | None:
+def _keeps_sample(run: Run, distribution: Instance) -> bool | None:
     """Whether the last step of `rsample` saves its result; None if that step is not known."""
-    if type(distribution) is not Instance:
-        return None
     names = {each.name for each in (distribution.cls, *distribution.cls.ancestors)}
     given = containers.exact(run, distribution.attributes.get(PARAMETERS)) or [NONE]
     if "Independent" in names:
-        return _keeps_sample(run, given[0])
+        return None
     if "TransformedDistribution" in names:
         steps = containers.exact(run, given[1]) or given[1:2] if given[1:] else []
         maker = session(run).made_by.get(steps[-1], "") if steps and type(steps[-1]) is Unknown else ""
@@ -131,9 +152,10 @@ def _keeps_sample(run: Run, distribution: Value) -> bool | None:
     return not names.isdisjoint(KEEP_SAMPLE)
 
 
-def _statistic(run: Run, distribution: Instance, *_: object) -> Value:
-    _doubt(run, _parameters(distribution))
-    return run.library.unknown_from(_parameters(distribution), "it is not modelled")
+def _statistic(field: str, run: Run, distribution: Instance, *_: object) -> Value:
+    sources = _spread(distribution) if field in ("stddev", "variance") else _parameters(distribution)
+    _doubt(run, sources)
+    return run.library.unknown_from(sources, "it is not modelled")
 
 
 @functools.cache
@@ -150,7 +172,7 @@ def find(name: str) -> Class | None:
     }
     cls = modules.native_class(name, None, methods)
     for field in ("mean", "mode", "stddev", "variance", "logits", "probs"):
-        cls.attributes[field] = Descriptor("property", modules.method(field, _statistic))
+        cls.attributes[field] = Descriptor("property", modules.method(field, functools.partial(_statistic, field)))
     return cls
 
 
@@ -158,5 +180,5 @@ def members() -> Container[str]:
     return cls.attributes if (cls := find("Normal")) else ()
 
 
-def divergence(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    return _unmeasured(run, "kl_divergence", arguments)
+def divergence(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    return _unmeasured(run, "kl_divergence", [*arguments, *keywords.values()])

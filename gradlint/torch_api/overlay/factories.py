@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.autograd import forward, strides, transforms
 from gradlint.autograd.state import Device, Tensor
 from gradlint.autograd.strides import Layout
-from gradlint.interpret import containers
+from gradlint.interpret import calls, containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -40,17 +40,11 @@ def make(
     run: Run, name: str, shape: Layout, dtype: str | None, keywords: Keywords, device: Device = None
 ) -> TensorValue:
     tape = session(run).tape
-    tensor = forward.allocate(tape, shape, read.dtype_of(keywords.get("dtype"), dtype), name)
+    tensor = forward.allocate(tape, read.in_format(shape, keywords), read.dtype_of(keywords.get("dtype"), dtype), name)
     tensor.device = devices.named_by(run, keywords["device"]) if read.given(keywords.get("device")) else device
     if wanted := read.flag(run, keywords.get("requires_grad")):
-        _new_leaf(run, tensor, wanted)
+        forward.make_leaf(tape, tensor, wanted)
     return TensorValue(tensor, run.clock)
-
-
-def _new_leaf(run: Run, tensor: Tensor, wanted: Guard) -> None:
-    guard, run.guard = run.guard, ALWAYS  # it exists on these paths alone, so there are no others to keep apart
-    forward.set_requires_grad(session(run).tape, tensor, wanted)
-    run.guard = guard
 
 
 def _by_default(run: Run, name: str, shape: Layout, dtype: str | None, keywords: Keywords) -> TensorValue:
@@ -75,7 +69,7 @@ def weight(
 ) -> TensorValue:
     value = held(run, "Parameter", shape, "float32", keywords or {})
     value.tensor.is_parameter = value.tensor.memory.retained = True
-    _new_leaf(run, value.tensor, wanted)
+    forward.make_leaf(session(run).tape, value.tensor, wanted)
     return value
 
 
@@ -118,7 +112,8 @@ def _factory(name: str) -> Model:
             count = integer(arguments[-1]) if arguments and len(arguments) == (3 if name == "linspace" else 1) else None
             sizes = (strides.SOME if count is None or count < 0 else count,)
             if name != "linspace":
-                dtype = "float32" if any(_literal(run, bound)[1] == "float32" for bound in arguments) else "int"
+                bounds = filter(None, named(arguments, keywords, "start", "end", "step"))
+                dtype = "float32" if any(_literal(run, bound)[1] == "float32" for bound in bounds) else "int"
         made = _by_default(run, name, Layout(sizes), dtype, keywords)
         made.tensor.memory.constant = _only_number(first) if name == "tensor" else {"zeros": 0, "ones": 1}.get(name)
         return made
@@ -176,6 +171,13 @@ def _array_dtype(array: Unknown) -> str | None:
     return read.DTYPES[name] if name in ("float16", "float32", "float64") else None
 
 
+def _converted(run: Run, name: str, array: Tensor, dtype: str) -> Value:
+    copy = make(run, name, array.layout, dtype, {}, array.device)
+    if array.dtype in (None, "float"):  # it may have that dtype already
+        session(run).may_alias(copy.tensor, array)
+    return copy
+
+
 def _shared(name: str, device: Device = None) -> Model:
     """Constructors that take a tensor or an array over without copying it. The typed ones have their own device."""
 
@@ -187,7 +189,12 @@ def _shared(name: str, device: Device = None) -> Model:
             owner = make(run, name, strides.UNKNOWN, _array_dtype(data), {}, "cpu").tensor
             data.as_tensor = TensorValue(forward.detached(session(run).tape, owner, "numpy", "numpy"), run.tick())
         if (array := tensors.as_array(data)) is not None:
-            data = tensors.wrap(run, forward.detached(session(run).tape, array.tensor, name, "data"))
+            taken = forward.detached(session(run).tape, array.tensor, name, "data")
+            if default and taken.dtype != default:
+                return _converted(run, name, taken, default)
+            data = tensors.wrap(run, taken)
+        if tensors.is_tensor(run, data) and read.flag(run, keywords.get("requires_grad")):
+            return calls.call_method(run, model(run, [data or NONE], {}), "requires_grad_", [], {})
         if tensors.is_tensor(run, data):
             settings = {"device": Const(device), **keywords} if device else keywords
             return tensors.each_tensor(run, data, lambda source: casts.to(run, "to", source, [], settings))
@@ -214,7 +221,7 @@ def _leaf(name: str, default: Guard) -> Model:
         tensor.is_parameter = name == "Parameter"
         if tensor.is_parameter and tensor.device == "cpu":
             tensor.device = None  # it moves with its module
-        _new_leaf(run, tensor, read.flag(run, wanted, default))
+        forward.make_leaf(session(run).tape, tensor, read.flag(run, wanted, default))
         return TensorValue(tensor, run.tick())
 
     return model

@@ -6,7 +6,7 @@ import functools
 
 from gradlint.autograd import forward, strides
 from gradlint.autograd.strides import Layout
-from gradlint.interpret import attributes, calls, conditions
+from gradlint.interpret import attributes, calls, classes, conditions
 from gradlint.interpret.calls import Spread, named
 from gradlint.interpret.choices import on_paths, or_else
 from gradlint.interpret.run import Run
@@ -18,6 +18,7 @@ from gradlint.interpret.values import (
     Choice,
     Class,
     Descriptor,
+    Function,
     Instance,
     Keywords,
     Model,
@@ -25,6 +26,8 @@ from gradlint.interpret.values import (
     Value,
     constant,
     integer,
+    number,
+    string,
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.operators import table
@@ -76,6 +79,11 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
             sizes = [values.get("out_features", NONE), values.get("in_features", NONE)]
             shape = Layout((read.sizes(run, sizes) or ())[: 1 + (weight == "weight")])
         values[weight] = NONE if absent else factories.weight(run, shape, keywords=placed)
+    if name.startswith("Embedding"):
+        wanted = conditions.boolean(run, run.logic.negate(read.flag(run, given.get("_freeze"))))
+        if wanted is not TRUE or read.given(given.get("_weight")):
+            data = given["_weight"] if read.given(given.get("_weight")) else values["weight"]
+            values["weight"] = calls.call(run, tensors.PARAMETER, [data, wanted], {})
     for buffer in row.buffers if values.get("track_running_stats") is not FALSE else ():
         values[buffer] = factories.held(run, name, strides.UNKNOWN, None, {"device": given.get("device", NONE)})
         modules.state_of(layer).buffers.add(buffer)
@@ -135,6 +143,9 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
         return pool(run, [value], {}, True)
     if other := refiners.unmeasured(row.assumes, own) or refiners.unmeasured(row.forward.assumes, bound):
         return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
+    if name.startswith("Conv") and type(classes.lookup(run, layer.cls, "_conv_forward")) is Function:
+        parameters = (attributes.get(run, layer, key) for key in ("weight", "bias"))
+        return calls.call_method(run, layer, "_conv_forward", [value, *parameters], {})
     if name == "Identity":
         return value
     if name in ("Flatten", "Unflatten"):
@@ -155,7 +166,8 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
         refine = refiners.refiner(name)
         call = refine(run, bound, call) if refine else call
         if row.buffers and (training := read.flag(run, attributes.get(run, layer, "training"))):
-            on_paths(run, training, lambda: _update_statistics(run, name, bound))
+            if own.get("track_running_stats") is not FALSE and number(own.get("momentum")) != 0:
+                on_paths(run, training, lambda: _update_statistics(run, name, bound))
         elif row.buffers:
             call = call._replace(reads_statistics=True)
         rank, source = _rank_of(name), tensors.peek(run, value)
@@ -178,8 +190,11 @@ def _drop_statistics(run: Run, arguments: Arguments, keywords: Keywords) -> Valu
     return root
 
 
-def _convolve(name: str, run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    convolve = functions.find(f"F.{name.lower()}")
+def _convolve(name: str, run: Run, layer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    convolve, pad = functions.find(f"F.{name.lower()}"), functions.find("F.pad")
+    if pad and arguments and string(mode := layer.attributes.get("padding_mode", NONE)) not in (None, "zeros"):
+        padding = run.unknown("it is a layer's padding", "sequence")
+        arguments = [pad(run, [arguments[0], padding], {"mode": mode}, True), *arguments[1:]]
     return (
         convolve(run, arguments, keywords, True)
         if convolve

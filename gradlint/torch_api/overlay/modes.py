@@ -133,6 +133,8 @@ def autocast(run: Run, enabled: Guard, device: Device = None, dtype: str | None 
     to_half = {"default": on_cuda, "float16": ALWAYS, "bfloat16": NEVER}.get(dtype or "")
     to_half = run.condition("autocast is to float16") if to_half is None else to_half
     enabled = NEVER if dtype == "float32" and device == "cpu" else enabled
+    if not enabled and session(run).autocast and {on_cuda, session(run).autocast_on_cuda} == {ALWAYS, NEVER}:
+        return {}  # each device has its own switch
     return {"autocast": enabled, "autocast_on_cuda": on_cuda, "autocast_to_half": to_half}
 
 

@@ -14,7 +14,9 @@ from gradlint.interpret.values import (
     NONE,
     TRUE,
     Arguments,
+    Bound,
     Const,
+    Descriptor,
     Function,
     Instance,
     Keywords,
@@ -32,6 +34,7 @@ from gradlint.torch_api.overlay.modules import (
     MODULE,
     Method,
     State,
+    method,
     state_of,
 )
 from gradlint.torch_api.session import session
@@ -150,17 +153,17 @@ def switch_off_hooks(run: Run, module: Instance, kind: str) -> None:
     hooks[:] = [(kind, run.logic.without(it[1], run.guard), it[2]) if it[0] == kind else it for it in hooks]
 
 
-def hook_table(kind: str) -> Method:
-    """Taking any hook out of it is taken to remove them all."""
+def hook_table(kind: str) -> Descriptor:
+    """Taking any hook out of it, or replacing it, is taken to remove them all."""
 
-    def model(run: Run, module: Instance, *_: object) -> Value:
-        def clear(run: Run, *_: object) -> Value:
-            switch_off_hooks(run, module, kind)
-            session(run).recordings.clear()
-            return NONE
+    def clear(run: Run, module: Instance, *_: object) -> Value:
+        switch_off_hooks(run, module, kind)
+        session(run).recordings.clear()
+        return NONE
 
+    def read(run: Run, module: Instance, *_: object) -> Value:
         table = run.unknown("it is a table of hooks", "mapping")
-        table.members |= dict.fromkeys(("clear", "pop", "popitem"), Native("clear", clear))
+        table.members |= dict.fromkeys(("clear", "pop", "popitem"), Bound(method("clear", clear), module))
         return table
 
-    return model
+    return Descriptor("property", method("hooks", read), method("hooks", clear))

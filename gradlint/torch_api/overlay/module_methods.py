@@ -217,9 +217,12 @@ _METHODS: dict[str, Method] = {
 }
 _PROPERTIES: dict[str, Method] = {
     **wrappers.TABLES,
-    "_forward_hooks": module_calls.hook_table("after"),
-    "_forward_pre_hooks": module_calls.hook_table("before"),
     "training": lambda run, module, *_: _mode(module, run),
 }
 MODULE.attributes |= {name: method(name, model) for name, model in _METHODS.items()}
 MODULE.attributes |= {name: Descriptor("property", method(name, model)) for name, model in _PROPERTIES.items()}
+MODULE.attributes |= {
+    "_backward_hooks": module_calls.hook_table("backward"),
+    "_forward_hooks": module_calls.hook_table("after"),
+    "_forward_pre_hooks": module_calls.hook_table("before"),
+}

@@ -96,6 +96,7 @@ def converting(name: str) -> Method:
 
     def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
         dtypes = [each.name for each in (*arguments, *keywords.values()) if type(each) is tensors.DType]
+        dtypes += [each.tensor.dtype for each in arguments if type(each) is tensors.TensorValue]
         dtype = (dtypes[0] or "float") if dtypes else "float" if name == "type" else read.DTYPES.get(name)
         device = casts.destination(run, name, arguments, keywords) if name in ("to", "cuda", "cpu") else None
         is_certain = run.logic.implies(module.born, run.guard)

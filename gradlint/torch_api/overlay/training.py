@@ -14,6 +14,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
     NONE,
+    TRUE,
     Arguments,
     Const,
     Instance,
@@ -22,6 +23,7 @@ from gradlint.interpret.values import (
     Model,
     Sequence,
     Value,
+    integer,
 )
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api import arguments as read
@@ -50,7 +52,10 @@ def _differentiate(
     starts = tensors.uses(run, roots, prove=True)
     if any(tensor.memory.is_strange for _, tensor in starts):
         session(run).stranger_used_at = run.clock
+    first = len(tape.writes)
     done = backward.backward(tape, starts, retained, goals, accumulate)
+    if read.flag(run, create):  # a hook or a custom `backward` then runs with grad mode on, and may save what it writes
+        tape.risks += [(write.guard, write) for write in tape.writes[first:]]
     first_times.note_backward(run, done)
     if run.truncated:  # a call that was not followed may have cut the graph
         tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
@@ -96,13 +101,19 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     tape = session(run).tape
     names = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph")
     roots, inputs, seeds, retain, create = named(arguments, keywords, *names)
+    is_by_name = type(inputs) is Mapping
+    inputs = calls.call_method(run, inputs, "values", [], {}) if inputs and is_by_name else inputs
     single = inputs is None or tensors.is_tensor(run, inputs) or tensors.carries_data(run, inputs)
     wanted = containers.sequence(run, "tuple", [inputs or NONE]) if single else iteration.items(run, inputs or NONE)
     done = _differentiate(run, roots, retain, create, wanted, accumulate=False)
     graphs = _graphs(run, done, seeds, create)
+    may_be_none = done.starts and keywords.get("allow_unused") is TRUE and "materialize_grads" not in keywords
+    used = {node for node, _ in done.starts} | {edge.node for node in done.reached for edge in node.edges}
 
     def gradient(of: Value) -> Value:
         source = tensors.peek(run, of)
+        if may_be_none and source and source.memory.unknown_source is None and source.base.node not in used:
+            return NONE
         shape = strides.Layout(source.layout.sizes) if source else strides.UNKNOWN
         node = graphs.get(source.base.node) if source and source.base.node else None
         tensor = forward.allocate(tape, shape, (source and source.dtype) or "float", "autograd.grad", node)
@@ -110,7 +121,8 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         return tensors.wrap(run, tensor)
 
     gradients = [(guard, gradient(value)) for guard, value in containers.entries(run, wanted)]
-    return containers.from_entries(run, "tuple", gradients, wanted.open)
+    found = containers.from_entries(run, "tuple", gradients, wanted.open)
+    return run.library.unknown_from([found], "they are gradients by name") if is_by_name else found
 
 
 def _add_group(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -128,7 +140,8 @@ def _add_group(run: Run, optimizer: Instance, arguments: Arguments, keywords: Ke
 
 
 def _initialize(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    optimizer.attributes.update(param_groups=containers.sequence(run, "list", []), fused=keywords.get("fused", NONE))
+    optimizer.attributes["param_groups"] = containers.sequence(run, "list", [])
+    optimizer.attributes |= {name: keywords.get(name, NONE) for name in ("fused", "max_iter")}
     given = iteration.items(run, named(arguments, keywords, "params")[0] or NONE)
     if any(type(item) is Mapping for item in given.items):
         iteration.loop(run, given, lambda group: _add_group(run, optimizer, [group], {}) and None)  # type: ignore[arg-type]
@@ -157,7 +170,7 @@ def _step(run: Run, optimizer: Instance, arguments: Arguments, keywords: Keyword
     result: Value = NONE
     run.unresolved[site.node] = optimizer  # should it write nothing, its weights may not have been seen
     _call_hooks(run, optimizer, "pre")
-    for _pass in range(2 if repeats else 1):
+    for _pass in range(2 if repeats and integer(optimizer.attributes.get("max_iter")) != 1 else 1):
         if closure is not None and closure is not NONE:
             with modes.scoped(run, grad=ALWAYS):
                 result = calls.call(run, closure, [], {})

@@ -139,6 +139,8 @@ def _reverse(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> V
 
 def _outside(run: Run, value: Value) -> Value:
     """A transformed function's own result, whose graph may have ended with the transform."""
+    for _, tensor in tensors.inside(run, [value]):
+        session(run).doubt(tensor.memory)
     return _mapped(run, value, _detached(run))
 
 
@@ -167,7 +169,9 @@ def _forward_mode(run: Run, name: str, place: Evaluation, function: Value, given
 
 
 def _jvp(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    function, primals = calls.named(arguments, keywords, "func", "primals")
+    function, primals, tangents = calls.named(arguments, keywords, "func", "primals", "tangents")
+    for _, tangent in tensors.uses(run, tangents):
+        session(run).doubt(tangent.memory)  # the graph of the result's tangent may save it
     given = containers.exact(run, primals)
     if given is None:
         return run.library.unknown_call(NONE, arguments, keywords, "the arguments of `jvp` are not known")

@@ -173,7 +173,7 @@ def _run_in_order(run: Run, holder: Instance, arguments: Arguments, keywords: Ke
         run.site = site
         value = overwrite(run, value, calls.call(run, layer, [narrow(run, value)], {}), entry)
 
-    iteration.loop(run, _items(run, holder), call)
+    iteration.loop(run, holder, call)
     state.container_call = outer
     return narrow(run, value)
 

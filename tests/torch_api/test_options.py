@@ -1,0 +1,223 @@
+"""Arguments, attributes and overrides that change what a call of torch makes or saves."""
+
+from tests.torch_api.snippets import assert_agreement, each, verdict_of_last_write
+
+TWO_LAYERS = """
+first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+weights = [*first.parameters(), *second.parameters()]
+later = second(w).sum()
+"""
+FUNCTION = """
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        y = x.exp()
+        ctx.save_for_backward(y)
+        return y
+    @staticmethod
+    def backward(ctx, grad):
+        {}
+"""
+DISTRIBUTIONS = "from torch.distributions import *\nmean, scale = w.tanh(), nn.Parameter(torch.ones(4))\n"
+
+
+@each(
+    any_factory_makes_a_leaf="""
+        weight = torch.normal(0, 0.01, size=(4, 1), requires_grad=True)
+        (c @ weight).sum().backward()
+        weight -= 0.1 * weight.grad  # GL201
+    """,
+    asarray_does_too="y = torch.asarray(c, requires_grad=True).exp()\ny *= 2  # GL101\ny.sum().backward()",
+    a_step_by_keyword="steps = torch.arange(0, 1, step=0.25)\ny = w * steps\nsteps.long().add_(1)\ny.sum().backward()",
+    a_cast_to_complex="z = w.sigmoid().to(torch.complex64)\nz *= 2\nz.abs().sum().backward()",
+    a_promoted_dtype="""
+        y = w.bfloat16().softmax(-1)
+        z = y.to(torch.promote_types(y.dtype, torch.float32))
+        z *= 2
+        z.sum().backward()
+    """,
+    a_real_part_has_gaps="z = torch.fft.fft(w)\ny = z.abs()\nz.real.contiguous().add_(1)\ny.sum().backward()",
+    a_copy_has_its_dtype="y = w.to(torch.float64, copy=True).exp()\ny.double().add_(1)  # GL101\ny.sum().backward()",
+    a_copy_is_not_expanded="torch.zeros(4).expand(3, 4).to(torch.float32, copy=True).add_(1)",
+    a_contiguous_clone="""
+        y = w.t().clone(memory_format=torch.contiguous_format)
+        z = y.sin()
+        y.flatten()[::5] = 0  # GL101
+        z.sum().backward()
+    """,
+    a_channels_last_clone="""
+        x = torch.randn(2, 3, 4, 4).clone(memory_format=torch.channels_last)
+        y = w * x
+        x.contiguous().add_(1)
+        y.sum().backward()
+    """,
+    new_data_brings_its_dtype="""
+        layer = nn.Linear(4, 4)
+        layer.weight.data = layer.weight.data.bfloat16()
+        y = w @ layer.weight.float()
+        layer.weight.detach().mul_(0.9)
+        y.sum().backward()
+    """,
+    a_module_like_a_tensor="y = nn.Linear(4, 4).to(c.double()).weight.exp()\ny.float().add_(1)\ny.sum().backward()",
+    an_array_of_doubles_is_copied="""
+        array = c.double().numpy()
+        y = w * torch.FloatTensor(array)
+        array *= 2
+        y.sum().backward()
+    """,
+    an_unpacked_array_gives_numbers="""
+        loss = F.mse_loss(w, c)
+        for left, top, right, bottom in c.numpy():
+            right -= left
+        loss.backward()
+    """,
+    each_device_has_its_autocast="""
+        with torch.autocast("cpu"), torch.autocast("cuda", enabled=False):
+            y = w * 2
+            y += nn.Linear(4, 4)(y)
+        y.sum().backward()
+    """,
+)
+def test_the_new_tensor(source):
+    assert_agreement(source)
+
+
+@each(
+    an_unreached_weight_has_none=TWO_LAYERS
+    + """first(c).sum().backward()
+with torch.no_grad():
+    for weight in weights:
+        if weight.grad is not None:
+            weight -= 0.1 * weight.grad
+later.backward()
+""",
+    allow_unused_gives_none=TWO_LAYERS
+    + """for weight, grad in zip(weights, torch.autograd.grad(first(c).sum(), weights, allow_unused=True)):
+    weight.grad = grad
+torch.optim.SGD(weights).step()
+later.backward()
+""",
+    an_assigned_gradient_is_the_same_tensor="""
+        (grad,) = torch.autograd.grad(w.square().sum(), w, create_graph=True)
+        penalty = grad.square().sum()
+        w.grad = grad.detach()
+        w.grad.div_(2)  # GL101
+        penalty.backward()
+    """,
+    inputs_by_name="y = w.exp()\nloss = y.sum()\ny += 1  # GL101\ntorch.autograd.grad(loss, {'w': w})",
+    one_iteration_of_lbfgs="""
+        optimizer, loss = torch.optim.LBFGS([w], max_iter=1), (w * w).sum()
+        optimizer.step(lambda: (loss.backward(), loss)[1])
+    """,
+    a_helper_reads_what_was_saved="def saved(ctx):\n    return ctx.saved_tensors[0]"
+    + FUNCTION.format("return grad * saved(ctx)")
+    + "y = Exp.apply(w)\ny += 1  # GL101\ny.sum().backward()",
+    a_function_saves_what_it_needs="""
+        class Product(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, weight):
+                ctx.save_for_backward(weight, x if ctx.needs_input_grad[1] else None)
+                return x @ weight
+            @staticmethod
+            def backward(ctx, grad):
+                return grad @ ctx.saved_tensors[0].t(), None
+        y = w * 2
+        y += Product.apply(y, c)
+        y.sum().backward()
+    """,
+)
+def test_gradients(source):
+    assert_agreement(source)
+
+
+@each(
+    frozen_statistics="""
+        norm = nn.BatchNorm1d(4).eval()
+        y = norm(w)
+        norm.train().track_running_stats = False
+        norm(c)
+        y.sum().backward()
+    """,
+    an_own_convolution="""
+        class Causal(nn.Conv1d):
+            def _conv_forward(self, x, weight, bias):
+                return super()._conv_forward(F.pad(x, (2, 0)), weight, bias)
+        y = w[None] * 2
+        y += Causal(4, 4, 3)(y)
+        y.sum().backward()
+    """,
+    a_padding_mode_copies="""
+        conv, y = nn.Conv1d(4, 4, 3, padding=1, padding_mode="circular"), w[None] * 2
+        y += conv._conv_forward(y, conv.weight, conv.bias)
+        y.sum().backward()
+    """,
+    an_own_order="""
+        class Reversed(nn.Sequential):
+            def __iter__(self):
+                return reversed(list(self._modules.values()))
+        Reversed(nn.Sigmoid(), nn.ReLU(True))(w * 2).sum().backward()
+    """,
+    a_given_table="y = w @ nn.Embedding(4, 4, _weight=c).weight\nc.mul_(2)  # GL101\ny.sum().backward()",
+    a_frozen_table="nn.Embedding(4, 4, _freeze=True).weight[0] = 0",
+    a_frozen_layer_stays_so="""
+        layer, y = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4).requires_grad_(False)), w * 2
+        y += layer(y)
+        y.sum().backward()
+    """,
+    hooks_are_replaced="""
+        layer = nn.Linear(4, 4)
+        layer.register_forward_hook(lambda layer, given, y: y.sigmoid())
+        layer.register_full_backward_hook(lambda *given: None)
+        layer._forward_hooks = {}
+        layer._backward_hooks.clear()
+        layer(w).relu_().sum().backward()
+    """,
+    one_batch="""
+        from torch.utils.data import DataLoader, TensorDataset
+        y = w.exp()
+        for (batch,) in DataLoader(TensorDataset(y), batch_size=y.shape[0]):
+            batch.sum().backward()
+    """,
+)
+def test_layers(source):
+    assert_agreement(source)
+
+
+@each(
+    entropy_ignores_the_mean=DISTRIBUTIONS
+    + "entropy = Independent(Normal(mean, scale), 1).entropy()\nmean *= 2\nentropy.sum().backward()",
+    so_does_the_variance=DISTRIBUTIONS + "y = Laplace(mean, scale).variance\nmean *= 2\ny.sum().backward()",
+    a_new_mean=DISTRIBUTIONS
+    + "own = Normal(mean, 1.0)\nfor _ in range(2):\n    own.loc = w.tanh()\n    own.log_prob(c).sum().backward()",
+    keywords=DISTRIBUTIONS
+    + "loss = kl_divergence(p=Normal(mean, 1.0), q=Normal(c, 1.0))\nmean *= 2  # GL101\nloss.sum().backward()",
+    entropy_saves_the_logits=DISTRIBUTIONS
+    + "choice = Categorical(logits=w)\ny = choice.entropy()\nchoice.logits[:, 0] = -9  # GL101\ny.sum().backward()",
+    an_own_sample=DISTRIBUTIONS
+    + """class Squashed(Normal):
+    def rsample(self, shape=()):
+        return super().rsample(shape).tanh()
+y = Independent(Squashed(w, 1.0), 1).rsample()
+y *= 2  # GL101
+y.sum().backward()
+""",
+)
+def test_distributions(source):
+    assert_agreement(source)
+
+
+@each(
+    a_result_of_vjp="y, _ = torch.func.vjp(lambda x: (x @ w).tanh(), c)\ny *= 2\ny.sum().backward()",
+    a_tangent="v = c.clone()\n_, y = torch.func.jvp(lambda x: x * w, (c,), (v,))\nv += 1\ny.sum().backward()",
+    the_vector_behind_weights="""
+        layer, vector = nn.Linear(4, 4), torch.randn(20)
+        nn.utils.vector_to_parameters(vector, layer.parameters())
+        y = layer(w)
+        vector.add_(1)
+        y.sum().backward()
+    """,
+    a_backward_that_is_differentiated=FUNCTION.format("return grad * ctx.saved_tensors[0].sigmoid().mul_(2)")
+    + "torch.autograd.grad(Exp.apply(w).sum(), w, create_graph=True)[0].sum().backward()",
+)
+def test_what_is_not_followed_is_not_called_safe(source):
+    assert verdict_of_last_write(source) != "safe"
