@@ -25,6 +25,7 @@ def layer_out_of_place(aliases: Aliases, tree: Tree, constructor: cst.CSTNode) -
     assert isinstance(constructor, cst.Call)
     origins = aliases.origins
     _require_no_walk(origins)
+    proofs.require_plain_flag(constructor)
     built = origins.objects(origins.of(constructor.func))
     rows = [library.layer(each.name) if isinstance(each, Library) else None for each in built - {Kind.CHOSEN}]
     is_spelled_out = keyword(constructor, "inplace") or (positional(constructor) and Kind.CHOSEN not in built)

@@ -43,6 +43,9 @@ from gradlint.operators.rows import Operator
 
 _NEVER_AUTOCAST = words("add sub mul div masked_fill clamp clamp_min clamp_max relu dropout fill zero")
 _MAY_SWITCH_GRAD = words("ExitStack inference_mode no_grad set_grad_enabled")
+_LOOKING_UP = words("bool get getattr hasattr isinstance is_grad_enabled")
+_SCRIPTING = words("jit to_torchscript")
+_SPARSE = words("sparse sparse_coo_tensor sparse_csr_tensor to_sparse to_sparse_csr")
 _WIDENED_BY_OUT = words("logsumexp std var")
 
 
@@ -52,6 +55,9 @@ def out_of_place(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     _require_separate_operands(aliases, tree, site, site.target)
     _require_same_dtype(aliases, site)
     _require_sure_write(site)
+    require_plain_flag(site.write)
+    if isinstance(write, cst.Call) and callee(write) == "zero_" and any(map(aliases.project.mentions, _SPARSE)):
+        raise Unproven("`fill` takes no sparse tensor")
     if any(isinstance(outer, cst.Try | cst.TryStar) and outer.handlers for outer in tree.ancestors(write)):
         raise Unproven("a handler may wait for the error of a write that cannot broadcast")
     if isinstance(site.write, cst.Call) and callee(site.write).startswith(library.SELECTING):
@@ -80,6 +86,14 @@ def _require_sure_write(site: WriteSyntax) -> None:
             raise Unproven("its `inplace` may be off")
 
 
+def require_plain_flag(call: cst.CSTNode) -> None:
+    """`False` takes the place of its `inplace`, which as `options.pop("inplace")` does more than give a value."""
+    flag = keyword(call, "inplace") if isinstance(call, cst.Call) else None
+    for node in walk(flag) if flag else ():
+        if isinstance(node, cst.NamedExpr) or (isinstance(node, cst.Call) and callee(node) not in _LOOKING_UP):
+            raise Unproven("its `inplace` may have a side effect")
+
+
 def write_to_copy(aliases: Aliases, tree: Tree, write: cst.CSTNode) -> None:
     part = site_of(aliases, write)
     site = part.on_whole_tensor()
@@ -106,8 +120,16 @@ def clone(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
             raise Unproven("a copy of a leaf is no leaf, and gets no gradient of its own")
     if copy.is_outdated:
         raise Unproven("the original may be written before the copy is used")
-    if needed_guard(aliases, tree, node) and (not can_be_repeated(node) or _may_run_code(aliases, node)):
+    if not needed_guard(aliases, tree, node):
+        return
+    if not can_be_repeated(node) or _may_run_code(aliases, node):
         raise Unproven("it may be no tensor, and cannot be tested without being evaluated twice")
+    if not isinstance(node, cst.Name) and _is_scripted(aliases):
+        raise Unproven("TorchScript learns nothing from a test of what is no variable")
+
+
+def _is_scripted(aliases: Aliases) -> bool:
+    return any(map(aliases.project.mentions, _SCRIPTING))
 
 
 def _may_run_code(aliases: Aliases, node: cst.CSTNode) -> bool:
@@ -189,6 +211,11 @@ def require_private(aliases: Aliases, tree: Tree, node: cst.CSTNode) -> None:
 def require_private_target(aliases: Aliases, tree: Tree, site: WriteSyntax, apart_from: cst.CSTNode) -> None:
     """Nothing but the target's own variable may see the write. Reads under `apart_from` come before it."""
     _require_recorded(aliases, tree, site)
+    start = tree.bounds(site.statement)[0]
+    if tree.scope(site.write) is tree.module and any(
+        it.is_function and it.start <= start < it.end for it in tree.cells
+    ):
+        raise Unproven("under `%%timeit`, an assignment makes the variable a local one")
     is_reshaped = any(shape != "same" for link in site.chain for _, shape in library.results_of(callee(link)))
     for moment in aliases.moments(site.whole):
         others = {name: memory for name, memory in moment.variables.items() if name != site.variable}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import TypeVar, cast
@@ -18,6 +19,7 @@ from gradlint.source.text import line_starts
 Node = TypeVar("Node", bound=cst.CSTNode)
 Scope = cst.Module | cst.FunctionDef | cst.ClassDef
 COMPREHENSIONS = (cst.ListComp, cst.SetComp, cst.DictComp, cst.GeneratorExp)
+BY_IDENTITY = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 
 _LAYOUT = ("whitespace", "leading_lines", "lines_after", "trailing_whitespace", "header", "footer")
 _PUNCTUATION = ("lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "dot", "semicolon", "equal")
@@ -35,6 +37,7 @@ class Unproven(Refusal):
 class Tree:
     def __init__(self, document: Document) -> None:
         self.path, self.text = document.path, document.text
+        self.cells, self.named_in_magics = document.cells, frozenset(re.findall(r"\w+", document.hidden_code))
         self.module = parse(document)
         self._positions = Positions(document, self.module)
         self._line_starts = line_starts(self.text)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from gradlint.source.magics import hidden_code
 from gradlint.source.notebook import Cell, edit_notebook, read_notebook
 from gradlint.source.text import (
     MAX_SOURCE_BYTES,
@@ -51,6 +52,13 @@ class Document:
     def shown_text(self) -> str:
         """For quoting to the user: `text`, with a notebook's magics back in their places."""
         return apply_edits(self.text, [TextEdit(cell.start, cell.end, cell.body) for cell in self.cells])
+
+    @cached_property
+    def hidden_code(self) -> str:
+        """What a notebook's line magics may run."""
+        return "\n".join(
+            line for cell in self.cells for line in hidden_code(cell.body, self.text[cell.start : cell.end])
+        )
 
     def locate(self, line: int) -> tuple[int | None, int]:
         """The notebook cell, if any, that holds a line of `text`, and the line's number there."""

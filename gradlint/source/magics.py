@@ -18,12 +18,13 @@ _ESCAPES = tuple("%!?/,;")
 _COMMAND = re.compile(r"(?:\\[ \t]*\n|[^\n])*")
 _HELP = re.compile(r"[\w.*]+(?:\[-?\d+\][\w.*]*)*\?\??[ \t]*(?:#[^\n]*)?$", re.MULTILINE)
 _TIMED = re.compile(r"%time[ \t]+(?=\S)")
+_LINE_MAGIC = re.compile(r"(?:[^=]*=)?\s*%")
 _SPACE = re.compile(r"[ \t\f]*")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _FIRST_PROMPT = re.compile(r"\s*(?:>>>|In \[\d+\]:)(?: |$)", re.MULTILINE)
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|\.\.\.:?|In \[\d+\]:)(?= |$)", re.MULTILINE)
 # IPython keeps an earlier result under this name, so nothing is known about its value.
-_UNKNOWN = "__"
+STAND_IN = "__"
 
 
 class Header(NamedTuple):
@@ -32,11 +33,13 @@ class Header(NamedTuple):
     end: int
     script: str | None = None
     """Names the program that the rest belongs to, if that is not the notebook's own."""
+    is_function: bool = False
+    """The rest runs as the body of a function, so that what it assigns is local to it."""
 
 
 def header(source: str) -> Header | None:
     """Returns None if the rest is not Python, as under `%%bash`."""
-    end = 0
+    end, is_function = 0, False
     while magic := _CELL_MAGIC.match(source, end):
         end = magic.end()
         if magic["name"] in ("writefile", "file") and (file := _SCRIPT_FILE.search(magic["arguments"][-500:])):
@@ -45,7 +48,8 @@ def header(source: str) -> Header | None:
             return Header(end, magic["name"])
         if magic["name"] not in _PYTHON_BODY:
             return None
-    return Header(end)
+        is_function |= magic["name"] == "timeit"
+    return Header(end, is_function=is_function)
 
 
 def has_prompts(source: str) -> bool:
@@ -77,6 +81,12 @@ def without_magics(source: str) -> str:
             pieces += [source[done:start], _stand_in(source[start:end], is_statement=is_statement)]
             done = end
     return "".join(pieces) + source[done:]
+
+
+def hidden_code(source: str, python: str) -> Iterator[str]:
+    """The lines of a cell that hold a magic, such as `%timeit step(x)`, whose code is missing from its `python`."""
+    pairs = zip(source.split("\n"), python.split("\n"), strict=False)
+    return (typed for typed, kept in pairs if _LINE_MAGIC.match(typed) and typed.split()[-1:] != kept.split()[-1:])
 
 
 def cpython_accepts(text: str) -> bool:
@@ -118,10 +128,10 @@ def _scan_statement(source: str, code: int) -> tuple[int, bool]:
 def _stand_in(command: str, *, is_statement: bool) -> str:
     # `%time loss.backward()` has its effects, and a story that left them out could be a false alarm.
     timed = _TIMED.match(command) if is_statement else None
-    if timed and cpython_accepts(kept := f"{_UNKNOWN};".ljust(timed.end()) + command[timed.end() :]):
+    if timed and cpython_accepts(kept := f"{STAND_IN};".ljust(timed.end()) + command[timed.end() :]):
         return kept
     first, *continued = command.split("\n")
-    return "\n".join([_UNKNOWN.ljust(len(first))[: len(first)], *map(_blank, continued)])
+    return "\n".join([STAND_IN.ljust(len(first))[: len(first)], *map(_blank, continued)])
 
 
 def _blank(line: str) -> str:

@@ -45,6 +45,8 @@ class Cell:
     skipped_characters: int
     skipped_lines: int
     """What `%%time` and the like take up at the top of the cell. They are not in the text."""
+    is_function: bool
+    """As in `Header`."""
 
     @property
     def end(self) -> int:
@@ -80,7 +82,8 @@ def read_notebook(data: bytes) -> Notebook:
             continue
         opening, unfinished = _opening(python), not body.endswith("\n")
         start, first_line = offset + len(opening), line + bool(opening)
-        cells.append(Cell(number, body, start, unfinished, first_line, top.end, source.count("\n", 0, top.end)))
+        skipped = top.end, source.count("\n", 0, top.end)
+        cells.append(Cell(number, body, start, unfinished, first_line, *skipped, top.is_function))
         pieces.append(opening + python + "\n" * unfinished)
         offset, line = offset + len(pieces[-1]), line + pieces[-1].count("\n")
     return Notebook("".join(pieces), tuple(cells), tuple(sorted(passed_over)))

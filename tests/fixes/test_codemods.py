@@ -210,6 +210,13 @@ def test_refusal(codemod, body):
     assert "lies at that place" not in str(refusal.value)
 
 
+def test_a_guard_on_an_attribute_is_not_proven_where_models_are_scripted():
+    source = function("x = F.layer_norm(x, [3], «self.gain»)")
+    assert "self.gain.clone() if " in apply("clone", source, safe=True)
+    with pytest.raises(Refusal, match="TorchScript"):
+        apply("clone", source, safe=True, export="import torch\ntorch.jit.script(model)\n")
+
+
 def test_unknown_code_may_keep_or_return_its_argument():
     source = function("y = b(x)\n«x += 1»\nif a:\n    print(y)")
     assert "x = x + 1" in apply("out-of-place", source)

@@ -1,5 +1,7 @@
 """A file that gets at a model without importing it has a say in its fixes, though it is not being checked."""
 
+import json
+
 import pytest
 from commandline import in_process, write
 
@@ -67,3 +69,43 @@ def test_a_hook_on_an_unrelated_model_has_no_say(tmp_path):
 def test_no_fix_is_safe_where_more_files_have_a_say_than_are_read(tmp_path, importers, is_safe):
     others = {f"tools/use{number}.py": "from nets import small\n" for number in range(importers)}
     assert is_rewritten(tmp_path, others) == is_safe
+
+
+GATED = """\
+import torch
+def step(x, gate):
+    y = x * gate
+    if torch.is_tensor(gate):
+        gate.mul_(2)
+    return y
+"""
+STEP = "step(torch.ones(3, requires_grad=True), torch.ones(3)).sum().backward()\n"
+START = "import torch\nw = torch.ones(3, requires_grad=True)\ny = w.exp()"
+
+
+def notebook(*sources):
+    cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": source} for source in sources]
+    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5})
+
+
+@pytest.mark.parametrize(
+    ("others", "is_guarded"),
+    [
+        ({"a.ipynb": notebook("from gated import step", "%matplotlib inline")}, False),
+        ({"a.ipynb": notebook("from gated import step", "%timeit step(1, 2.0)")}, True),
+        ({"a.ipynb": notebook("%run gated.py", "step(1, 2.0)")}, True),
+        ({"hubconf.py": "from gated import step\ndef stepper():\n    return step\n"}, True),
+    ],
+)
+def test_a_caller_that_no_code_shows_may_pass_anything(tmp_path, others, is_guarded):
+    train = f"import torch\nfrom gated import step\n{STEP}"
+    write(tmp_path, {"pyproject.toml": "", "gated.py": GATED, "train.py": train, **others})
+    in_process(tmp_path, "--no-cache", "--fix", "gated.py", "train.py")
+    assert ("(gate.clone() if " if is_guarded else "x * gate.clone()\n") in (tmp_path / "gated.py").read_text()
+
+
+@pytest.mark.parametrize("cells", [["flat = y.view(-1)\ny += 1", "total = %time flat.sum()"], ["%%timeit\ny.add_(1)"]])
+def test_a_variable_that_a_magic_uses_is_not_assigned_anew(tmp_path, cells):
+    write(tmp_path, {"pyproject.toml": "", "a.ipynb": notebook(START, *cells, "y.sum().backward()")})
+    in_process(tmp_path, "--no-cache", "--fix", ".")
+    assert (tmp_path / "a.ipynb").read_text() == notebook(f"{START}.clone()", *cells, "y.sum().backward()")

@@ -349,6 +349,35 @@ TRAPS = {
             ("__contains__", "(1 in clock)", True), ("__iter__", "sum(clock)", "iter([2])"),
         )
     },
+    "windows of two passes overlap": used(
+        "y = x.repeat(1, 8) + 3\nlast = None\nfor at in range(2):\n    part = y[:, at : at + 4]\n"
+        "    if last is not None:\n        part *= last\n    last = part\nreturn y"
+    ),
+    "an item overlaps itself": used("box = {'y': x + 3}\nbox['y'] *= box['y'][:, :1]\nreturn box"),
+    "einops repeats by expanding": used(
+        "y = repeat(x.exp(), 'n d -> b n d', b=2)\ny[0, 0] = 0\nreturn y", before="from einops import repeat"
+    ),
+    "a layer is named like a method": used(
+        "z = x * 2\ny = z.exp() if extra is None else extra.relu(z)\ny += 1\nreturn y * z",
+        "model(x, types.SimpleNamespace(relu=nn.ReLU(True)))",
+        "import types\nmodel = Net()",
+    ),
+    "a flag is taken out of the options": used(
+        "options = dict(inplace=True)\ny = F.relu(x * 2, inplace=options.pop('inplace'))\nreturn y + len(options)"
+    ),
+    "each result has its operand's dtype": mixed("a, b = torch.atleast_2d(x, extra)", "x.double()"),
+    "a helper makes floats of a mask": used(
+        "y = x.exp()\ny += bias(x > 0)\nreturn y", "model(x.half())", before="def bias(on):\n    return on * -2.0"
+    ),
+    "a product with a sparse tensor is one": used(
+        "y = extra.to_dense().exp()\ny *= extra\nreturn y + 1", "model(x, x.to_sparse())"
+    ),
+    "a sparse tensor cannot be filled": used(
+        "y = extra.tanh()\ny.zero_()\nreturn y.to_dense()", "model(x, x.to_sparse())"
+    ),
+    "a loop's test writes for the next": used(
+        "y, count = x.exp(), 0\nwhile y.mul_(0.5).max() > 0.01 and count < 30:\n    count += 1\nreturn x * count"
+    ),
     "a hook keeps what is saved": used(
         "y = self.fc(x).exp()\ny += 1\nreturn y",
         "0",
@@ -390,6 +419,13 @@ TRAPS = {
 # An edit that is not proven has a guard too, so these harm only through a guard that is left out.
 NO_TENSORS = {
     "is_tensor takes anything": used("if torch.is_tensor(extra):\n    x = x + 1\nreturn x * extra", "model(x, 2)"),
+    "`is` gives a flag": used("return x * extra", "model(x, x is not None)"),
+    "an array's method gives no tensor": used(
+        "return x * extra", "model(x, numpy.ones(3).astype('float32').std())", "import numpy\nmodel = Net()"
+    ),
+    "attention may give no weights": used(
+        "_, y = nn.MultiheadAttention(3, 1)(x, x, x, need_weights=extra)\nreturn [x, dict(y=y)]", "model(x, False)"
+    ),
     "Identity takes anything": used("return x * nn.Identity()(extra)", "model(x, 2)"),
     "batch_norm needs no weight": used("return torch.batch_norm(x, extra, None, None, None, True, 0.1, 0.1, False)"),
     "a call resets an attribute": used(

@@ -173,7 +173,9 @@ def _applied(summary: Effect, function: Function, implicit: int, call: cst.Call,
     def own_dtypes(theirs: DTypes) -> DTypes:
         for each in theirs - dtypes.keys():
             own = frozenset({DType(each.source, tuple((node, own_dtypes(it)) for node, it in each.operands))})
-            dtypes[each] = dtype_of(passed[each.source]) if each.source in passed else own
+            given = passed.get(each.source)
+            is_mask = given and given - NO_TENSOR and not dtype_of(given)  # which arithmetic gives another dtype
+            dtypes[each] = own if given is None or is_mask else dtype_of(given)
         return frozenset().union(*(dtypes[each] for each in theirs))
 
     def own(region: Region) -> Memory:
@@ -200,7 +202,8 @@ def _library(aliases: Aliases, name: str, call: cst.Call, values: Values) -> Eff
     receiver = receiver_of(call) if name.startswith("Tensor.") else None
     first = receiver or (call.args[0].value if call.args else None)
     row = library.operator(name)
-    if library.last(name) in library.BY_STORAGE:
+    is_layer = row and receiver and not row.variadic and len(positional(call)) >= len(row.parameters)
+    if library.last(name) in library.BY_STORAGE or is_layer:  # as `backbone.relu(x)` calls one
         return _unknown(call, values)
     if row and (receiver or not name.startswith("Tensor.")):
         done = _measured(name, row, call, receiver, values)
@@ -273,7 +276,9 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
         return Effect(frozenset({PLAIN}), tensors=tensors)
     dtypes = _result_dtype(row, bound, values)
     dtypes |= WIDENED if library.last(name) in library.WIDENING else frozenset()
-    dtypes = new_dtype() if is_spread or "sparse" in name else dtypes  # a layout promotes as a dtype does
+    dtypes = (
+        new_dtype() if is_spread or "sparse" in name or "dense" in name else dtypes
+    )  # a layout promotes as a dtype does
     result = allocation(dtypes)
     if "out" in named:
         result |= values[named["out"]] - {NONE}
@@ -288,6 +293,8 @@ def _measured(name: str, row: Operator, call: cst.Call, receiver: cst.BaseExpres
         # Whatever it was taken out of, the operand is a tensor now, whose pieces can be told apart.
         shared = contained(sources, None if library.tensor_parameters(row) & set(row.parameters[:1]) else ANY_SLOT)
         result |= with_dtype(shared if is_whole else part(shared, call), dtypes)
+    if row.variadic and row.parameters == ("tensors",) and bound[1:]:
+        result |= NO_TENSOR  # it may give one result for each operand, and these share no dtype
     return Effect(result if library.gives_one_tensor(row) else result | {PLAIN}, EMPTY, written, tensors)
 
 

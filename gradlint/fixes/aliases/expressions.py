@@ -34,13 +34,12 @@ from gradlint.fixes.aliases.memory import (
 from gradlint.fixes.aliases.origin_kinds import Defined, Instance, Items, Kind
 from gradlint.fixes.aliases.scopes import is_constant
 from gradlint.fixes.aliases.variables import Variables, merge_into, narrowed
-from gradlint.fixes.tree import COMPREHENSIONS, bound_names, children, dotted, is_number, walk
+from gradlint.fixes.tree import BY_IDENTITY, COMPREHENSIONS, bound_names, children, dotted, is_number, walk
 
 if TYPE_CHECKING:
     from gradlint.fixes.aliases.sharing import Flow
 
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
-_BY_IDENTITY = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
 _OF_CONTAINERS = (cst.Add, cst.Multiply, cst.BitOr)
 
 
@@ -80,7 +79,7 @@ def memory_of(flow: Flow, node: cst.CSTNode, variables: Variables) -> Memory:
     parts: list[cst.CSTNode] = [node.params] if isinstance(node, cst.Lambda) else children(node)
     inner = evaluate_within(flow, parts, variables)
     if isinstance(node, cst.Comparison):
-        compared = (each.comparator for each in node.comparisons if isinstance(each.operator, _BY_IDENTITY))
+        compared = (each.comparator for each in node.comparisons if isinstance(each.operator, BY_IDENTITY))
         flow.keep(
             inner if any(dotted(each) not in ("None", "True", "False") for each in compared) else EMPTY, variables
         )

@@ -56,7 +56,8 @@ def _is_metadata(tree: Tree, name: cst.Name) -> bool:
 def is_seen_later(tree: Tree, statement: cst.CSTNode, name: str, apart_from: cst.CSTNode | None) -> bool:
     """Whether the variable is read in the statement, other than under `apart_from`, or after it."""
     earlier = reads(tree, apart_from, name) if apart_from else []
-    return len(reads(tree, statement, name)) > len(earlier) or is_read_after(tree, statement, name)
+    is_repeated = isinstance(statement, cst.While) and bool(earlier)
+    return is_repeated or len(reads(tree, statement, name)) > len(earlier) or is_read_after(tree, statement, name)
 
 
 def exposes(call: cst.Call, variable: str) -> bool:

@@ -17,6 +17,7 @@ ANY_SLOT = -1
 _OVERLAPPING = words(
     "broadcast_tensors broadcast_to dsplit expand expand_as hsplit meshgrid tensor_split unfold vsplit"
 )
+_EINOPS_REPEAT = ("repeat", "einops.repeat")
 
 
 class Piece(NamedTuple):
@@ -178,6 +179,9 @@ def overlap(left: Memory, right: Memory) -> bool:
 
 def races(write: cst.CSTNode, target: Memory, operand: Memory) -> bool:
     """Whether a write may read elements that it has already changed, as `x -= x[:, :1]` does."""
+    is_indexed = operand and isinstance(write, cst.AugAssign) and isinstance(write.value, cst.Subscript)
+    if is_indexed and write.value.value.deep_equals(write.target):  # type: ignore[attr-defined]
+        return True  # the regions of an attribute or an item do not show it
     is_product = isinstance(write, cst.Call) and callee(write).removesuffix("_").endswith(PRODUCTS)
     pairs = ((a, b) for a in target - NO_TENSOR for b in operand if a.root == b.root != OUTSIDE and not _apart(a, b))
     return any(is_product or len(a.steps) != len(b.steps) or not all(map(_in_step, a.steps, b.steps)) for a, b in pairs)
@@ -185,6 +189,8 @@ def races(write: cst.CSTNode, target: Memory, operand: Memory) -> bool:
 
 def _in_step(left: cst.CSTNode | Piece, right: cst.CSTNode | Piece) -> bool:
     """Whether two views are the same or apart, as two rows are."""
+    if isinstance(left, cst.SubscriptElement):
+        return False  # it stands for a slice whose bounds vary, as from one pass to the next
     if not (isinstance(left, cst.Subscript) and isinstance(right, cst.Subscript)):
         return left == right != _SOME_VIEWS[0]
     pairs = zip(left.slice, right.slice, strict=False)
@@ -204,7 +210,7 @@ def bounding_names(step: cst.CSTNode | Piece) -> list[cst.Name]:
 
 
 def may_repeat_elements(step: cst.CSTNode | Piece) -> bool:
-    return isinstance(step, cst.Call) and callee(step) in _OVERLAPPING
+    return isinstance(step, cst.Call) and (callee(step) in _OVERLAPPING or dotted(step.func) in _EINOPS_REPEAT)
 
 
 def _apart(left: Region, right: Region) -> bool:

@@ -12,6 +12,7 @@ from gradlint.index.layout import is_inside
 from gradlint.index.project import Project
 from gradlint.model.limits import LIMITS
 from gradlint.source.bounds import Imported
+from gradlint.source.magics import STAND_IN
 
 _DYNAMIC_IMPORTS = ("import_module", "__import__", "spec_from_file_location")
 _RUN_A_FILE = ("exec", "run_path", "spec_from_file_location", "SourceFileLoader")
@@ -73,7 +74,7 @@ def _loads(project: Project, path: str) -> bool:
 
 
 def _users(project: Project, path: str) -> set[str]:
-    """Those that get at the file with no import: by its path in a string, or by a fixture of pytest's."""
+    """Those that get at the file with no import: by its path in a string or a magic, or by a fixture."""
     folder, name = os.path.split(os.path.splitext(path)[0])
     if name == "conftest":
         return {file for file in project.files_with("def") if is_inside(file, folder)}
@@ -82,7 +83,13 @@ def _users(project: Project, path: str) -> set[str]:
     dotted = rf"""["'][\w.]*\b{package}\.{module}\b"""  # which is slow, as it starts with no literal
     running = project.files_with(name) & {file for word in _RUN_A_FILE for file in project.files_with(word)}
     by_path = {file for file in running if _spells(project, file, rf"\b{module}\.py\b")}
-    return by_path | {file for file in naming if _spells(project, file, dotted)}
+    by_magic = {file for file in project.files_with(STAND_IN) if _runs_by_magic(project, file, module)}
+    return by_path | by_magic | {file for file in naming if _spells(project, file, dotted)}
+
+
+def _runs_by_magic(project: Project, path: str, module: str) -> bool:
+    document = project.document(path)
+    return document is not None and re.search(rf"%run .*\b{module}\b", document.hidden_code) is not None
 
 
 def _spells(project: Project, path: str, pattern: str) -> bool:

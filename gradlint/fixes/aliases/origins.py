@@ -45,7 +45,7 @@ from gradlint.fixes.aliases.scopes import (
     occurrences,
     scope_of,
 )
-from gradlint.fixes.tree import Tree, callee, dotted, is_number, positional
+from gradlint.fixes.tree import BY_IDENTITY, Tree, callee, dotted, is_number, positional
 
 _PLAIN_DECORATORS = ("staticmethod", "classmethod", "property", "abstractmethod", "override", "dataclass")
 _ANNOTATIONS = {"int": Kind.NUMBER, "float": Kind.NUMBER, "bool": Kind.NUMBER, "Tensor": Kind.TENSOR}
@@ -223,7 +223,7 @@ class Origins:
             elif (each is Kind.TENSOR or isinstance(each, ArrayIf)) and name in (*library.VIEWS, "real", "imag"):
                 members.add(each)
             elif each is not Kind.NONE:
-                members.add(Kind.UNKNOWN)
+                members |= {Kind.UNKNOWN, each} if each is Kind.ARRAY else UNKNOWN
         return frozenset(members)
 
 
@@ -301,6 +301,8 @@ def _traced(origins: Origins, node: cst.CSTNode) -> Found:
     if isinstance(node, cst.BinaryOperation):
         lists = frozenset(each for each in origins.of_all((node.left, node.right)) if isinstance(each, Items))
         return lists or one(Computed((node.left, node.right)))
+    if isinstance(node, cst.Comparison) and isinstance(node.comparisons[0].operator, BY_IDENTITY):
+        return one(Kind.NUMBER)
     if isinstance(node, cst.Comparison):
         return one(Computed((node.left, *(each.comparator for each in node.comparisons))))
     if isinstance(node, cst.UnaryOperation):

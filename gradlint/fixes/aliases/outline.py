@@ -93,6 +93,7 @@ def outline_of(document: Document) -> Outline | None:
     names |= {ANY_NAME} if imported & searched else set()
     is_editing = any(_edits_its_layer(node) for node in ast.walk(module) if isinstance(node, ast.For))
     reads, stores = _hidden(module)
+    reads |= {*re.findall(r"\w+", document.hidden_code), *(names if "%run" in document.hidden_code else ())}
     stores |= {ANY_GLOBAL} if imported & patched else set()
     has_graph = names & _TRACING or ("fx" in names and names & _OF_FX) or _KIND_OF_NODE.search(document.text)
     is_watching = bool(has_graph or (names | functions) & _INTERCEPTING)

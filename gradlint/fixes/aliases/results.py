@@ -23,7 +23,7 @@ from gradlint.fixes.aliases.origin_kinds import (
     one,
 )
 from gradlint.fixes.aliases.scopes import owner_of
-from gradlint.fixes.tree import callee, positional, statements, walk
+from gradlint.fixes.tree import callee, dotted, keyword, positional, statements, walk
 from gradlint.operators.rows import Operator
 
 if TYPE_CHECKING:
@@ -77,12 +77,13 @@ def _result(origins: Origins, called: Origin, call: cst.Call) -> Found:
     if isinstance(called, Layer) and library.last(called.name) == "Identity":
         return one(Computed(tuple(call.args[:1])))
     if isinstance(called, Layer) and (row := library.layer(called.name)):
-        return _measured(row.forward)
+        asked = keyword(call, "need_weights")  # without, attention gives None for them
+        return _measured(row.forward) | (UNKNOWN if asked and dotted(asked.value) not in ("True", "False") else NOTHING)
     if isinstance(called, Items) or (isinstance(called, Layer) and library.last(called.name) == "Sequential"):
         # Any layer of a `Sequential` may be its last, and an empty one returns its input.
         found = origins.solve((called, call), lambda: _results(origins, origins.elements(one(called)), call))
         return found or origins.of_all(call.args)
-    return one(called) if called is Kind.CHOSEN else UNKNOWN
+    return one(called) if called is Kind.CHOSEN else UNKNOWN | (one(called) & {Kind.ARRAY})
 
 
 def returned(origins: Origins, function: cst.CSTNode) -> Found:

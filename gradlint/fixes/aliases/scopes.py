@@ -95,7 +95,8 @@ def is_constant(tree: Tree, name: cst.Name) -> bool:
 
 def is_captured(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:
     """Whether a function, a class or a generator inside the scope uses the variable, and so may at any time."""
-    return bool(_inner_mentions(tree, scope, variable)) or (scope is tree.module and "globals" in tree.calls)
+    is_exposed = "globals" in tree.calls or variable in tree.named_in_magics
+    return bool(_inner_mentions(tree, scope, variable)) or (scope is tree.module and is_exposed)
 
 
 def is_rebound_inside(tree: Tree, scope: cst.CSTNode, variable: str) -> bool:

@@ -51,6 +51,8 @@ def _callers(origins: Origins, function: Function) -> Iterator[Caller | None]:
     owner, name = scope_of(tree, function), function.name.value if isinstance(function, cst.FunctionDef) else ""
     if isinstance(function, cst.FunctionDef) and origins.bound(function.name) != {Defined(function)}:
         yield None
+    if owner is tree.module and os.path.basename(tree.path) == "hubconf.py":  # `torch.hub.load` calls it by its name
+        yield None
     start = readers(origins, function.name) if isinstance(function, cst.FunctionDef) else [function]
     for caller in _calls(origins, start):
         found = origins.objects(origins.of(caller.call.func)) if caller else ()
