@@ -146,10 +146,16 @@ def _by_caller(runs: Runs, hazards: Hazards) -> Iterator[Event]:
 def _shown_by(runs: Runs, witnesses: tuple[Entry, ...], span: Span) -> Results:
     from gradlint.analysis.observe import hazard_span
     from gradlint.analysis.results import Results
+    from gradlint.analysis.triage import is_refused_from_afar
 
     results = Results(witnesses[0])
-    for own in map(runs.results, dict.fromkeys(witnesses)):
-        results.merge(own, [hazard for hazard in own.hazards if hazard_span(hazard) == span])
+    stories = [
+        (own, [it for it in own.hazards if hazard_span(it) == span])
+        for own in map(runs.results, dict.fromkeys(witnesses))
+    ]
+    has_near_story = any(hazards and not any(map(is_refused_from_afar, hazards)) for _, hazards in stories)
+    for own, hazards in stories:
+        results.merge(own, [each for each in hazards if not (has_near_story and is_refused_from_afar(each))])
     return results
 
 

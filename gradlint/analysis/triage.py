@@ -89,6 +89,12 @@ def _is_out_of_turn(run: Run, entry: Entry, hazard: Hazard) -> bool:
     return entry.mode != "twice" and (bool(entry.key) or place.frame.unit is not run.project.main)
 
 
+def is_refused_from_afar(hazard: Hazard) -> bool:
+    """Whether torch refuses the write for what another file has done to its target."""
+    origin = hazard.origin if type(hazard) is Forbidden else None
+    return origin is not None and origin.frame.unit is not place_of(hazard).frame.unit
+
+
 def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     stale = [hazard for hazard in hazards if type(hazard) is Stale]
     spoiling = {hazard.write for hazard in stale}
@@ -98,7 +104,7 @@ def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
         if type(hazard) is Forbidden:
             site = site_of(hazard.write)
             refused[site.node] = run.logic.either(refused.get(site.node, NEVER), hazard.guard)
-            if hazard.origin is None or hazard.origin.frame.unit is site.frame.unit:
+            if not is_refused_from_afar(hazard):
                 near.add(site.node)
     # If another file's setting gets a write refused, and it spoils a save without that, the save is the nearer story.
     for hazard in stale:

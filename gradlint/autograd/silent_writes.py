@@ -40,6 +40,7 @@ def depends_on_data(write: Write, save: Save) -> bool:
     if write.effect != "rebinds" and write.tensor.rebound_at < save.tensor.rebound_at < save.time:
         return True  # it goes to the memory that the saved tensor had before
     is_slight = regions[0] not in (None, regions[1]) and write.effect in ("shifts", "scales")
+    is_slight &= not _lifts_zeros(write, save)
     if _stops_the_gradient(write, save) or (is_slight and operation in PIECEWISE):
         return True
     if operation in COMPARING and sum(each.memory is save.memory for each in save.node.own_saves()) > 1:
@@ -61,6 +62,12 @@ def depends_on_data(write: Write, save: Save) -> bool:
         is_turned = write.effect == "negates" or (write.effect == "rebinds" and _given(save) == "both")
         return write.effect != "replaces" and not (is_turned and operation in READ_SIGNS)
     return operation == "relu" and write.effect in ("scales", "masks")
+
+
+def _lifts_zeros(write: Write, save: Save) -> bool:
+    """About half of a ReLU's results are zeros, and any number that is added to them opens their gates."""
+    is_added = write.effect == "shifts" and write.operation in ("add_", "+=") and write.tensor.layout.sizes != ()
+    return is_added and saver(save) == "relu" and save.role == "result" and _given(save) == "both"
 
 
 def _is_idle_until_trained(write: Write) -> bool:
@@ -88,9 +95,8 @@ def _given(save: Save) -> Signs:
 
 def is_idempotent(write: Write) -> bool:
     """Whether making the write a second time changes nothing more."""
-    return (
-        write.form == "subscript" or write.operation in IDEMPOTENT or write.effect in ("replaces", "rectifies", "masks")
-    )
+    is_listed = write.operation in IDEMPOTENT or signs.plain(write.operation) in ("hardtanh", "relu6")
+    return is_listed or write.form == "subscript" or write.effect in ("replaces", "rectifies", "masks")
 
 
 def saver(save: Save) -> str:

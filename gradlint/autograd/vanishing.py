@@ -33,12 +33,12 @@ def must_show(write: Write, save: Save, run: Backward) -> bool:
     if write.effect == "shifts" and save.role == "parameter" and _ignores_shift(save, run):
         return False
     if _normalises(node) and (save.role == "result" or save.memory is node.edges[0].tensor.memory):
-        return node in _fed(run)  # the constant sum is just what a changed input or result breaks
+        return node in surely_fed(run)  # the constant sum is just what a changed input or result breaks
     stops = _stopper(run)
     served = [edge for edge in node.edges if edge.node in (save.serves or ())]
     if served and all(stops(node, edge) for edge in served):
         return False
-    return _is_among(save, run, _leading_on(run, _fed(run), stops))
+    return _is_among(save, run, _leading_on(run, surely_fed(run), stops))
 
 
 def compares_twins(node: Node) -> bool:
@@ -72,7 +72,7 @@ def would_differ(write: Write, node: Node, run: Backward) -> bool:
     users = {signs.plain(each.operation) for each in _users(node, run)}
     if write.constant == 0 and users and users <= POWERS | {"abs"}:
         return False  # their own gradient is zero there
-    return node in _leading_on(run, _fed(run), _stopper(run)) and not regions.misses(write.tensor, node, None, run)
+    return node in _leading_on(run, surely_fed(run), _stopper(run)) and not regions.misses(write.tensor, node, None, run)
 
 
 def _users(node: Node, run: Backward) -> list[Node]:
@@ -109,10 +109,10 @@ def is_undefined(node: Node, run: Backward) -> bool:
     return node not in found
 
 
-def _fed(run: Backward) -> set[Node]:
+def surely_fed(run: Backward) -> set[Node]:
     """The nodes that are handed a gradient whatever the data."""
     if run.fed is None:
-        run.fed = _from_roots(run, _fed, _stopper(run))
+        run.fed = _from_roots(run, surely_fed, _stopper(run))
     return run.fed
 
 
@@ -166,7 +166,7 @@ def _ignores_shift(save: Save, run: Backward) -> bool:
     """One number added to every weight adds one number to each row of the result, and of the input's gradient."""
     nodes = save.block.nodes if save.derived and save.block else [save.node]
     users = [node for node in nodes if any(edge.tensor.memory is save.memory for edge in node.edges)] or [save.node]
-    if all(_is_centred(node, run) for node in users):
+    if all(signs.plain(node.operation) in signs.WITH_PRODUCTS and _is_centred(node, run) for node in users):
         return True
     is_product = signs.plain(save.node.operation) == "linear" and not save.derived
     return is_product and any(_is_normalised(edge.node) for edge in save.node.edges)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from gradlint.autograd import forward, signs, strides, vanishing
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
+from gradlint.interpret.calls import named
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value, number
 from gradlint.model.events import WriteForm
@@ -395,9 +397,12 @@ def _effect(run: Run, write: Write, values: Uses) -> Effect:
 
 def _clamps_nothing(run: Run, write: Write) -> bool:
     """Whether it is a clamp to bounds that the values are within already."""
-    memory, bounds = write.tensor.memory, [number(value) for value in run.site.arguments[-2:]]
-    low, high = bounds if len(bounds) == 2 else (None, None)
-    if write.operation not in ("clamp_", "clip_") or low is None or high is None or len(memory.writes) > 1:
+    memory, given = write.tensor.memory, [each for each in run.site.arguments if not tensors.is_tensor(run, each)]
+    if write.operation not in ("clamp_", "clip_") or len(memory.writes) > 1:
+        return False
+    bounds = zip(named(given, run.site.keywords or {}, "min", "max"), (-math.inf, math.inf), strict=True)
+    low, high = (number(bound) if read.given(bound) else default for bound, default in bounds)
+    if low is None or high is None or len(given) + (write.form != "method") < len(run.site.arguments):
         return False
     known = memory.bounds if memory.constant is None or memory.is_trained else (memory.constant, memory.constant)
     return known is not None and not memory.rebound_at and low <= known[0] and known[1] <= high

@@ -146,3 +146,13 @@ def test_a_script_with_a_method_of_the_same_name_means_its_own(tmp_path, model, 
     sampler = "import flow, kit\nflow.draw(kit.wrap(flow.Step(2, 2)))\nkit.loss().backward()"
     files = {"flow.py": flow, "script.py": script, "sample.py": sampler}
     assert codes(tmp_path, files) == [code]
+
+
+def test_a_save_is_a_nearer_story_than_another_callers_split(tmp_path):
+    start = "import torch\nfrom ops import scale\nw = torch.ones(4, requires_grad=True)\n"
+    files = {
+        "ops.py": "def scale(x):\n    y = x.sin()\n    x *= 2\n    return y\n",
+        "pieces.py": f"{start}scale((w * 2).chunk(2)[0]).sum().backward()\n",
+        "whole.py": f"{start}scale(w * 2).sum().backward()\n",
+    }
+    assert codes(tmp_path, files) == ["GL101"]
