@@ -6,6 +6,7 @@ pytest.importorskip("torch")
 
 from gradlint.cli import main
 from tests.differential.compare import compare, gradlint
+from tests.torch_api.snippets import assert_agreement, each
 from tests.torch_api.snippets import verdict_of_last_write
 
 START = """
@@ -360,3 +361,31 @@ def test_a_refill_is_no_proof_where_passes_are_skipped(made, first):
     steps = ["loss = (weight * label).sum()", f"label.data.fill_({first} + i // 70)", "loss.backward()"]
     source = f"{START}label = torch.{made}(4)\nfor i in range(100):\n    {'; '.join(steps)}"
     assert (compare(source).kind, verdict_of_last_write(source)) == ("silent", "undecided")
+
+
+@each(
+    a_clamp_by_keyword="y = w.softmax(-1)\ny.data.clamp_(min=0)\n(y * c).sum().backward()",
+    a_row_of_closed_gates="""
+        y = (torch.randn(4, 64) * w.sum()).relu()
+        y.data[0] += 0.75  # GL104
+        y.sum().backward()
+    """,
+    a_recurrent_layer_feels_a_shift="""
+        layer = nn.GRU(4, 4)
+        y = layer(c[None].repeat(2, 1, 1))[0][-1]
+        layer.weight_hh_l0.data.add_(0.25)  # GL104
+        F.cross_entropy(y, torch.arange(4)).backward()
+    """,
+    a_rerun_bounds_nothing_more="""
+        y = w + 1
+        checkpoint(lambda _: F.relu6(y, inplace=True).cos(), w, use_reentrant=True).sum().backward()
+    """,
+    the_gradient_of_a_constant_sum="""
+        y = w.tanh()
+        y.data -= 0.75
+        (slope,) = torch.autograd.grad(y.softmax(0).mean() + w.pow(2).sum(), w, create_graph=True)
+        slope.pow(2).mean().backward()
+    """,
+)
+def test_a_hidden_write_is_reported_where_it_must_show(source):
+    assert_agreement(source)
