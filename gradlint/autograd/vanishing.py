@@ -72,7 +72,9 @@ def would_differ(write: Write, node: Node, run: Backward) -> bool:
     users = {signs.plain(each.operation) for each in _users(node, run)}
     if write.constant == 0 and users and users <= POWERS | {"abs"}:
         return False  # their own gradient is zero there
-    return node in _leading_on(run, surely_fed(run), _stopper(run)) and not regions.misses(write.tensor, node, None, run)
+    return node in _leading_on(run, surely_fed(run), _stopper(run)) and not regions.misses(
+        write.tensor, node, None, run
+    )
 
 
 def _users(node: Node, run: Backward) -> list[Node]:

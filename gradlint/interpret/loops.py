@@ -112,6 +112,8 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
         if loop and not (can_grow or is_cyclic):
             passes = chain(passes, _one_more(run, loop, guarded, repeats))
         is_hurried = can_grow and is_rerun(run, node) and not any(each.counter.counts_objects for each in _counts(last))
+        # A loop sees what its body does to the rest of its list.
+        listed = list(found.items) if found.kind == "list" and not (found.open or found.present) else []
         passes, work = islice(passes, 1 if is_hurried else None), run.work()
         for done, (guard, item) in enumerate(passes, 1):
             if not run.guard:
@@ -124,6 +126,8 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
                 body(item)
             else:
                 on_paths(run, guard, lambda: body(item))  # noqa: B023
+            if listed and done < LIMITS.passes and found.items != listed and guarded[done - 1][1] is item:
+                listed, guarded[done:] = list(found.items), containers.entries(run, found)[done:]
         began = run.frame.time or start
         if (
             is_long

@@ -21,6 +21,10 @@ SEQUENCES = {
     "in a range": "2 in range(3) and 3 not in range(3) and 3 not in range(0, 9, 2)",
     "next leaves the list whole": "rows = [1, 2]\nnext(iter(rows))\nrows == [1, 2]",
     "next has a default": "next((each for each in [1, 2] if each > 5), None) is None",
+    "a loop sees what it appends": "todo = [1]\nfor each in todo:\n    if each < 3:\n        todo.append(each + 1)\n"
+    "todo == [1, 2, 3]",
+    "a loop sees a later item that it has set": "rows, seen = [1, 2], []\nfor each in rows:\n    rows[1] = 5\n"
+    "    seen.append(each)\nseen == [1, 5]",
     "a deque is extended past its length": "last = deque([1], maxlen=2)\nlast.extend([2, 3, 4])\nlist(last) == [3, 4]",
     "a deque starts too long": "list(deque([1, 2, 3], maxlen=2)) == [2, 3]",
     "a deque's copy keeps its length": "last = copy.copy(deque([1], 1))\nlast.append(2)\nlist(last) == [2]",

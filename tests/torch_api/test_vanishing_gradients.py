@@ -6,8 +6,7 @@ pytest.importorskip("torch")
 
 from gradlint.cli import main
 from tests.differential.compare import compare, gradlint
-from tests.torch_api.snippets import assert_agreement, each
-from tests.torch_api.snippets import verdict_of_last_write
+from tests.torch_api.snippets import assert_agreement, each, verdict_of_last_write
 
 START = """
 import torch
