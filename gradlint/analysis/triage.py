@@ -31,6 +31,7 @@ CAUGHT = "torch refuses it, and the program catches the error"
 MAYBE_NUMBER = "it is an index of one element, which is saved only if it has a dimension"
 MAYBE_VIEW = "it breaks if a copy is a view, which depends on a size or an index that is not known"
 MAYBE_EXPANDED = "it is a part of an expanded tensor, and its own elements may share memory too"
+MAYBE_FROZEN = "torch refuses it unless the parameter is frozen, which code that is not known may have done"
 Holds = Callable[[list[Guard]], bool | None]
 """Whether a hazard can happen under these assumptions; None if the search gave up."""
 
@@ -305,6 +306,7 @@ def settle_hazards(
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: MAYBE_VIEW for write in writes if _may_hit_twin(run, write)}
     results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in writes if _may_overlap(write)}
+    results.doubts |= {site_of(it).node: MAYBE_FROZEN for it in writes if it.in_graph and it.tensor.base.is_parameter}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]

@@ -351,6 +351,8 @@ def set_requires_grad(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
         tensor = tensor.base
     elif tensor.base is not tensor:  # a view of plain data becomes a leaf of its own
         tensor.base, tensor.is_view, tensor.restriction = tensor, False, None
+    if tensor.is_parameter and tensor.memory.unknown_source is None and not tensor.has_graph():
+        tensor.leaf = logic.either(tensor.leaf, at.guard)  # it no longer matters whether unknown code has frozen it
     changed = logic.both(at.guard, tensor.leaf)
     if tensor.memory.unknown_source is not None:
         changed = at.guard if not wanted else logic.without(at.guard, tensor.needs)

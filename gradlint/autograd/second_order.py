@@ -37,7 +37,7 @@ def differentiate(tape: Tape, run: Backward, seeds: Uses, created: Guard) -> dic
             if paths and (edge.node in run.reached or edge.node in (run.goals or ())):
                 given = seeds if any(ran is start for start, _ in run.starts) else []
                 if node := _gradient(tape, ran, edge, paths, incoming, given, ran in flowing):
-                    node.may_cancel |= ran not in fed or edge.node not in fed
+                    node.may_cancel |= ran not in fed
                     arriving.setdefault(edge.node, []).append(Edge(node.guard, node, edge.tensor))
     sums = {node: Node(at.tick(), _any(tape, edges), at.site, "grad", edges) for node, edges in arriving.items()}
     return {node: total for node, total in sums.items() if total.guard}

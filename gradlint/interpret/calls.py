@@ -222,7 +222,7 @@ def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
 
 
 def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> bool:
-    """Run a generator to its end, handing each item to the consumer in its own frame. False if it cannot be run."""
+    """Run a generator to its end, handing each item to the consumer in its frame. False if it is spent or refused."""
     frame, consumer, raised = generator.frame, run.frame, run.raised
     if frame.function is None or frame.on_yield is not None or shortcuts.refusal(run, frame.function, frame.receiver):
         return False

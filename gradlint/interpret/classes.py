@@ -205,6 +205,12 @@ def fields(cls: Class) -> dict[str, tuple[Class, ir.Declare]]:
     return found
 
 
+def compares_fields(cls: Class) -> bool:
+    """Whether it is a dataclass whose decorator says nothing about `eq`."""
+    decorators = cls.definition.decorators if cls.record and cls.definition else ()
+    return bool(decorators) and not any(type(each) is ir.Call and "eq" in dict(each.keywords) for each in decorators)
+
+
 def _qualifier(field: ir.Declare) -> str:
     return last_name(field.annotation.value if type(field.annotation) is ir.Subscript else field.annotation)
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from gradlint.interpret import attributes, calls, containers, counters, descriptions, facts, sets
-from gradlint.interpret.choices import options
+from gradlint.interpret import attributes, calls, classes, containers, counters, descriptions, facts, operators
+from gradlint.interpret.choices import is_plain, options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
+    MISSING,
     NONE,
+    NOT_IMPLEMENTED,
     TRUE,
     Choice,
     Class,
@@ -53,7 +56,7 @@ def truth(run: Run, value: Value) -> Guard:
     if type(value) is Const:
         if value.count:
             return compare(run, "!=", value, Const(0))
-        return ALWAYS if value.value else NEVER
+        return ALWAYS if value is NOT_IMPLEMENTED or value.value else NEVER
     if type(value) is Unknown:
         return facts.truth(run, value)
     if type(value) is Choice:
@@ -86,7 +89,7 @@ def compare(run: Run, symbol: str, left: Value, right: Value) -> Guard:
             if type(own) is Const and own.count and (known := counters.compare(run, asked, own, other)) is not None:
                 return known
     if type(left) is Sequence and type(right) is Sequence and "set" in (left.kind, right.kind) and symbol != "is":
-        within, around = sets.is_subset(run, left, right), sets.is_subset(run, right, left)
+        within, around = _is_subset(run, left, right), _is_subset(run, right, left)
         within, around = (around, within) if symbol[0] == ">" else (within, around)
         return run.logic.both(within, {"==": around, "<=": ALWAYS, ">=": ALWAYS}.get(symbol, run.logic.negate(around)))
     if symbol not in ("==", "is"):
@@ -121,12 +124,16 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
         return run.condition((left.name, right.value)) if type(left) is External and right is not NONE else NEVER
     if isinstance(left, Foreign) and isinstance(right, Foreign) and left.identity() == right.identity():
         return ALWAYS
+    if isinstance(left, Foreign) and isinstance(right, Foreign) and left.is_constant() and right.is_constant():
+        return NEVER
     if type(left) is Sequence and type(right) is Sequence and not by_identity:
         return _equal_sequences(run, left, right)
     if type(left) is Mapping and type(right) is Mapping and not by_identity:
         for own, other in ((left, right), (right, left)):
             if not (other.entries or other.open):
                 return run.logic.negate(containers.non_empty(run, own))
+        if not (left.open or right.open) and (verdict := _equal_entries(left.entries, right.entries)) is not None:
+            return verdict
     if type(left) is Module and type(right) is Module:
         return int(left.location == right.location)
     keys = frozenset((containers.key_of(left), containers.key_of(right)))
@@ -138,14 +145,32 @@ def _equal(run: Run, left: Value, right: Value, by_identity: bool) -> Guard:
 
 def _equal_objects(run: Run, own: Instance, other: Value) -> Guard | None:
     if method := attributes.special(run, own, "__eq__"):
-        return truth(run, calls.call(run, method, [other], {}))
+        answer = calls.call(run, method, [other], {})
+        return over(run, answer, lambda option: NEVER if option is NOT_IMPLEMENTED else truth(run, option))
     if isinstance(own.payload, (Sequence, Mapping)):
         return compare(run, "==", own.payload, other)
-    if not (own.cls.record and type(other) is Instance and other.cls is own.cls):
-        return None
-    ours, theirs = ([*map(containers.key_of, each.attributes.values())] for each in (own, other))
-    is_known = not any(isinstance(key, Value) for key in ours + theirs)
-    return int(ours == theirs) if is_known else run.condition(frozenset((own, other)))
+    if type(other) is Instance and other.cls is own.cls and classes.compares_fields(own.cls):
+        verdict = _equal_entries(own.attributes, other.attributes)
+        return run.condition(frozenset((own, other))) if verdict is None else verdict
+    return None
+
+
+def _equal_entries(ours: dict[Any, Value], theirs: dict[Any, Value]) -> Guard | None:
+    """None if it depends on what is no constant."""
+    pairs = [[containers.key_of(each.get(key, MISSING)) for each in (ours, theirs)] for key in {*ours, *theirs}]
+    unlike = [pair for pair in pairs if pair[0] != pair[1]]
+    if any(not any(isinstance(key, (Value, tuple)) for key in pair) for pair in unlike):
+        return NEVER
+    return None if unlike else ALWAYS
+
+
+def _is_subset(run: Run, part: Sequence, whole: Sequence) -> Guard:
+    result = run.condition((part, "<=", whole)) if part.open else ALWAYS
+    for guard, item in containers.entries(run, part):
+        result = (
+            run.logic.without(result, run.logic.without(guard, compare(run, "in", item, whole))) if result else NEVER
+        )
+    return result
 
 
 def _are_other_items(left: Unknown, right: Unknown) -> bool:
@@ -185,12 +210,14 @@ def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
 
 
 def _in_range(run: Run, numbers: Range, item: Value) -> Guard | None:
-    start, step, at = integer(numbers.start), integer(numbers.step), integer(item)
-    if step is None or step < 1 or (step > 1 and None in (start, at)):
+    step = integer(numbers.step)
+    if step is None or step < 1 or not is_plain(item):
         return None
-    is_aligned = step == 1 or ((at or 0) - (start or 0)) % step == 0
     inside = run.logic.both(compare(run, ">=", item, numbers.start), compare(run, "<", item, numbers.stop))
-    return inside if is_aligned else NEVER
+    if step == 1:
+        return inside
+    remainder = operators.binary(run, "%", operators.binary(run, "-", item, numbers.start), numbers.step)
+    return run.logic.both(inside, compare(run, "==", remainder, Const(0)))
 
 
 def _contains(run: Run, container: Value, item: Value) -> Guard:

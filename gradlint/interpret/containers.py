@@ -154,7 +154,8 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     position = integer(index)
     if position is not None:
         found = _positions(run, items, position)
-        if position < 0 and not run.loop and any(at < items.head for _, at in found) and not _are_objects(items):
+        is_head = position < -1 and bool(found) and all(at < items.head for _, at in found)
+        if is_head and not run.loop and not _are_objects(items):
             return _instead_of_head(run, items)
         if found:
             return narrow(run, merge(run, [(guard, items.items[at]) for guard, at in found]))

@@ -80,8 +80,6 @@ class Counter:
     """Its true value in the last pass, if the loop's length is not known."""
     stands_for_rest: bool = False
     """No further passes can be made up, so that the one at `last` stands for all of them."""
-    reach: float = math.inf
-    """How far those passes could take it."""
     origin: int = 0
     """What `enumerate` was told to start at, which makes `i == n` the test for the last pass."""
     counts_objects: bool = False
@@ -92,6 +90,9 @@ class Counter:
     """How far it has been moved on without a pass."""
     advanced: int = 0
     """For a variable that the loop's body increments: when it last did."""
+    increments: int = 0
+    final: int | None = None
+    """Its true value after a loop of known length that has incremented it in every pass."""
     tests: dict[Test, set[tuple[bool, bool]]] = field(default_factory=dict)
     """With the outcomes that each has had in two passes in a row."""
 
@@ -209,7 +210,7 @@ def of_loop(
 ) -> list[Value]:
     """The first values of a counter. Without `highest` it has `count` values, by default just these."""
     last = start + ((count or listed) - 1) * step
-    counter = Counter(start, step, run.tick(), last, highest, highest is not None, origin=origin)
+    counter = Counter(start, step, run.tick(), last, highest, highest is not None, origin)
     return [counter.at(start + at * step) for at in range(listed)]
 
 
@@ -224,9 +225,10 @@ def incremented(run: Run, old: Const, step: int) -> Const:
     ahead = None
     if counter.advanced < loop.pass_began:
         counter.highest = counter.highest or run.unknown("it is a loop's counter", "number")
-        counter.stands_for_rest, counter.reach = not loop.can_grow and loop.total() == math.inf, math.inf
+        counter.stands_for_rest = not loop.can_grow and loop.total() == math.inf
         ahead = counter.next_new(old.value, loop.room(counter)) if loop.can_grow else None
     counter.last, counter.advanced = old.value + step * (ahead or 1), run.tick()
+    counter.increments, counter.final = counter.increments + 1, None
     counter.visit(counter.last)
     loop.variables[counter] = ahead is not None
     return counter.at(counter.last)
@@ -276,8 +278,9 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
             counter.tests[test].add((test.holds(at - counter.step), test.holds(at)))
     if run.loop and counter in run.loop.variables:
         run.loop.variables[counter] = False
-    is_ahead = value.value < other.value < counter.reach + formula.offset + (symbol not in (">", "<="))
-    if counter.stands_for_rest and counter.highest and at == counter.last and is_plain and is_ahead:
+    if counter.final is not None and at == counter.last:
+        return int(Test(formula, symbol, other.value).holds(counter.final))
+    if counter.stands_for_rest and counter.highest and at == counter.last and is_plain and value.value < other.value:
         return facts.against(run, symbol, counter.highest, other.value - formula.offset)
     return None
 

@@ -24,7 +24,7 @@ PASSES = 2
 def nested(run: Run) -> Iterator[None]:
     """Restores what a loop sets for the time that it runs."""
     before = run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned
-    began = run.clock
+    began, paths = run.clock, run.guard
     try:
         yield
     except OutOfBudgetError:
@@ -33,8 +33,10 @@ def nested(run: Run) -> Iterator[None]:
     finally:
         if run.loop is not before[2] and run.loop is not None:
             for counter in run.loop.variables:
-                counter.stands_for_rest = run.loop.outer is None
-                counter.reach = (counter.last or 0) + abs(counter.step) * run.loop.room(counter)
+                counter.stands_for_rest = run.loop.total() == math.inf and run.loop.outer is None
+                is_whole = run.loop.outer is None and run.loop.length < math.inf and run.guard == paths
+                if is_whole and counter.increments == run.loop.passes:
+                    counter.final = counter.start + counter.step * int(run.loop.length)
         run.inexact_since, run.repeats, run.loop, run.hurries, run.thinned = before
 
 

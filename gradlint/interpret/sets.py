@@ -38,9 +38,10 @@ def of(run: Run, guarded: Options, is_open: bool) -> Sequence:
     return containers.from_entries(run, "set", kept, is_open)
 
 
-def add(run: Run, items: Sequence, value: Value, guard: Guard = ALWAYS) -> None:
-    if _key(value) not in (_key(item) for there, item in containers.entries(run, items) if there == ALWAYS):
-        containers.append(run, items, value, guard)
+def lacking(run: Run, items: Sequence, more: Options) -> Options:
+    """Those of some entries that a set does not hold already."""
+    held = {_key(item) for guard, item in containers.entries(run, items) if guard == ALWAYS}
+    return [entry for entry in containers.entries(run, of(run, more, False)) if _key(entry[1]) not in held]
 
 
 def combined(run: Run, symbol: str, left: Sequence, right: Sequence) -> Sequence | None:
@@ -54,8 +55,3 @@ def combined(run: Run, symbol: str, left: Sequence, right: Sequence) -> Sequence
     kept = [(keep(guard, theirs.get(_key(item), NEVER)), item) for guard, item in first]
     kept += [(keep(guard, ours.get(_key(item), NEVER)), item) for guard, item in second if symbol == "^"]
     return of(run, kept, False)
-
-
-def is_subset(run: Run, left: Sequence, right: Sequence) -> Guard:
-    rest = combined(run, "-", left, right)
-    return run.condition((left, "<=", right)) if rest is None else run.logic.negate(containers.non_empty(run, rest))

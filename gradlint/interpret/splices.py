@@ -51,8 +51,10 @@ def drop_overflow(run: Run, items: Sequence, end: int) -> None:
 
 def extend(run: Run, items: Sequence, more: Sequence) -> None:
     """As the container's own `extend` or `update` does."""
-    for guard, value in containers.entries(run, more):
-        (sets.add if items.kind == "set" else containers.append)(run, items, value, guard)
+    added = containers.entries(run, more)[-(items.most or 0) :]
+    for guard, value in sets.lacking(run, items, added) if items.kind == "set" else added:
+        containers.append(run, items, value, guard)
+    for _ in range(max(len(items.items) - items.most, 1) if items.most is not None and added else 0):
         drop_overflow(run, items, 0)
     if more.open:
         containers.reopen(items)

@@ -40,6 +40,7 @@ class Const(Value):
 NONE = Const(None)
 TRUE = Const(True)
 FALSE = Const(False)
+NOT_IMPLEMENTED = Const(NotImplemented)
 MISSING = Const(None)
 """Stands in a choice for an attribute or a key that is absent on some paths."""
 

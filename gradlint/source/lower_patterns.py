@@ -48,7 +48,9 @@ def _tests(pattern: cst.CSTNode, subject: ir.Expression, body: ir.Body) -> Tests
 def _sequence(pattern: cst.MatchList | cst.MatchTuple, subject: ir.Expression, body: ir.Body) -> Tests:
     at, count = id(pattern), len(pattern.patterns)
     star = next((index for index, each in enumerate(pattern.patterns) if isinstance(each, cst.MatchStar)), count)
-    kinds = ir.Display(at, "tuple", tuple(_name(pattern, each) for each in ("list", "tuple", "range")))
+    kinds = ir.Display(
+        at, "tuple", tuple(_name(pattern, each) for each in ("list", "tuple", "range", "collections.deque"))
+    )
     yield _builtin(pattern, "isinstance", subject, kinds)
     least = ir.Constant(at, count - (star < count))
     yield ir.Compare(at, ">=" if star < count else "==", _builtin(pattern, "len", subject), least)

@@ -65,11 +65,11 @@ def operate(run: Run, symbol: str, operands: Arguments) -> Value | None:
     _note_tensors(run, symbol, operands)
     call = Call(symbol, proves=symbol == "@" and any(tensors.is_tensor(run, operand) for operand in operands))
     if len(operands) == 1:
-        return _apply(run, UNARY[symbol], operands, call)
+        return _apply(run, UNARY[symbol], operands, call._replace(negates=symbol == "-"))
     left = operands[0]
     if tensors.carries_data(run, left) or (type(left) is Unknown and not left.kind and symbol != "**"):
         return _apply(run, NAMES[symbol], operands, call)
-    return _apply(run, f"r{NAMES[symbol]}", operands[::-1], call)
+    return _apply(run, f"r{NAMES[symbol]}", operands[::-1], call._replace(negates=symbol == "-"))
 
 
 def _note_tensors(run: Run, symbol: str, operands: Arguments) -> None:

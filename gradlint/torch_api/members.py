@@ -94,7 +94,8 @@ def _grad(run: Run, tensor: Tensor) -> Value:
         tensor.grad.as_tensor = factories.make(run, "grad", strides.like(tensor.layout), tensor.dtype, {})
         tensor.grad.as_tensor.tensor.inference = NEVER
         # As for an optimizer's step, the passes that were seen are taken for all that there are.
-        is_known = tensor.is_parameter and tensor.memory.unknown_source is None and session(run).tape.backwards
+        is_known = tensor.is_parameter and tensor.memory.unknown_source is None and bool(session(run).tape.backwards)
+        is_known &= not session(run).has_opaque_pass
         if tensor.has_grad or is_known:
             is_none = run.logic.without(ALWAYS if is_known else run.logic.atom(), tensor.has_grad)
             tensor.grad.facts |= {("==", None): is_none, "some constant": is_none}
@@ -326,7 +327,7 @@ def _assign_data(run: Run, tensor: Tensor, new: Tensor | None, guard: Guard) -> 
             write = forward.overwrite(tape, alias, "function", ".data =", False)
             write.effect, write.rebound = "rebinds", tensor
             write.shifts = _is_shifted(run, new, tensor)
-        session(run).may_alias(tensor, new)
+        session(run).may_share(tensor, new)
         if new.dtype != tensor.dtype and new.dtype in read.FLOATS:
             tensor.dtype = new.dtype if run.under(guard) == ALWAYS else "float"
     if new and (new.inference or tensor.inference):

@@ -10,7 +10,7 @@ from gradlint.autograd import forward, signs, strides, vanishing
 from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
-from gradlint.interpret.calls import named
+from gradlint.interpret.calls import MORE_KEYWORDS, named
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value, number
 from gradlint.model.events import WriteForm
@@ -76,6 +76,8 @@ class Call(NamedTuple):
     """On CUDA this call goes to a kernel that saves more than the CPU's."""
     saves_last: bool = False
     """Its last result is saved, which the row's samples do not show."""
+    negates: bool = False
+    """It is a `-` before its first operand, as in `-x` and `1 - x`."""
     gated: Value | None = None
     """The part of the state `hx` that a gate multiplies. It is the one that the row may save."""
 
@@ -266,7 +268,8 @@ def _record(run: Run, form: Form, operands: dict[str, Uses], call: Call, policy:
         first_times.note_save(run, save)
     node.cancels = call.cancels
     node.may_cancel = vanishing.compares_twins(node)
-    _note_handed_on(run, node, operands, call.name)
+    if not call.negates:
+        _note_handed_on(run, node, operands, call.name)
     if call.name in PRODUCTS and len(operands) == 2:
         for own_name, other in zip(operands, reversed(operands.values()), strict=True):
             if forward.is_zeros(other):
@@ -398,7 +401,11 @@ def _effect(run: Run, write: Write, values: Uses) -> Effect:
 def _clamps_nothing(run: Run, write: Write) -> bool:
     """Whether it is a clamp to bounds that the values are within already."""
     memory, given = write.tensor.memory, [each for each in run.site.arguments if not tensors.is_tensor(run, each)]
-    if write.operation not in ("clamp_", "clip_") or len(memory.writes) > 1:
+    if (
+        write.operation not in ("clamp_", "clip_")
+        or len(memory.writes) > 1
+        or MORE_KEYWORDS in (run.site.keywords or ())
+    ):
         return False
     bounds = zip(named(given, run.site.keywords or {}, "min", "max"), (-math.inf, math.inf), strict=True)
     low, high = (number(bound) if read.given(bound) else default for bound, default in bounds)

@@ -13,6 +13,9 @@ from gradlint.interpret.values import Instance, Model, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
 
+UNKNOWN_CALL = "the unknown call"
+"""The operation of its node."""
+
 
 @dataclass(slots=True, eq=False)
 class Provenance:
@@ -110,6 +113,8 @@ class Session:
     altered: set[Unknown] = field(default_factory=set)
     """Unknowns that went into unknown code, which may have frozen them."""
     may_have_cleared: bool = False
+    has_opaque_pass: bool = False
+    """A backward pass has gone through code that was not followed, and so may have reached any weight."""
     """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
@@ -170,6 +175,11 @@ class Session:
         self.twins[copy.memory] = [source, *older]
         for each in self.twins[copy.memory]:
             self.twins.setdefault(each.memory, []).append(copy)
+
+    def may_share(self, one: Tensor, other: Tensor) -> None:
+        """For two tensors of any age. Unlike a copy's twins these can form a cycle, so none are handed on."""
+        self.twins.setdefault(one.memory, []).append(other)
+        self.twins.setdefault(other.memory, []).append(one)
 
     def doubt(self, memory: Memory) -> None:
         run = self.run

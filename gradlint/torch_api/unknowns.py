@@ -33,7 +33,7 @@ from gradlint.source.bindings import last_name
 from gradlint.torch_api import stand_ins, tensors, unknown_methods
 from gradlint.torch_api.frameworks import transformers
 from gradlint.torch_api.overlay import arrays, distributions, modules, processes, training
-from gradlint.torch_api.session import Provenance, session
+from gradlint.torch_api.session import UNKNOWN_CALL, Provenance, session
 from gradlint.torch_api.tensors import TensorValue
 
 OBSERVERS = ("logging.", "warnings.", "json.", "os.", "time.", "matplotlib.", "wandb.", "torch.save", "pickle.")
@@ -136,7 +136,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
             (path, tensor) for guard, tensor in found if (path := run.logic.both(guard, state.strangers_need_grad))
         ]
     operands = [found, [(ALWAYS, weight)] if weight else []]
-    node = forward.record(state.tape, "the unknown call", operands, False, unseen and state.strangers_need_grad)
+    node = forward.record(state.tape, UNKNOWN_CALL, operands, False, unseen and state.strangers_need_grad)
     if node is not None and weight is None:
         node.may_detach = (
             not is_method and len([value for value in given if tensors.references(run, [value], False)]) == 1

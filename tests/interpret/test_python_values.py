@@ -25,6 +25,10 @@ SEQUENCES = {
     "todo == [1, 2, 3]",
     "a loop sees a later item that it has set": "rows, seen = [1, 2], []\nfor each in rows:\n    rows[1] = 5\n"
     "    seen.append(each)\nseen == [1, 5]",
+    "a count after its loop": "count = 0\nfor _ in range(100):\n    count += 1\ncount == 100",
+    "a count of some passes": "count = 0\nfor at in range(100):\n    if at < 3:\n        count += 1\ncount < 10",
+    "a count up to a break": "n = 0\nfor at in range(100):\n    n += 1\n    if at == 5:\n        break\nn < 10",
+    "a deque is matched": "match deque([1]):\n    case [first]:\n        pass\nfirst == 1",
     "a deque is extended past its length": "last = deque([1], maxlen=2)\nlast.extend([2, 3, 4])\nlist(last) == [3, 4]",
     "a deque starts too long": "list(deque([1, 2, 3], maxlen=2)) == [2, 3]",
     "a deque's copy keeps its length": "last = copy.copy(deque([1], 1))\nlast.append(2)\nlist(last) == [2]",
@@ -43,6 +47,9 @@ SETS_AND_DICTS = {
     "a key that is put back": "table = dict(a=1, b=2)\ntable['a'] = table.pop('a')\nlist(table) == ['b', 'a']",
     "a key is moved to the front": "table = collections.OrderedDict(a=1, b=2)\ntable.move_to_end('b', last=False)\n"
     "list(table) == ['b', 'a']",
+    "dicts are equal by their entries": "dict(a=1, b=2) == dict(b=2, a=1) != dict(a=1, b=3)",
+    "a set of dtypes": "{torch.float16} != {torch.float16, torch.bfloat16}",
+    "a set of one of two": "{'a' if torch.rand(()) > 0.5 else 'b'} != {'c'}",
     "an empty dict": "dict() == {} != dict(a=1)",
     "a defaultdict with entries": "collections.defaultdict(int, {'a': 2})['a'] == 2",
     "a defaultdict's copy has its factory": "copy.deepcopy(collections.defaultdict(list))['a'] == []",
@@ -80,6 +87,8 @@ CLASSES = {
     "        self.size = seed + 1\nA(3).size == 4",
     "records are equal by their fields": "@dataclass\nclass A:\n    size: int\nA(1) == A(1) != A(2)",
     "an enum's member by name": "class Kind(enum.Enum):\n    A = 1\nKind['A'] is Kind.A",
+    "a record without eq": "@dataclass(eq=False)\nclass A:\n    size: int\nA(1) != A(1)",
+    "NotImplemented": "class A:\n    def __eq__(self, other):\n        return NotImplemented\nA() != 1",
     "an own __eq__": "class A:\n    def __eq__(self, other):\n        return other == 'a'\nA() == 'a' and A() != 'b'",
     "a property by keywords": "class A:\n    size = property(fget=lambda self: 2)\nA().size == 2",
     "a property with a deleter": "class A:\n    @property\n    def size(self):\n        return 2\n    @size.deleter\n"
@@ -117,15 +126,28 @@ def test_the_condition_is_decided(tmp_path, name, without_repairs):
     agree(tmp_path, program(IMPORTS + setup + textwrap.dedent(ending)))
 
 
-@pytest.mark.parametrize(("bound", "mark"), [(50, "  # fails"), (100, "")])
-def test_a_count_goes_as_far_as_its_loop(tmp_path, bound, mark, without_repairs):
+@pytest.mark.parametrize(
+    ("items", "test"), [("range(100)", "each in range(5, 100, 5)"), ("itertools.islice(layers, 2, None)", "each")]
+)
+def test_a_later_pass_is_reached(tmp_path, items, test, without_repairs):
     source = f"""
-        count, y = 0, net(x).exp()
-        for _ in range(100):
-            count += 1
-        if count > {bound}:
-            y.mul_(2){mark}
+        import itertools
+        layers, y = [nn.Tanh() for _ in range(12)], net(x).exp()
+        for each in {items}:
+            if {test}:
+                y.mul_(2)  # fails
         y.sum().backward()
+    """
+    agree(tmp_path, program(source))
+
+
+def test_the_last_item_of_a_loop_that_may_stop_is_one_of_its_own(tmp_path, without_repairs):
+    source = """
+        states = [x]
+        while len(states) < 3 or torch.rand(()) > 0.5:
+            states.append(net(states[-1]).tanh())
+        states[-1].mul_(2)  # fails
+        states[-1].sum().backward()
     """
     agree(tmp_path, program(source))
 

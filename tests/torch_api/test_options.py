@@ -1,6 +1,6 @@
 """Arguments, attributes and overrides that change what a call of torch makes or saves."""
 
-from tests.torch_api.snippets import assert_agreement, each, verdict_of_last_write
+from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
 
 TWO_LAYERS = """
 first, second = nn.Linear(4, 4), nn.Linear(4, 4)
@@ -91,6 +91,15 @@ with torch.no_grad():
             weight -= 0.1 * weight.grad
 later.backward()
 """,
+    unknown_code_may_reach_any="""
+        layer = nn.Sequential(nn.Linear(4, 4))
+        torch.fx.symbolic_trace(layer)(w).sum().backward()
+        later = layer(w).sum()
+        for weight in layer.parameters():
+            if weight.grad is not None:
+                weight.detach().sub_(weight.grad)  # GL101
+        later.backward()
+    """,
     allow_unused_gives_none=TWO_LAYERS
     + """for weight, grad in zip(weights, torch.autograd.grad(first(c).sum(), weights, allow_unused=True)):
     weight.grad = grad
@@ -164,6 +173,17 @@ def test_gradients(source):
         y += layer(y)
         y.sum().backward()
     """,
+    a_layer_is_frozen_after_unknown_code="""
+        layer, y = nn.Linear(4, 4), w * 2
+        torch.fx.symbolic_trace(layer)
+        y += layer.requires_grad_(False)(y)
+        y.sum().backward()
+    """,
+    or_thawed="""
+        layer = nn.Linear(4, 4)
+        torch.fx.symbolic_trace(layer)
+        layer.requires_grad_(True).weight.sub_(1)  # GL201
+    """,
     hooks_are_replaced="""
         layer = nn.Linear(4, 4)
         layer.register_forward_hook(lambda layer, given, y: y.sigmoid())
@@ -208,6 +228,7 @@ def test_distributions(source):
 
 @each(
     a_result_of_vjp="y, _ = torch.func.vjp(lambda x: (x @ w).tanh(), c)\ny *= 2\ny.sum().backward()",
+    a_weight_that_may_be_frozen="layer = nn.Linear(4, 4)\ntorch.fx.symbolic_trace(layer)\nlayer.weight.sub_(1)",
     a_tangent="v = c.clone()\n_, y = torch.func.jvp(lambda x: x * w, (c,), (v,))\nv += 1\ny.sum().backward()",
     the_vector_behind_weights="""
         layer, vector = nn.Linear(4, 4), torch.randn(20)
@@ -221,3 +242,8 @@ def test_distributions(source):
 )
 def test_what_is_not_followed_is_not_called_safe(source):
     assert verdict_of_last_write(source) != "safe"
+
+
+def test_data_that_goes_back_and_forth_costs_little():
+    swaps = "w.data, c.data = c.data, w.data\n" * 200
+    assert_agreement(f"{HEAD}{swaps}y = w.exp()\ny += 1  # GL101\ny.sum().backward()")

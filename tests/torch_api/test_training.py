@@ -477,6 +477,8 @@ DOUBLE = """
 
 @each(
     residual=DOUBLE.format("  # GL105", "(x + Double.apply(x))"),
+    negated=DOUBLE.format("", "(x + -Double.apply(x))"),
+    taken_from_a_number=DOUBLE.format("", "(x + (1 - Double.apply(x)))"),
     through_a_view=DOUBLE.format("  # GL105", "(Double.apply(x).t() + x)"),
     sibling_has_run=DOUBLE.format("", "(Double.apply(x) + x.sin())"),
     sibling_is_a_leaf=DOUBLE.format("", "(w + Double.apply(c.clone().requires_grad_()))"),

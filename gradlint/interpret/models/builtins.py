@@ -26,6 +26,7 @@ from gradlint.interpret.values import (
     FALSE,
     MISSING,
     NONE,
+    NOT_IMPLEMENTED,
     Arguments,
     Class,
     Const,
@@ -280,7 +281,7 @@ def _next(run: Run, arguments: Arguments, _: Keywords) -> Value:
     source = first(arguments)
     if type(source) is Unknown:
         return source.derived()
-    if type(source) is Range:  # of `itertools.count`
+    if type(source) is Range:  # only that of `itertools.count` is an iterator
         value, after = source.start, each(run, source.start, lambda at: operators.advanced(run, "+", at, source.step))
         source.start = overwrite(run, value, after, ALWAYS)
         return narrow(run, value)
@@ -435,6 +436,7 @@ BUILTINS: dict[str, Value] = {
     "frozenset": methods.SET,
     "int": Class("int", construct=_int),
     "list": methods.LIST,
+    "NotImplemented": NOT_IMPLEMENTED,
     "object": Class("object", attributes={"__setattr__": attributes.PLAIN_STORE}),
     "open": paths.OPEN,
     "set": methods.SET,

@@ -77,6 +77,8 @@ def type_of(run: Run, value: Value) -> Value:
         return cls
     if type(value) is Unknown:
         return value.member("__class__")
+    if type(value) is Sequence and value.kind == "deque":
+        return run.python.external("collections.deque") or value
     return run.python.builtin(_builtin_type(value) or "") or operators.memoized(run, "type", [value], "")
 
 
@@ -92,6 +94,7 @@ def test(run: Run, value: Value, kind: Value) -> Guard:
             result = run.logic.either(result, test(run, value, member))
         return result
     name = kind.name.rpartition(".")[2] if isinstance(kind, (Class, External, Native)) else ""
+    name = "" if type(kind) is Class and kind.definition else name
     accepted = (name, *ABSTRACT_TYPES.get(name, ()))
     if kind is NONE:  # as in `int | None`
         return conditions.is_none(run, value)

@@ -48,7 +48,7 @@ def _islice(run: Run, arguments: Arguments, _: Keywords) -> Value:
     if span is None or type(source) not in (Sequence, Range):
         return source
     found = iteration.items(run, source, span.stop if 0 < (span.stop or 0) <= LIMITS.passes else None)
-    is_listed = not found.open or max(span.start or 0, span.stop or 0) <= len(found.items)
+    is_listed = not found.open or max((span.start or 0) + 1, span.stop or 0) <= len(found.items)
     if is_listed and not found.is_early and type(part := operators.subscript(run, found, index)) is Sequence:
         return part
     return source

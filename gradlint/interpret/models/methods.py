@@ -217,7 +217,7 @@ _OF_LISTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
     "__init__": _extend,
     **{name: _set_method(symbol) for name, symbol in sets.OPERATORS.items()},
-    "add": lambda run, items, value=NONE: sets.add(run, items, value),
+    "add": lambda run, items, value=NONE: splices.extend(run, items, containers.sequence(run, "list", [value])),
     "append": _append,
     "appendleft": _prepend,
     "clear": lambda run, items: containers.remove(run, items, None),

@@ -38,7 +38,7 @@ class Python:
 
     def builtin(self, name: str) -> Value | None:
         name = name.removeprefix("builtins.")
-        return builtins.BUILTINS.get(name)
+        return stdlib.model(name) if "." in name else builtins.BUILTINS.get(name)
 
     def external(self, name: str) -> Value | None:
         module, _, member = name.rpartition(".")

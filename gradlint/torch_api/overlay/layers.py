@@ -143,7 +143,7 @@ def _forward(name: str, row: Layer, run: Run, layer: Instance, arguments: Argume
         return pool(run, [value], {}, True)
     if other := refiners.unmeasured(row.assumes, own) or refiners.unmeasured(row.forward.assumes, bound):
         return run.library.unknown_call(NONE, arguments, keywords, f"`{name}` is not measured with this `{other}`")
-    if name.startswith("Conv") and type(classes.lookup(run, layer.cls, "_conv_forward")) is Function:
+    if name[:-2] == "Conv" and type(classes.lookup(run, layer.cls, "_conv_forward")) is Function:
         parameters = (attributes.get(run, layer, key) for key in ("weight", "bias"))
         return calls.call_method(run, layer, "_conv_forward", [value, *parameters], {})
     if name == "Identity":

@@ -20,6 +20,7 @@ from gradlint.interpret.values import (
     Function,
     Instance,
     Keywords,
+    Mapping,
     Native,
     Options,
     Sequence,
@@ -154,16 +155,19 @@ def switch_off_hooks(run: Run, module: Instance, kind: str) -> None:
 
 
 def hook_table(kind: str) -> Descriptor:
-    """Taking any hook out of it, or replacing it, is taken to remove them all."""
+    """Taking any hook out of it, or putting an empty one in its place, is taken to remove them all."""
 
     def clear(run: Run, module: Instance, *_: object) -> Value:
         switch_off_hooks(run, module, kind)
         session(run).recordings.clear()
         return NONE
 
+    def assign(run: Run, module: Instance, arguments: Arguments, _: Keywords) -> Value:
+        return clear(run, module) if type(table := arguments[0]) is Mapping and not table.entries else NONE
+
     def read(run: Run, module: Instance, *_: object) -> Value:
         table = run.unknown("it is a table of hooks", "mapping")
         table.members |= dict.fromkeys(("clear", "pop", "popitem"), Bound(method("clear", clear), module))
         return table
 
-    return Descriptor("property", method("hooks", read), method("hooks", clear))
+    return Descriptor("property", method("hooks", read), method("hooks", assign))

@@ -46,7 +46,8 @@ from gradlint.torch_api.tensors import TensorValue
 
 
 def _listing(find: Callable[[Run, Instance, Keywords], list[tuple[Guard, str, Value]]], with_names: bool) -> Method:
-    by_position = ("memo", "prefix") if find is _LISTINGS["modules"] else ("prefix", "recurse")[not with_names :]
+    names = ("prefix", "recurse") if with_names else ("recurse",)
+    by_position = ("memo", *names) if find is _LISTINGS["modules"] else names
 
     def model(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
         keywords = dict(zip(by_position, arguments, strict=False)) | keywords

@@ -64,9 +64,12 @@ def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -
         return module
     names = None
     if strict is FALSE and type(state) is Mapping and not any(map(containers.is_vague, state.entries)):
-        names = {key for _, key, _ in containers.pairs(run, state)} if state.entries or not state.open else None
-        for _, name, value in held_tensors(run, module, "ps") if state.open else ():
-            if names is not None and name not in names:
+        listed = {key for _, key, _ in containers.pairs(run, state)}
+        own = held_tensors(run, module, "ps") if state.open else []
+        # A state dict is open for the sake of unknown layers. If it lists some weights, the rest were filtered out.
+        names = listed if not state.open or any(name in listed for _, name, _ in own) else None
+        for _, name, value in own if names else ():
+            if name not in listed:
                 session(run).doubt(value.tensor.memory)
     rewrite_all(run, module, "ps", "load_state_dict", names)
     return module

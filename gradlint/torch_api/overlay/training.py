@@ -30,7 +30,7 @@ from gradlint.torch_api import arguments as read
 from gradlint.torch_api import first_times, tensors
 from gradlint.torch_api.overlay import hooks, modes, module_tensors, modules
 from gradlint.torch_api.overlay.modules import Method, native_class
-from gradlint.torch_api.session import session
+from gradlint.torch_api.session import UNKNOWN_CALL, session
 
 OPTIMIZERS = (
     "Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD", "LBFGS", "Muon", "NAdam", "RAdam",
@@ -57,6 +57,9 @@ def _differentiate(
     if read.flag(run, create):  # a hook or a custom `backward` then runs with grad mode on, and may save what it writes
         tape.risks += [(write.guard, write) for write in tape.writes[first:]]
     first_times.note_backward(run, done)
+    behind = done.reached if goals is None else backward.reach(tape, done.starts)
+    is_opaque = any(node.model or node.operation == UNKNOWN_CALL for node in behind)
+    session(run).has_opaque_pass |= is_opaque or bool(run.truncated) or not done.starts
     if run.truncated:  # a call that was not followed may have cut the graph
         tape.hazards = [hazard for hazard in tape.hazards if getattr(hazard, "backward", None) is not done]
     for node, guard in done.reached.items():
@@ -107,7 +110,8 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     wanted = containers.sequence(run, "tuple", [inputs or NONE]) if single else iteration.items(run, inputs or NONE)
     done = _differentiate(run, roots, retain, create, wanted, accumulate=False)
     graphs = _graphs(run, done, seeds, create)
-    may_be_none = done.starts and keywords.get("allow_unused") is TRUE and "materialize_grads" not in keywords
+    may_be_none = keywords.get("allow_unused") is TRUE and "materialize_grads" not in keywords
+    may_be_none &= not session(run).has_opaque_pass
     used = {node for node, _ in done.starts} | {edge.node for node in done.reached for edge in node.edges}
 
     def gradient(of: Value) -> Value:
