@@ -289,7 +289,8 @@ def _callers_may_know(run: WriteRun) -> bool:
 
 def _is_presumed(write: Write) -> bool:
     memory = write.tensor.memory
-    return memory.unsaved_at < write.time or (memory.is_strange and memory.unknown_source is not None)
+    is_refusable = memory.unknown_source is not None or write.tensor.restriction is not None or write.form == "out"
+    return memory.unsaved_at < write.time or (memory.is_strange and is_refusable)
 
 
 def _may_be_lent(run: Run, write: Write) -> bool:

@@ -258,6 +258,11 @@ def _may_overlap(write: Write) -> bool:
     return write.spreads and not (strides.is_sized(layout) or strides.is_expanded(layout))
 
 
+def _may_be_refused(write: Write) -> bool:
+    base = write.tensor.base
+    return base.may_be_frozen and bool(base.needs) and write.form != "step" and not write.unrecorded
+
+
 def _may_hit_twin(run: Run, write: Write) -> bool:
     """Whether it would break if a copy, of its target or from which that comes, were a view."""
     twins = session(run).twins.get(write.tensor.memory, [])
@@ -306,7 +311,7 @@ def settle_hazards(
     results.doubts |= {site_of(write).node: BYPASSED for write in bypassed_writes(tape)}
     results.doubts |= {site_of(write).node: MAYBE_VIEW for write in writes if _may_hit_twin(run, write)}
     results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in writes if _may_overlap(write)}
-    results.doubts |= {site_of(it).node: MAYBE_FROZEN for it in writes if it.in_graph and it.tensor.base.is_parameter}
+    results.doubts |= {site_of(write).node: MAYBE_FROZEN for write in writes if _may_be_refused(write)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]

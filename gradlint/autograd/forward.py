@@ -51,12 +51,15 @@ def inherit(tape: Tape, tensor: Tensor, sources: list[Tensor]) -> None:
     tensor.device = common_device(sources)
     tensor.memory.signs = tensor.memory.signs or signs.computed(tensor.operation, sources)
     if tensor.node is None and tape.grad and tensor.dtype not in NOT_DIFFERENTIABLE:
-        attached = (each.memory for each in sources if each.base.operation not in ("detach", "data"))
-        tensor.memory.is_strange = any(each.is_strange for each in attached)
+        tensor.memory.is_strange = _has_strange(sources)
     if tape.transforms:
         transforms.inherit(tape, tensor, sources)
     if tape.block:
         _note_sources(tape, tensor, sources)
+
+
+def _has_strange(sources: list[Tensor]) -> bool:
+    return any(each.memory.is_strange for each in sources if each.base.operation not in ("detach", "data"))
 
 
 def common_device(sources: list[Tensor]) -> Device:
@@ -253,8 +256,8 @@ def write(
     limit = target.restriction
     if limit and (guard := logic.both(logic.either(recorded, tracked), limit.guard)):
         tape.hazards.append(Forbidden(guard, done, limit.kind, limit.place, limit.operation, view=target))
-    if operation != "set_" and (guard := logic.both(tracked, base.leaf)):
-        tape.hazards.append(Forbidden(guard, done, "leaf", base.place, base.operation))
+    if operation != "set_" and (guard := logic.both(tracked, ALWAYS if base.may_be_frozen else base.leaf)):
+        tape.hazards += [] if base.may_be_frozen else [Forbidden(guard, done, "leaf", base.place, base.operation)]
         recorded = logic.without(recorded, guard)  # the author takes it for an update, and it stays a leaf
         if node is not None:
             node.guard = recorded
@@ -287,6 +290,13 @@ def note_values(tape: Tape, done: Write, values: Uses) -> None:
     """Take account of the tensors that a write reads: its values, its mask or its index."""
     _note_sources(tape, done.tensor, [tensor for _, tensor in values])
     transforms.check(tape, done, values)
+    note_strangers(tape, done.tensor, values)
+
+
+def note_strangers(tape: Tape, target: Tensor, values: Uses) -> None:
+    """Values that are only taken to need no grad pass that doubt on to the tensor that they are written into."""
+    if tape.grad and not target.base.needs and target.dtype not in NOT_DIFFERENTIABLE:
+        target.memory.is_strange |= _has_strange([tensor for _, tensor in values])
 
 
 def note_refill(tape: Tape, done: Write) -> None:
@@ -351,8 +361,7 @@ def set_requires_grad(tape: Tape, tensor: Tensor, wanted: Guard) -> None:
         tensor = tensor.base
     elif tensor.base is not tensor:  # a view of plain data becomes a leaf of its own
         tensor.base, tensor.is_view, tensor.restriction = tensor, False, None
-    if tensor.is_parameter and tensor.memory.unknown_source is None and not tensor.has_graph():
-        tensor.leaf = logic.either(tensor.leaf, at.guard)  # it no longer matters whether unknown code has frozen it
+    tensor.may_be_frozen &= at.guard != ALWAYS
     changed = logic.both(at.guard, tensor.leaf)
     if tensor.memory.unknown_source is not None:
         changed = at.guard if not wanted else logic.without(at.guard, tensor.needs)

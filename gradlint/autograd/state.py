@@ -137,6 +137,7 @@ class Tensor:
         "is_view",
         "layout",
         "leaf",
+        "may_be_frozen",
         "memory",
         "move",
         "needs",
@@ -183,6 +184,8 @@ class Tensor:
         """Where and by what its elements were made to share memory, if they do."""
         self.part: Part = ()
         self.is_parameter = False
+        self.may_be_frozen = False
+        """It is a parameter whose module, or a part of that, unknown code may have frozen."""
         self.is_single = False
         """The program has used it as only a tensor of one element can be used."""
         self.device: Device = None

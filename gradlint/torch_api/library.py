@@ -106,7 +106,10 @@ class Torch(Session):
         if type(value) is modules.State:
             return value.copy()
         if type(value) is Unknown and deep:
-            return Unknown(value.reason, value.site, value.kind)
+            twin_model = Unknown(value.reason, value.site, value.kind)
+            if value in self.stand_ins and not self.stand_ins[value].needs:
+                stand_ins.set_requires_grad(run, twin_model, NEVER)
+            return twin_model
         if type(value) is not TensorValue:
             return None
         source = value.tensor
@@ -122,6 +125,7 @@ class Torch(Session):
             source.dtype,
             source.device,
         )
+        copy.tensor.may_be_frozen = source.may_be_frozen
         return copy
 
     def operate(self, operator: str, operands: Arguments) -> Value | None:

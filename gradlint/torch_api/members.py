@@ -339,6 +339,9 @@ def _assign_data(run: Run, tensor: Tensor, new: Tensor | None, guard: Guard) -> 
 
 def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
     tape = session(run).tape
+    is_weight = type(owner) is Unknown and owner.key in stand_ins.PARAMETER_NAMES
+    if type(owner) is Unknown and is_weight and name == "requires_grad" and not tensors.carries_data(run, owner):
+        stand_ins.set_requires_grad(run, owner, read.flag(run, value))
     if type(owner) is Unknown and not (name in ("requires_grad", "real", "imag") and tensors.carries_data(run, owner)):
         return
     for guard, tensor in tensors.uses(run, owner):

@@ -422,6 +422,7 @@ def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Cal
         wanted = logic.either(_any_needs(run, form.grad_from, operands), target.base.needs if form.grad_from else NEVER)
         write = forward.write(tape, target, "out", call.name, None)
         writes.describe(run, write, [use for found in operands.values() for use in found])
+        forward.note_strangers(tape, target, [use for found in operands.values() for use in found])
         write.resizes = 0 in (target.layout.sizes or ()) or any(strides.differ(target.layout, each) for each in made)
         if guard := logic.both(logic.both(run.guard, tape.grad), wanted):
             tape.hazards.append(Forbidden(guard, write, "out", None, call.name))

@@ -37,6 +37,18 @@ def of_module(run: Run, module: Instance, needs: Guard) -> Tensor:
     return state.half_read[module]
 
 
+def set_requires_grad(run: Run, model: Unknown, wanted: Guard) -> None:
+    """For an unknown model, a part of one, or one of its weights."""
+    tape, pending = session(run).tape, [model]
+    forward.set_requires_grad(tape, weights(run, model), wanted)
+    for whole in lineage(model.parent) if wanted != ALWAYS else ():
+        weights(run, whole).may_be_frozen = True
+    for part in pending:
+        if part.as_tensor and part.as_tensor.tensor.is_parameter:
+            forward.set_requires_grad(tape, part.as_tensor.tensor, wanted)
+        pending += [each for each in part.members.values() if type(each) is Unknown and each.parent is part]
+
+
 def _unfrozen(run: Run, part: Unknown | None) -> Guard:
     """When none of the models that it lies in is frozen."""
     known = session(run).stand_ins

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.autograd import backward, forward
+from gradlint.autograd import backward
 from gradlint.interpret import calls, containers
 from gradlint.interpret.choices import overwrite
 from gradlint.interpret.models import configs
@@ -42,7 +42,8 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
     """None if the call is to be treated as any other of unknown code."""
     tape = session(run).tape
     if name in SELF_RETURNING:
-        return receiver
+        is_given_data = name in ("train", "eval") and any(tensors.carries_data(run, each) for each in arguments)
+        return None if is_given_data else receiver
     if name in ("parameters", "named_parameters"):
         weight = TensorValue(stand_ins.weights(run, receiver), 0)
         weight.tensor.needs = run.logic.choose(trained_models(run), weight.tensor.needs, ALWAYS)
@@ -54,9 +55,9 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
     if name in ("requires_grad_", "freeze", "unfreeze"):
         given = calls.named(arguments, keywords, "requires_grad")[0]
         wanted = NEVER if name == "freeze" else read.flag(run, given, ALWAYS)
-        forward.set_requires_grad(tape, stand_ins.weights(run, receiver), wanted)
+        stand_ins.set_requires_grad(run, receiver, wanted)
         return receiver
-    if name == "get" and arguments and not tensors.carries_data(run, arguments[0]):
+    if name == "get" and arguments and _is_key(run, receiver, arguments):
         value = receiver.member(("[]", containers.key_of(arguments[0])))
         if type(value) is Unknown and len(arguments) > 1 and value.hint is None:
             value.hint = arguments[1]
@@ -83,10 +84,19 @@ def call(run: Run, receiver: Unknown, name: object, arguments: Arguments, keywor
     return None
 
 
+def _is_key(run: Run, table: Unknown, arguments: Arguments) -> bool:
+    """A queue's `get` takes a flag, and a replay buffer's a size."""
+    key = containers.key_of(arguments[0])
+    is_number = isinstance(key, (int, float)) and not arguments[1:] and ("[]", key) not in table.members
+    return not is_number and not tensors.carries_data(run, arguments[0])
+
+
 def _is_loss(run: Run, engine: Unknown, given: Value) -> bool:
     """Whether `engine.backward(given)` differentiates its argument. To a tensor that would be the gradient."""
     if engine.is_computed or tensors.is_tensor(run, engine):
         return False
+    if tensors.is_tensor(run, given) and run.site.node is not run.discarded and tensors.sizes_of(run, given) != ():
+        return False  # a flow's inverse, whose result is used
     return tensors.is_tensor(run, given) or (tensors.has_graph(run, given) and not tensors.has_graph(run, engine))
 
 

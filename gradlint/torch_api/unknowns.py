@@ -137,6 +137,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         ]
     operands = [found, [(ALWAYS, weight)] if weight else []]
     node = forward.record(state.tape, UNKNOWN_CALL, operands, False, unseen and state.strangers_need_grad)
+    for _, tensor in tensors.inside(run, _within_reach(run, callee, given)) if node is not None else ():
+        state.doubt(tensor.memory)
     if node is not None and weight is None:
         node.may_detach = (
             not is_method and len([value for value in given if tensors.references(run, [value], False)]) == 1
@@ -144,6 +146,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     if node is not None and weight is not None:
         node.operation, node.model, node.keeps = "the model", weight, True
         forward.save(state.tape, node, [(ALWAYS, weight)], ALWAYS, "parameter")
+    if type(callee) is External and "freeze" in callee.name.rpartition(".")[2]:
+        _lose_gradients(run, given)
     _forget(run, [*given, *([callee.receiver] if type(callee) is Bound else [])])
     state.has_lent_code = state.has_lent_code or any(map(shortcuts.holds_code, given))
     state.has_lent_training = state.has_lent_training or any(_may_train(run, each) for each in given)
@@ -164,6 +168,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         )
         result.provenance.device = _gpu_of(found)
         is_strange = type(callee) is Unknown or any(tensor.memory.is_strange for _, tensor in found)
+        is_strange |= bool(wrapped) or any(map(shortcuts.holds_code, given))  # as a solver is handed a model
         result.provenance.is_strange = is_strange and node is None and bool(run.under(state.tape.grad))
         result.provenance.holds_tensors = weight is not None and (not found or any(t.memory.proven for _, t in found))
     return result
@@ -243,6 +248,27 @@ def _builds_layer(run: Run, callee: Value, given: Uses) -> bool:
     return is_constructor and (is_named or all(each.is_parameter for _, each in given))
 
 
+def _within_reach(run: Run, callee: Value, given: list[Value]) -> list[Value]:
+    """What else a call may save: what was stored on the callee, the buffers of its modules, and what a lambda names."""
+    found: list[Value] = []
+    if type(callee) is Unknown:
+        found += [each for each in callee.members.values() if type(each) is TensorValue]
+    for module in _wrapped(run, [callee, *given]):
+        found += [buffer for _, _, buffer in modules.held_tensors(run, module, "b")]
+    for function in (each for each in given if type(each) is Function and each.definition.name == "<lambda>"):
+        names = (each.name for each in ir.walk(function.definition.body.statements) if type(each) is ir.Name)
+        found += [value for name in names if type(value := function.scope.variables.get(name)) is TensorValue]
+    return found
+
+
+def _lose_gradients(run: Run, given: list[Value]) -> None:
+    """For a package's function that freezes or thaws some of a module's weights, which is then not known of any."""
+    for module in _wrapped(run, given):
+        for _, _, weight in modules.held_tensors(run, module, "p"):
+            forward.set_requires_grad(session(run).tape, weight.tensor, NEVER)
+            weight.tensor.memory.is_strange = True
+
+
 def _forget(run: Run, given: list[Value]) -> None:
     """What the callee could change becomes unknown."""
     for value in given:
@@ -261,7 +287,7 @@ def _forget_state(run: Run, module: Instance) -> None:
 
     for name, held in list(module.attributes.items()):
         if type(held) is TensorValue and held.tensor.is_parameter:
-            held.tensor.leaf = NEVER  # it may have been frozen
+            held.tensor.may_be_frozen = True
         elif type(held) is TensorValue and held.tensor.base.needs:
             attributes.put(run, module, name, run.unknown(MAY_BE_RESET))
         elif isinstance(held, (Choice, Mapping, Sequence)) and tensors.holds_graph(run, [held]):

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from gradlint.interpret.run import Frame
-from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each
+from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each, verdict_of_last_write
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +55,13 @@ def kit(monkeypatch):
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
         settings=lambda: SimpleNamespace(weight=0.5, buffer=lambda example: SimpleNamespace(draw=example.clone)),
+        look_at=lambda model: None,
+        unfreeze=lambda model: model.requires_grad_(True),
+        solve=lambda function, x: function(x),
+        wrap=nn.Sequential,
+        tool=lambda: SimpleNamespace(
+            eval=torch.sin, backward=torch.sin, get=torch.randn, gain=torch.ones(4, requires_grad=True)
+        ),
         make=lambda y, _: SimpleNamespace(total=y.sum),
     )
     monkeypatch.setitem(sys.modules, "kit", package)
@@ -447,3 +454,91 @@ w.mul_(2)  # GL201
 def test_a_reentrant_checkpoint_detaches_what_an_unknown_layer_gave():
     steps = "x = checkpoint(kit.Dense(), x, use_reentrant=True)\n" * 2
     assert_agreement(f"{HEAD}import kit\nx = w.sin()\n{steps}x.sum().backward()")
+
+
+@each(
+    a_copy_is_trained_after_a_look="""
+        import copy, kit
+        model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+        kit.look_at(model)
+        y = copy.deepcopy(model)(c)
+        y += 1  # GL101
+        y.sum().backward()
+    """,
+    a_weight_that_may_be_frozen_stays_a_leaf="""
+        import kit
+        teacher = nn.Linear(4, 4)
+        kit.solve(lambda model: model.requires_grad_(False), teacher)
+        teacher.weight.mul_(0.5)
+        for _ in range(3):
+            (teacher(w) - c).sum().backward()
+    """,
+    a_function_freezes="""
+        import kit
+        model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+        kit.freeze(model)
+        y = model(c)
+        y /= 2
+        (y * w).sum().backward()
+    """,
+    an_assignment_freezes="import kit\nlayer = kit.Dense()\nlayer.weight.requires_grad = False\nlayer.weight.copy_(c)",
+    a_weight_was_read_before="""
+        import kit
+        layer = kit.Dense()
+        torch.norm(layer.weight)
+        layer.requires_grad_(False).weight.copy_(c)
+    """,
+    its_parts_are_frozen="""
+        import kit
+        teacher = kit.Twin()
+        teacher.left.requires_grad_(False)
+        teacher.right.requires_grad_(False)
+        for _ in range(3):
+            teacher(w)[0].sum().backward()
+            for weight in teacher.parameters():
+                weight.mul_(0.99)
+    """,
+    a_copy_is_frozen_too="""
+        import copy, kit
+        teacher = copy.deepcopy(kit.Layer().requires_grad_(False))
+        teacher(w).sum().backward()
+        for weight in teacher.parameters():
+            weight.mul_(0.99)
+    """,
+)
+def test_what_unknown_code_freezes(source):
+    assert_agreement(source)
+
+
+@each(
+    get_draws_anew="""
+        import kit
+        buffer, loss = kit.tool(), 0
+        for _ in range(3):
+            loss = loss + (w @ buffer.get(4).div_(2)).sum()
+        loss.backward()
+    """,
+    backward_is_an_inverse="import kit\ny = w.tanh()\nz = kit.tool().backward(y)\n(y + z).sum().backward()",
+)
+def test_a_method_only_has_a_known_name(source):
+    assert_agreement(source)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = kit.solve(nn.Linear(4, 4), c).sigmoid()\ny *= 2",
+        "y = kit.solve(lambda x: x * c, w)\nc *= 2",
+        "layer = nn.BatchNorm1d(4).eval()\ny = kit.wrap(layer)(w)\nlayer.running_var.mul_(2)",
+        "layer = nn.Linear(4, 4).requires_grad_(False)\nkit.unfreeze(layer)\ny = layer(c).relu()\ny += 1",
+        "x = w * 2\ny = kit.tool().eval(x)\nx += 1",
+        "y = torch.zeros(4)\ny += kit.tool().gain\ny = y.exp()\ny *= 2",
+        "y = (kit.tool().gain * c).chunk(2)[0]\ny *= 2",
+        "y = torch.zeros(4)\ntorch.mul(kit.tool().gain, 2, out=y)",
+    ],
+)
+def test_what_unknown_code_may_break_is_not_called_safe(body):
+    source = f"{HEAD}import kit\n{body}\ny.sum().backward()"
+    with pytest.raises(RuntimeError, match=r"inplace|out="):
+        exec(source, {})
+    assert verdict_of_last_write(source) == "undecided"
