@@ -149,10 +149,8 @@ def _shown_by(runs: Runs, witnesses: tuple[Entry, ...], span: Span) -> Results:
     from gradlint.analysis.triage import is_refused_from_afar
 
     results = Results(witnesses[0])
-    stories = [
-        (own, [it for it in own.hazards if hazard_span(it) == span])
-        for own in map(runs.results, dict.fromkeys(witnesses))
-    ]
+    heard = map(runs.results, dict.fromkeys(witnesses))
+    stories = [(own, [each for each in own.hazards if hazard_span(each) == span]) for own in heard]
     has_near_story = any(hazards and not any(map(is_refused_from_afar, hazards)) for _, hazards in stories)
     for own, hazards in stories:
         results.merge(own, [each for each in hazards if not (has_near_story and is_refused_from_afar(each))])

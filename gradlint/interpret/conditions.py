@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gradlint.interpret import attributes, calls, classes, containers, counters, descriptions, facts, operators
@@ -167,9 +168,8 @@ def _equal_entries(ours: dict[Any, Value], theirs: dict[Any, Value]) -> Guard | 
 def _is_subset(run: Run, part: Sequence, whole: Sequence) -> Guard:
     result = run.condition((part, "<=", whole)) if part.open else ALWAYS
     for guard, item in containers.entries(run, part):
-        result = (
-            run.logic.without(result, run.logic.without(guard, compare(run, "in", item, whole))) if result else NEVER
-        )
+        if result:
+            result = run.logic.without(result, run.logic.without(guard, compare(run, "in", item, whole)))
     return result
 
 
@@ -191,10 +191,8 @@ def _equal_sequences(run: Run, left: Sequence, right: Sequence) -> Guard:
 
 def _ordered(run: Run, symbol: str, left: Value, right: Value) -> Guard:
     if type(left) is type(right) and type(left) in (Const, Sequence):
-        try:
+        with suppress(TypeError):  # as for a tuple with an unknown in it
             return int(facts.COMPARISONS[symbol](containers.key_of(left), containers.key_of(right)))
-        except TypeError:
-            return run.condition((symbol, containers.key_of(left), containers.key_of(right)))
     if type(left) is Const:
         symbol, left, right = facts.MIRRORED[symbol], right, left
     if type(left) is Unknown and type(right) is Unknown:

@@ -17,6 +17,7 @@ SEQUENCES = {
     "the end of a long range": "range(10, 100, 2)[-1] == 98",
     "a count goes on": "numbers = itertools.count()\nnext(numbers)\nnext(numbers) == 1",
     "versions are compared": "tuple(map(int, '1.13'.split('.'))) >= (1, 8)",
+    "an unknown version is older or not": "own = (torch.seed(), 0)\nown < (1, 8) or own >= (1, 8)",
     "a subclass of list": "class Rows(list):\n    pass\nRows([1, 2]) == [1, 2]",
     "in a range": "2 in range(3) and 3 not in range(3) and 3 not in range(0, 9, 2)",
     "next leaves the list whole": "rows = [1, 2]\nnext(iter(rows))\nrows == [1, 2]",

@@ -35,9 +35,7 @@ LOCATED = ("Cauchy", "Gumbel", "Laplace", "MultivariateNormal", "Normal")
 def _parameters(distribution: Instance) -> list[Value]:
     """A program may assign to the `loc` and the `scale` of a normal distribution."""
     own = distribution.attributes
-    return (
-        [own["loc"], own["scale"]] if SPREAD in own and own.keys() >= {"loc", "scale"} else [own.get(PARAMETERS, NONE)]
-    )
+    return [own["loc"], own["scale"]] if own.keys() >= {SPREAD, "loc", "scale"} else [own.get(PARAMETERS, NONE)]
 
 
 def _spread(distribution: Instance) -> list[Value]:
@@ -47,6 +45,7 @@ def _spread(distribution: Instance) -> list[Value]:
 
 
 def _base(run: Run, distribution: Instance) -> Value:
+    """Of an `Independent`."""
     return builtins.first(containers.exact(run, distribution.attributes.get(PARAMETERS)) or [])
 
 
