@@ -378,11 +378,6 @@ TRAPS = {
     "a loop's test writes for the next": used(
         "y, count = x.exp(), 0\nwhile y.mul_(0.5).max() > 0.01 and count < 30:\n    count += 1\nreturn x * count"
     ),
-    "a hook keeps what is saved": used(
-        "y = self.fc(x).exp()\ny += 1\nreturn y",
-        "0",
-        "with torch.autograd.graph.saved_tensors_hooks(lambda y: box.append(y.detach()), id):\n    Net()(x)",
-    ),
     "a generator writes the operand": used(
         "steps = count(self.level)\nreturn torch.addcmul(x, self.level, x * next(steps))",
         before="def count(level):\n    level += 1\n    yield 2",

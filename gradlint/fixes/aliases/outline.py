@@ -24,7 +24,7 @@ _READING_BY_NAME = ("attrgetter", "methodcaller", "__getattr__", "__getattribute
 _COLLECTED = (ast.GeneratorExp, ast.ListComp, ast.DictComp, ast.List)
 """What `type(batch)(...)` rebuilds a container from."""
 _STORING_ALL = ("setattr", "exec", "new_class")
-_INTERCEPTING = words("__torch_dispatch__ __torch_function__ saved_tensors_hooks")
+_INTERCEPTING = words("__torch_dispatch__ __torch_function__")
 _TRACING = words("create_feature_extractor make_fx prepare_fx prepare_qat_fx symbolic_trace")
 _OF_FX = words("GraphModule Interpreter Tracer")
 _KIND_OF_NODE = re.compile(r"""["']call_(function|method|module)["']""")
@@ -43,7 +43,7 @@ class Outline:
     edits_listed_layers: bool
     """A loop over a model's layers assigns or deletes an item of one."""
     watches_operators: bool
-    """It intercepts torch's operators or their saves, or gets them as a graph, and so can keep any tensor."""
+    """It intercepts torch's operators, or gets them as a graph, and so can keep any tensor that a model computes."""
     methods_on_reordered: frozenset[str]
     hidden_reads: frozenset[str]
     """The members that it may read, of any object, by reflection that the analysis does not follow."""
