@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gradlint.autograd import forward, signs, strides, vanishing
-from gradlint.autograd.state import Effect, Forbidden, Node, Tape, Tensor, Uses, Write
+from gradlint.autograd.state import Forbidden, Node, Tape, Tensor, Uses
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
-from gradlint.interpret.calls import MORE_KEYWORDS, named
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value, number
+from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value
 from gradlint.model.events import WriteForm
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.model.limits import LIMITS
 from gradlint.operators import table
 from gradlint.operators.rows import Form, Operator, Result, Saved
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import autocast, devices, first_times, result_types, scalar_buffers, tensors, writes
+from gradlint.torch_api import (
+    autocast,
+    devices,
+    first_times,
+    result_types,
+    scalar_buffers,
+    tensors,
+    write_effects,
+    writes,
+)
 from gradlint.torch_api.session import one_sample, session
 
 ONLY_IF_SURE = ("dim", "exponent")
@@ -29,13 +36,9 @@ MAY_OVERLAP = frozenset({
     *forward.RESHAPES,
 })  # fmt: skip
 
-STRIDES_ONLY = forward.RESHAPES - {"resize_", "set_"}
 NORMS = ("batchnorm", "groupnorm", "layernorm")
 """They save their operands themselves, and not views of them."""
 PRODUCTS = frozenset({"*", "*=", "mul", "mul_", "@", "matmul", "mm"})
-SCALINGS = frozenset({"mul_", "div_", "*=", "/=", "&="})
-SHIFTS = frozenset({"add_", "sub_", "+=", "-="})
-RECTIFIERS = frozenset({"relu", "abs"})
 HAND_ON_TO = {"+": 2, "+=": 2, "add": 2, "add_": 2, "-": 1, "-=": 1, "sub": 1, "sub_": 1, "clone": 1}
 """How many of its first operands get an operation's own gradient tensor."""
 STATISTICS = ("self.running_mean", "self.running_var", "self.num_batches_tracked")
@@ -345,9 +348,9 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     if call.name in REPLACING:
         forward.replace_all(write, node)
     values = [use for name, found in operands.items() if name not in form.writes for use in found]
-    write.effect = write.effect or _effect(run, write, values)
+    write.effect = write.effect or write_effects.effect(run, write, values)
     if call.name == "resize_":
-        _resize(run, write)
+        write_effects.resize(run, write)
     if call.name in FILLS:
         write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.arguments), None))
     elif call.name in ("mul_", "*=") and values and all(signs.of(each.memory) == "zero" for _, each in values):
@@ -365,54 +368,6 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     elif form.results and form.results[0].shape == "other":
         target.layout = strides.UNKNOWN
     return tensors.wrap(run, target)
-
-
-def _resize(run: Run, write: Write) -> None:
-    """It keeps the values, and torch counts only a change of size."""
-    given = [*run.site.arguments, *(run.site.keywords or {}).values()]
-    wanted = [each for each in given if not tensors.is_tensor(run, each)]
-    old, new = write.tensor.layout, Layout(read.sizes(run, wanted))
-    is_known = strides.is_sized(old) and strides.is_sized(new)
-    write.bumps = is_known and old.sizes != new.sizes
-    write.effect = "nothing" if is_known or write.tensor.hidden else "maybe"
-
-
-def _effect(run: Run, write: Write, values: Uses) -> Effect:
-    if write.operation in STRIDES_ONLY or _clamps_nothing(run, write):
-        return "nothing"
-    if write.operation in SHIFTS and not values:
-        return "shifts"
-    if (write.operation in SHIFTS or write.operation == "masked_fill_") and forward.is_zeros(values):
-        return "nothing"
-    name = signs.plain(write.operation)
-    if name in signs.KEEP_POSITIVES and signs.of(write.tensor.memory, write.time) == "positive":
-        return "nothing"
-    if name in RECTIFIERS:
-        return "rectifies"
-    if write.operation not in SCALINGS:
-        return "negates" if name == "neg" else ""
-    if any((number(value) or 1) < 0 for value in run.site.arguments):
-        return "negates"
-    previous = max((each.time for each in write.tensor.memory.writes[-2:] if each is not write), default=write.time)
-    is_fixed = bool(values) and all(not t.memory.writes or t.memory.writes[-1].time < previous for _, t in values)
-    return "masks" if is_fixed and write.operation in ("mul_", "*=") else "scales"
-
-
-def _clamps_nothing(run: Run, write: Write) -> bool:
-    """Whether it is a clamp to bounds that the values are within already."""
-    memory, given = write.tensor.memory, [each for each in run.site.arguments if not tensors.is_tensor(run, each)]
-    if (
-        write.operation not in ("clamp_", "clip_")
-        or len(memory.writes) > 1
-        or MORE_KEYWORDS in (run.site.keywords or ())
-    ):
-        return False
-    bounds = zip(named(given, run.site.keywords or {}, "min", "max"), (-math.inf, math.inf), strict=True)
-    low, high = (number(bound) if read.given(bound) else default for bound, default in bounds)
-    if low is None or high is None or len(given) + (write.form != "method") < len(run.site.arguments):
-        return False
-    known = memory.bounds if memory.constant is None or memory.is_trained else (memory.constant, memory.constant)
-    return known is not None and not memory.rebound_at and low <= known[0] and known[1] <= high
 
 
 def _into(run: Run, out: Value, form: Form, operands: dict[str, Uses], call: Call, made: list[Layout]) -> Value:

@@ -36,9 +36,9 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
-from gradlint.torch_api.operations import SHIFTS
 from gradlint.torch_api.overlay import custom, modes, wrappers
 from gradlint.torch_api.session import session
+from gradlint.torch_api.write_effects import SHIFTS
 
 SETTINGS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 KEEP_A_NUMBER = ("*", "/", "*=", "/=", "mul", "div", "mul_", "div_", "fill_diagonal_")
