@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from gradlint.interpret import facts
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Const, Unknown, Value, integer
+from gradlint.interpret.values import Const, Sequence, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, Guard
 from gradlint.source import ir
 
@@ -160,8 +160,8 @@ class Loop:
     counters: list[Counter] = field(default_factory=list)
     """Those among its items."""
     is_unsettled: bool = False
-    is_at_last_object: bool = False
-    """It goes through layers or other objects, and the running pass stands for that of the last."""
+    last_object: Value | None = None
+    """If it goes through layers or other objects, and the running pass stands for that of the last: its item."""
     named: dict[Guard, str] = field(default_factory=dict)
     """The names with which the item of the running pass was compared, by when it has each."""
 
@@ -267,7 +267,7 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
     counter, at, formula = value.count
     is_plain = formula.scale == 1 and not (formula.modulus or formula.divisor) and counter.step == 1
     if type(other) is Unknown and counter.advanced:
-        return _against_length(run.loop, symbol, value, other) if is_plain and run.loop else None
+        return _against_length(run, run.loop, symbol, value, other) if is_plain and run.loop else None
     if type(other) is Unknown:
         return _against_end(symbol, value.count, other) if is_plain else None
     if type(other) is not Const or not facts.is_number(other.value):
@@ -285,11 +285,12 @@ def compare(run: Run, symbol: str, value: Const, other: Value) -> Guard | None:
     return None
 
 
-def _against_length(loop: Loop, symbol: str, value: Const, bound: Unknown) -> Guard | None:
-    """For a variable that counts a loop's passes by hand."""
+def _against_length(run: Run, loop: Loop, symbol: str, value: Const, bound: Unknown) -> Guard | None:
+    """For a variable that counts a loop's passes by hand, against the length of the loop's own list."""
     base, offset = facts.linear(bound)
     is_own = value.count is not None and value.count.counter in loop.variables
-    if is_own and loop.is_at_last_object and "count" in base.facts:
+    counted = run.memo.get(("items", base))
+    if is_own and type(counted) is Sequence and counted.items[-1:] == [loop.last_object]:
         return int(facts.COMPARISONS[symbol](value.value - loop.passes, offset))
     return None
 

@@ -123,7 +123,7 @@ def run_over(run: Run, found: Sequence, body: Callable[[Value], None]) -> None:
             run.repeats = repeats * max(done, min(len(guarded), LIMITS.passes))
             begin_pass(run, loop, work)
             if loop:
-                loop.is_at_last_object = item is last and done > 1 and bool(_classes(last))
+                loop.last_object = last if item is last and done > 1 and _classes(last) else None
             if guard == ALWAYS:
                 body(item)
             else:

@@ -82,6 +82,16 @@ y.sum().backward()
         c += 1
         c.sum().backward()
     """,
+    another_length_says_nothing="""
+        layers, others, done = nn.ModuleList(nn.Linear(4, 4) for _ in range(12)), [0 for _ in range(30)], 0
+        for layer in layers:
+            c = layer(c)
+            done += 1
+            if done != len(others):
+                c = c.relu()
+        c += 1  # GL101
+        c.sum().backward()
+    """,
     a_count_by_hand_knows_it_too="""
         layers, done = nn.ModuleList(nn.Linear(4, 4) for _ in range(12)), 0
         for layer in layers:

@@ -192,6 +192,12 @@ def test_gradients(source):
         layer._backward_hooks.clear()
         layer(w).relu_().sum().backward()
     """,
+    another_size_gives_several_batches="""
+        from torch.utils.data import DataLoader, TensorDataset
+        y = w[:, :2].exp()
+        for (batch,) in DataLoader(TensorDataset(y), batch_size=y.size(1)):
+            batch.sum().backward()  # GL103
+    """,
     one_batch="""
         from torch.utils.data import DataLoader, TensorDataset
         y = w.exp()

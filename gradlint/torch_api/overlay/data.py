@@ -46,8 +46,13 @@ def _has_one_batch(call: ir.Node) -> bool:
     """As with `batch_size=len(data)`, or `data.shape[0]`."""
     size = dict(call.keywords).get("batch_size") if type(call) is ir.Call else None
     if type(size) is ir.Subscript:
-        return last_name(size.value) == "shape"
-    return type(size) is ir.Call and last_name(size) in ("len", "size")
+        return last_name(size.value) == "shape" and _is_zero(size.index)
+    is_first_size = type(size) is ir.Call and last_name(size) == "size" and any(map(_is_zero, size.arguments))
+    return is_first_size or (type(size) is ir.Call and last_name(size) == "len")
+
+
+def _is_zero(node: ir.Node) -> bool:
+    return type(node) is ir.Constant and node.value == 0
 
 
 def batches(run: Run, source: Unknown, count: int | None) -> Sequence | None:
