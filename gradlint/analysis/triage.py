@@ -50,9 +50,16 @@ def _may_be_number(hazard: Stale) -> bool:
     return is_index and index.is_single and index.layout.sizes is None and index.dtype != "bool"
 
 
-def _needs_proof(run: Run, hazard: Hazard) -> bool:
-    """An unknown callable may be frozen, so that its result can be used again. Not so a differentiated loss."""
-    if type(hazard) is not Freed or any(node in hazard.backward.reached for node, _ in hazard.earlier.starts):
+def _needs_proof(run: Run, results: Results, hazard: Hazard) -> bool:
+    """An unknown callable may be frozen, so that its result can be used again.
+
+    Not so a differentiated loss, unless it comes from a part that the constructor's callers may leave out.
+    """
+    if type(hazard) is not Freed:
+        return False
+    model = hazard.node.model
+    is_optional = model is not None and any(model.memory.unknown_source is each for each, _ in results.options.values())
+    if not is_optional and any(node in hazard.backward.reached for node, _ in hazard.earlier.starts):
         return False
     return not stand_ins.leads_to_trained_model(run, hazard.node)
 
@@ -290,7 +297,7 @@ def settle_hazards(
     numbers = {each: site_of(each.write).node for each in hazards if type(each) is Stale and _may_be_number(each)}
     results.doubts |= dict.fromkeys(numbers.values(), MAYBE_NUMBER)
     hazards = [hazard for hazard in hazards if hazard not in numbers]
-    premises = {each: known if _needs_proof(run, each) else literals for each in hazards if _is_real(each)}
+    premises = {each: known if _needs_proof(run, results, each) else literals for each in hazards if _is_real(each)}
     holding = [hazard for hazard, taken in premises.items() if assumptions.holds(run, hazard.guard, taken)]
     unguessed = [run.logic.negate(each) for each in guesses.made_up(run)]
     premises |= {each: [*premises[each], *unguessed] for each in holding if type(each) is Stale}

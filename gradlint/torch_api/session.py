@@ -113,9 +113,9 @@ class Session:
     altered: set[Unknown] = field(default_factory=set)
     """Unknowns that went into unknown code, which may have frozen them."""
     may_have_cleared: bool = False
+    """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_opaque_pass: bool = False
     """A backward pass has gone through code that was not followed, and so may have reached any weight."""
-    """An unknown optimizer's `zero_grad` has run, which may have dropped any gradient."""
     has_lent_code: bool = False
     """Unknown code was given an object or a function, and may run it."""
     has_lent_training: bool = False

@@ -119,6 +119,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         state.doubt(tensor.memory)
     if run.site.node is run.discarded and any(tensor.has_graph() for _, tensor in found):
         state.graph_lent_at = run.clock  # a call whose result is not used is there to store or to change something
+    if run.site.node is run.discarded and is_method and receiver:
+        _renew_tensors(receiver)
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
@@ -249,12 +251,12 @@ def _builds_layer(run: Run, callee: Value, given: Uses) -> bool:
 
 
 def _within_reach(run: Run, callee: Value, given: list[Value]) -> list[Value]:
-    """What else a call may save: what was stored on the callee, the buffers of its modules, and what a lambda names."""
+    """What else a call may save: what was stored on the callee, the tensors of its modules, and what a lambda names."""
     found: list[Value] = []
     if type(callee) is Unknown:
         found += [each for each in callee.members.values() if type(each) is TensorValue]
     for module in _wrapped(run, [callee, *given]):
-        found += [buffer for _, _, buffer in modules.held_tensors(run, module, "b")]
+        found += [tensor for _, _, tensor in modules.held_tensors(run, module, "pb")]
     for function in (each for each in given if type(each) is Function and each.definition.name == "<lambda>"):
         names = (each.name for each in ir.walk(function.definition.body.statements) if type(each) is ir.Name)
         found += [value for name in names if type(value := function.scope.variables.get(name)) is TensorValue]
@@ -279,6 +281,14 @@ def _forget(run: Run, given: list[Value]) -> None:
         found = (each for _, each in options(run, value) if type(each) is Instance and modules.is_module(each))
         for _, _, module in (part for whole in found for part in modules.walk(run, whole)):
             _forget_state(run, module)
+
+
+def _renew_tensors(owner: Unknown) -> None:
+    """A method may have put other tensors in the place of those that were read from its object and saved."""
+    for key, part in list(owner.members.items()):
+        tensor = part.as_tensor.tensor if type(part) is Unknown and part.parent is owner and part.as_tensor else None
+        if type(key) is str and tensor and tensor.memory.saves and not tensor.is_parameter:
+            del owner.members[key]
 
 
 def _forget_state(run: Run, module: Instance) -> None:

@@ -749,6 +749,23 @@ FITTING = "import torch, kit\nfrom cell import Cell\nkit.wrap(Cell())(torch.ones
 OPTIONAL = "import kit\ncfg = kit.Node()\n" + GATE.replace("cache is not None", "cfg.get('doubles', 0)").format(mark="")
 
 
+@pytest.mark.parametrize(("parameter", "found"), [("solver", ["GL103"]), ("solver=None", [])])
+def test_a_part_that_may_be_left_out_is_not_taken_to_be_trained(tmp_path, parameter, found):
+    source = f"""
+import torch
+
+class Tracker(torch.nn.Module):
+    def __init__(self, {parameter}):
+        super().__init__()
+        self.solver, self.state = solver or torch.nn.Identity(), torch.zeros(3)
+
+    def forward(self):
+        self.state = self.solver(self.state).clone()
+        return self.state
+"""
+    assert codes(tmp_path, {"tracker.py": source}) == found
+
+
 @pytest.mark.parametrize(
     ("files", "comment", "code"),
     [

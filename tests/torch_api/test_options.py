@@ -51,6 +51,12 @@ DISTRIBUTIONS = "from torch.distributions import *\nmean, scale = w.tanh(), nn.P
         x.contiguous().add_(1)
         y.sum().backward()
     """,
+    a_move_out_of_channels_last="""
+        x = torch.randn(2, 4, 4, 3, requires_grad=True).exp()
+        y = x.permute(0, 3, 1, 2).to(memory_format=torch.contiguous_format)
+        y += 1
+        y.sum().backward()
+    """,
     new_data_brings_its_dtype="""
         layer = nn.Linear(4, 4)
         layer.weight.data = layer.weight.data.bfloat16()
@@ -198,6 +204,44 @@ def test_gradients(source):
         for (batch,) in DataLoader(TensorDataset(y), batch_size=y.size(1)):
             batch.sum().backward()  # GL103
     """,
+    a_channels_last_model="""
+        layer = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        y = layer(torch.randn(2, 3, 8, 8)).sigmoid().contiguous()
+        y += 1
+        y.sum().backward()
+    """,
+    an_own_reset="""
+        class Fixed(nn.Linear):
+            def reset_parameters(self):
+                super().reset_parameters()
+                self.requires_grad_(False)
+        y = w * 2
+        y += Fixed(4, 4)(y)
+        y.sum().backward()
+    """,
+    assigned_weights_leave_the_optimizer="""
+        layer = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+        layer(c).sum().backward()
+        layer.load_state_dict(nn.Linear(4, 4).state_dict(), assign=True)
+        y = layer(w)
+        optimizer.step()
+        y.sum().backward()
+    """,
+    assigned_weights_are_shared="""
+        layer, other = nn.Linear(4, 4), nn.Linear(4, 4)
+        other.load_state_dict(layer.state_dict(), assign=True)
+        y = other(w)
+        layer.weight.detach().mul_(2)  # GL101
+        y.sum().backward()
+    """,
+    a_removed_parametrization_stays_frozen="""
+        layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)).requires_grad_(False)
+        nn.utils.parametrize.remove_parametrizations(layer, "weight")
+        y = w * 2
+        y += layer(y)
+        y.sum().backward()
+    """,
     one_batch="""
         from torch.utils.data import DataLoader, TensorDataset
         y = w.exp()
@@ -235,6 +279,8 @@ def test_distributions(source):
 @each(
     a_result_of_vjp="y, _ = torch.func.vjp(lambda x: (x @ w).tanh(), c)\ny *= 2\ny.sum().backward()",
     a_weight_that_may_be_frozen="layer = nn.Linear(4, 4)\ntorch.fx.symbolic_trace(layer)\nlayer.weight.sub_(1)",
+    a_scaler_that_is_off="y = torch.amp.GradScaler('cpu', enabled=False).scale(w.sum().exp())\ny /= 2\ny.backward()",
+    an_expanded_gradient="(gradient,) = torch.autograd.grad(w.sum(), w)\ngradient *= 2",
     a_tangent="v = c.clone()\n_, y = torch.func.jvp(lambda x: x * w, (c,), (v,))\nv += 1\ny.sum().backward()",
     the_vector_behind_weights="""
         layer, vector = nn.Linear(4, 4), torch.randn(20)

@@ -39,7 +39,14 @@ def kit(monkeypatch):
         def enable_input_require_grads(self):
             self.get_input_embeddings().register_forward_hook(lambda _, __, result: result.requires_grad_())
 
+    class World:
+        state = torch.zeros(4)
+
+        def advance(self):
+            self.state = self.state + 1
+
     package = SimpleNamespace(
+        World=World,
         Layer=lambda: nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)),
         Dense=lambda: nn.Linear(4, 4),
         frozen=lambda: nn.Linear(4, 4).requires_grad_(False),
@@ -524,9 +531,31 @@ def test_a_method_only_has_a_known_name(source):
     assert_agreement(source)
 
 
+@each(
+    a_method_may_replace_it="""
+        import kit
+        world, loss = kit.World(), 0
+        for _ in range(3):
+            loss = loss + (w @ world.state.clamp_(-1, 1)).sum()
+            world.advance()
+        loss.backward()
+    """,
+    else_it_is_the_same="""
+        import kit
+        world, loss = kit.World(), 0
+        for _ in range(3):
+            loss = loss + (w @ world.state.clamp_(-1, 1)).sum()  # GL101
+        loss.backward()
+    """,
+)
+def test_an_attribute_of_an_unknown_object(source):
+    assert_agreement(source)
+
+
 @pytest.mark.parametrize(
     "body",
     [
+        "layer = nn.Linear(4, 4)\ny = kit.wrap(layer)(w)\nlayer.weight.detach().mul_(2)",
         "y = kit.solve(nn.Linear(4, 4), c).sigmoid()\ny *= 2",
         "y = kit.solve(lambda x: x * c, w)\nc *= 2",
         "layer = nn.BatchNorm1d(4).eval()\ny = kit.wrap(layer)(w)\nlayer.running_var.mul_(2)",

@@ -136,9 +136,8 @@ def _make_plain(run: Run, module: Instance, name: str, old: Value) -> None:
     for part in ("g", "v", "orig", "mask"):
         if f"{name}_{part}" in module.attributes:
             attributes.put(run, module, f"{name}_{part}", MISSING)
-    module.attributes[name] = overwrite(
-        run, module.attributes.get(name, MISSING), original or _new_parameter(run, old), module.born
-    )
+    plain = original or _new_parameter(run, old, keeps_frozen="parametrizations" in module.attributes)
+    module.attributes[name] = overwrite(run, module.attributes.get(name, MISSING), plain, module.born)
 
 
 def _parametrize(step: Value, parts: int, run: Run, module: Instance, name: str, old: Value) -> None:

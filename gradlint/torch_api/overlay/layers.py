@@ -78,6 +78,8 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
         if name == "Linear":
             sizes = [values.get("out_features", NONE), values.get("in_features", NONE)]
             shape = Layout((read.sizes(run, sizes) or ())[: 1 + (weight == "weight")])
+        elif weight == "weight" and name.startswith("Conv"):
+            shape = strides.with_rank(shape, int(name[-2]) + 2)
         values[weight] = NONE if absent else factories.weight(run, shape, keywords=placed)
     if name.startswith("Embedding"):
         wanted = conditions.boolean(run, run.logic.negate(read.flag(run, given.get("_freeze"))))
@@ -95,6 +97,8 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
     else:
         for key, value in values.items():
             attributes.put(run, layer, key, value)
+    if row.weights and type(classes.lookup(run, layer.cls, "reset_parameters")) is Function:
+        calls.call_method(run, layer, "reset_parameters", [], {})
     return NONE
 
 
@@ -110,7 +114,8 @@ def _spatial(run: Run, rank: int, given: Value, settings: Keywords) -> Layout | 
         return None
     sides = read.integers(run, settings.get("output_size")) or [strides.SOME]
     sizes = (strides.SOME, integer(settings.get("out_channels")) or strides.SOME, *(sides * rank)[: rank - 2])
-    return strides.in_format_of(Layout(sizes), source)
+    kernel = tensors.peek(run, settings.get("weight"))
+    return strides.in_format_of(strides.in_format_of(Layout(sizes), source), kernel.layout if kernel else source)
 
 
 def _held(run: Run, layer: Instance, key: str) -> Value:

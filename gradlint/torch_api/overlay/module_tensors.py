@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import containers
+from gradlint.interpret import attributes, calls, conditions, containers
 from gradlint.interpret.calls import named
 from gradlint.interpret.choices import on_paths
 from gradlint.interpret.run import Run
@@ -23,11 +23,8 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
-from gradlint.torch_api.overlay import casts, modes
-from gradlint.torch_api.overlay.modules import (
-    Method,
-    held_tensors,
-)
+from gradlint.torch_api.overlay import casts, factories, modes, views
+from gradlint.torch_api.overlay.modules import Method, held_tensors, walk
 from gradlint.torch_api.session import session
 
 
@@ -59,8 +56,9 @@ def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords
 
 
 def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    state, strict = named(arguments, keywords, "state_dict", "strict")
-    if read.flag(run, keywords.get("assign")):
+    state, strict, assign = named(arguments, keywords, "state_dict", "strict", "assign")
+    if read.flag(run, assign):
+        _adopt(run, module, state)
         return module
     names = None
     if strict is FALSE and type(state) is Mapping and not any(map(containers.is_vague, state.entries)):
@@ -73,6 +71,17 @@ def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -
                 session(run).doubt(value.tensor.memory)
     rewrite_all(run, module, "ps", "load_state_dict", names)
     return module
+
+
+def _adopt(run: Run, module: Instance, state: Value | None) -> None:
+    """The module gets new tensors over the memory of the state dict's."""
+    given = {key: value for _, key, value in containers.pairs(run, state)} if type(state) is Mapping else {}
+    for _, prefix, owner in walk(run, module):
+        for guard, name, old in held_tensors(run, owner, "ps", recurse=False):
+            data = given.get(prefix + name) or factories.make(run, "load_state_dict", old.tensor.layout, None, {})
+            if old.tensor.is_parameter:
+                data = calls.call(run, tensors.PARAMETER, [data, conditions.boolean(run, old.tensor.needs)], {})
+            on_paths(run, guard, functools.partial(attributes.put, run, owner, name, data))
 
 
 def rewrite_all(run: Run, module: Instance, kinds: str, operation: str, names: Container[object] | None = None) -> None:
@@ -105,6 +114,8 @@ def converting(name: str) -> Method:
         is_certain = run.logic.implies(module.born, run.guard)
         for _, _, value in held_tensors(run, module, "pb"):
             tensor = value.tensor
+            if is_certain and views.is_channels_last(keywords):
+                tensor.layout = strides.channels_last(tensor.layout)
             if dtype != tensor.dtype if dtype else device != "cpu":
                 may_be_replaced(run, tensor)
             if dtype and tensor.dtype not in forward.NOT_DIFFERENTIABLE and tensor.dtype != dtype:

@@ -112,7 +112,9 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     graphs = _graphs(run, done, seeds, create)
     may_be_none = keywords.get("allow_unused") is TRUE and "materialize_grads" not in keywords
     may_be_none &= not session(run).has_opaque_pass
-    used = {node for node, _ in done.starts} | {edge.node for node in done.reached for edge in node.edges}
+    edges = [edge for node in done.reached for edge in node.edges]
+    used = {node for node, _ in done.starts} | {edge.node for edge in edges}
+    handed_on = {edge.node for edge in edges if edge.hands_on}
 
     def gradient(of: Value) -> Value:
         source = tensors.peek(run, of)
@@ -122,6 +124,8 @@ def _grad(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
         node = graphs.get(source.base.node) if source and source.base.node else None
         tensor = forward.allocate(tape, shape, (source and source.dtype) or "float", "autograd.grad", node)
         tensor.device = source.device if source else None
+        if source and source.base.node in handed_on:
+            session(run).doubt(tensor.memory)  # it may be expanded, or be another tensor's gradient too
         return tensors.wrap(run, tensor)
 
     gradients = [(guard, gradient(value)) for guard, value in containers.entries(run, wanted)]
@@ -232,6 +236,15 @@ def _schedule(run: Run, scheduler: Instance, arguments: Arguments, keywords: Key
     return NONE
 
 
+def _scale(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    """A scaler that is disabled, or finds no GPU, returns the loss itself."""
+    loss = builtins.sole(arguments, keywords)
+    scaled = operators.binary(run, "*", loss, Const(2.0))
+    if (copy := tensors.peek(run, scaled)) and (source := tensors.peek(run, loss)):
+        session(run).may_alias(copy, source)
+    return scaled
+
+
 def unchanged(run: Run, _: Instance, arguments: Arguments, __: Keywords) -> Value:
     """For a framework's method that wraps each of its arguments."""
     return arguments[0] if len(arguments) == 1 else calls.gathered(run, arguments)
@@ -271,7 +284,7 @@ SCALER = native_class(
     None,
     {
         **dict.fromkeys(("__init__", "update", "unscale_"), nothing),
-        "scale": lambda run, _, given, own: operators.binary(run, "*", builtins.sole(given, own), Const(2.0)),
+        "scale": _scale,
         "step": lambda run, _, given, own: calls.call_method(run, builtins.sole(given, own), "step", [], {}),
     },
 )

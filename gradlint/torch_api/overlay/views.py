@@ -219,10 +219,18 @@ def _narrow(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
     return viewed(run, name, source, shape, object() if start is None else (name, dim, start, length))
 
 
+def is_channels_last(keywords: Keywords) -> bool:
+    given = keywords.get("memory_format")
+    return type(given) is External and "channels_last" in given.name
+
+
 def in_format(run: Run, name: str, source: Tensor, keywords: Keywords) -> Tensor:
     """A channels-last `memory_format` copies, unless the tensor has it already, as after a layer that keeps it."""
     given = keywords.get("memory_format", NONE)
     spelt = given.name if type(given) is External else ""
+    dense = Layout(source.layout.sizes)
+    if spelt == "torch.contiguous_format" and strides.in_format_of(dense, source.layout) != dense:
+        return tensors.uses(run, copied(run, name, source, dense))[0][1]
     if not read.given(given) or spelt in ("torch.contiguous_format", "torch.preserve_format"):
         return source
     shape = strides.channels_last(strides.with_rank(source.layout, 5 if spelt.endswith("3d") else 4))
