@@ -237,6 +237,7 @@ def _searched(
     sure = [hazard for hazard in hazards if not run.logic.is_vague(hazard.guard)]
     found, failures = {place_of(hazard).node for hazard in sure}, Counter[ir.Node]()
     unsure, told = [], set[Hashable]()
+    unraised = [*map(run.logic.negate, run.logic.excluded)]  # a search starts with only the few that mostly decide
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
@@ -244,6 +245,8 @@ def _searched(
             continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
             has_path = search.has_path([*premises[hazard], hazard.guard])
+            if has_path and search.has_path([*premises[hazard], hazard.guard, *unraised]) is False:
+                continue
             failures[node] += has_path is None
             if has_path:
                 sure.append(hazard)

@@ -84,7 +84,7 @@ class Torch(Session):
     def end_paths(self) -> None:
         logic, paths = self.run.logic, self.run.guard
         for hazard in self.tape.hazards if self.tape.backwards else ():
-            if logic.implies(hazard.guard, paths) and logic.feasible(hazard.guard):
+            if logic.implies(hazard.guard, paths) and not logic.is_ruled_out(hazard.guard):
                 hazard.guard = logic.given(hazard.guard, paths)
 
     def are_alike(self, values: list[Value]) -> bool:

@@ -240,3 +240,27 @@ def test_a_write_in_the_fallback_for_a_standard_module_is_undecided(tmp_path):
     lay_out(tmp_path, program(body))
     outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
     assert [each.verdict for each in outcome.verdicts] == ["undecided"]
+
+
+@pytest.mark.parametrize("test", ["'--a{0}' in sys.argv", "'--a{0}' in sys.argv and '--b{0}' in sys.argv"])
+def test_no_old_value_outlives_a_chain_that_ends_in_a_raise_however_many_tests_lead_there(tmp_path, test):
+    ways_out = "".join(f"    if {test.format(number)}:\n        return\n" for number in range(12))
+    body = f"""
+import os, sys
+def main():
+    kind = os.path.normpath("l1")
+{ways_out}
+    for epoch in range(len(sys.argv)):
+        for step in range(len(sys.argv)):
+            losses, y = [], net(x)
+            for row in range(min(2, len(sys.argv))):
+                if kind == "l1":
+                    loss = y[row].abs().sum()
+                elif kind == "l2":
+                    loss = y[row].square().sum()
+                else:
+                    raise ValueError(kind)
+                losses.append(loss)
+            sum(losses).backward()
+"""
+    agree(tmp_path, program(body + "main()"))
