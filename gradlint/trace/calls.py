@@ -63,6 +63,8 @@ class Callee:
     written: tuple[Position, ...] = ()
     is_foreign: bool = False
     """It is not torch's own."""
+    node: int | None = None
+    """For a custom Function, the sequence number of the node that this call makes."""
 
 
 _callees: dict[object, Callee] = {}

@@ -215,7 +215,8 @@ def _holder_of_apply() -> type:
 def _watch_apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """No mode sees the call of a custom Function, but torch checks its inputs and outputs."""
     outer = running.call
-    running.call = call = Callee(function.__name__, "custom"), arguments, keywords
+    called = Callee(function.__name__, "custom", node=_C._autograd._get_sequence_nr())
+    running.call = call = called, arguments, keywords
     try:
         return vars(_C._FunctionBase)["apply"](function, *arguments, **keywords)
     except RuntimeError as error:

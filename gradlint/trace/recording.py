@@ -70,14 +70,14 @@ def _operation(
 
 
 def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, bool]:
-    """What saves a tensor, and whether the tensor is itself one of that operation's unchanged arguments."""
+    """What saves a tensor, and whether torch would hold this very object, as it does all but a result with a node."""
     called, arguments, keywords = call or _UNKNOWN_CALL
     codes, layers, program = sites.inside_torch(sys._getframe(2))
     operation, layer = _operation(called, codes, layers)
     node = tensor.grad_fn
     is_result = False
     if called.kind == "custom":
-        is_result = type(node).__name__ == f"{called.name}Backward"
+        is_result = node is not None and node._sequence_nr() == called.node
     elif call and running.writing:
         is_result = any(each.tensor is tensor and each.version != tensor._version for each in running.writing.targets)
     position, argument = (None, None) if is_result else _argument_behind(tensor, arguments, keywords)
@@ -92,7 +92,7 @@ def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, 
                 break
     elif (source := argument.grad_fn) is not None:
         seen.source = source._sequence_nr()
-    return seen, argument is tensor or (node is None and tensor.requires_grad)
+    return seen, argument is tensor or node is None or (called.kind == "custom" and not is_result)
 
 
 def _argument_behind(

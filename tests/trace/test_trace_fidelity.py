@@ -85,12 +85,13 @@ CORRECT = {
         class Scale(torch.autograd.Function):
             @staticmethod
             def forward(ctx, x):
-                ctx.save_for_backward(None, x)
+                ctx.save_for_backward(None, x, made := x + 1)
+                made.factor = 5
                 return x.clone()
             @staticmethod
             def backward(ctx, grad):
-                return grad * ctx.saved_tensors[1].factor
-        y = w + 0
+                return grad * ctx.saved_tensors[1].factor * ctx.saved_tensors[2].factor
+        y = Scale.apply(w)
         w.factor, y.factor = 2, 3
         out = Scale.apply(w) + Scale.apply(y)
         """,
