@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 import sys
 import threading
 import warnings
@@ -28,6 +29,8 @@ from gradlint.trace.tracer import Watcher
 __tracebackhide__ = True
 
 _C: Any = torch._C
+_warnings: Any = warnings
+_LET_THROUGH = "always", None, Warning, re.compile(r"gradlint\.trace\."), 0
 Function = Callable[..., Any]
 
 _lock = threading.RLock()
@@ -89,6 +92,9 @@ def _keep_behaviour(replace: Function, wrap: Function) -> None:
     wrap(_C._autograd, "_saved_tensors_hooks_disable", _lift_hooks)
     wrap(_C._autograd, "_saved_tensors_hooks_enable", _restore_hooks)
     wrap(warnings, "_showwarnmsg", _redirect_warning)
+    _warnings._add_filter(*_LET_THROUGH, append=False)
+    _fidelity.callback(lambda: _LET_THROUGH in _warnings.filters and _warnings.filters.remove(_LET_THROUGH))
+    wrap(warnings, "_add_filter", _keep_first_filter)
     wrap(_C._autograd.SavedTensor, "register_hooks", _accept_hooks)
     replace(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
     for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
@@ -313,6 +319,16 @@ def _redirect_warning(real: Function) -> Function:
         warnings.warn_explicit(warning.message, warning.category, *place, names.setdefault("__warningregistry__", {}))
 
     return show
+
+
+def _keep_first_filter(real: Function) -> Function:
+    """The program's filters name its modules, so they may judge a warning only once it has been redirected."""
+
+    def add(*item: Any, append: bool) -> None:
+        real(*item, append=append)
+        real(*_LET_THROUGH, append=False)
+
+    return add
 
 
 def _accept_hooks(real: Function) -> Function:

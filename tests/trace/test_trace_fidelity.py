@@ -201,6 +201,14 @@ def test_warnings_keep_their_place(tmp_path):
     assert places(watched) == places(plain) == [(str(tmp_path / "snippet.py"), line) for line in (2, 3, 4)]
 
 
+@pytest.mark.parametrize(("rule", "exception"), [("error", "ignore"), ("ignore", "error")])
+def test_warning_filters_apply_to_the_programs_modules(tmp_path, rule, exception):
+    filters = f"import warnings; warnings.simplefilter({rule!r}); warnings.filterwarnings({exception!r}, module='snip')"
+    with warnings.catch_warnings():
+        result = watched(tmp_path, f"{filters}\ntorch.tensor(w)\n")
+    assert isinstance(result.error, UserWarning) == (exception == "error")
+
+
 def test_tracing_resumes_after_torch_func(tmp_path):
     snippet = "torch.func.grad(torch.sum)(w)\nw.exp().add_(1).sum().backward()\n"
     assert watched(tmp_path, snippet).places == [("GL101", 3)]
@@ -278,7 +286,8 @@ def test_nothing_is_left_behind():
     def state():
         holders = (torch.autograd, torch._C._autograd, threading.Thread, torch.nn.ReLU, torch.nn.MultiheadAttention)
         hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-        return [dict(vars(holder)) for holder in holders], hooks, torch._C._len_torch_function_stack()
+        modes = torch._C._len_torch_function_stack()
+        return [dict(vars(holder)) for holder in holders], hooks, modes, list(warnings.filters)
 
     with watch():
         pass
