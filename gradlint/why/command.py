@@ -59,8 +59,8 @@ def why(options: Namespace, settings: Options) -> int:
 
 
 def case_of(failure: Failure, workspace: Workspace) -> Case:
-    read = reader({})
-    sources, survey = Sources(workspace.scope.checked, read), Survey(workspace)
+    read, survey = reader({}), Survey(workspace)
+    sources = Sources(workspace.scope.checked, read, survey.place_of)
     stack, forward = sources.stack(failure.stack), sources.stack(failure.forward)
     return Case(failure, stack, forward, survey, read, survey.reachable((*stack.lines, *forward.lines)))
 

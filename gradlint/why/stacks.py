@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
@@ -17,6 +17,7 @@ from gradlint.why.frames import Frame
 from gradlint.why.log import dense
 
 _INSTALLED = re.compile(r".*(?:(?:site|dist)-packages|/lib(?:64)?/python[\d.]+|/Lib|\.egg)/")
+_DEFINITION = re.compile(r"(?:async)?def(\w+)[(\[]")
 _SHORTEST_TELLING = 8
 """A shorter line, such as `else:`, turns up in a frame's text by chance."""
 
@@ -48,9 +49,9 @@ class Stack:
 
 
 class Sources:
-    def __init__(self, paths: Collection[str], read: Read) -> None:
+    def __init__(self, paths: Collection[str], read: Read, place_of: Callable[[str, int], object]) -> None:
         self._parts = {path: dense(path).split(os.sep) for path in sorted(paths)}
-        self._read = read
+        self._read, self._place_of = read, place_of
         self._lines: dict[str, list[str]] = {}
         self._found: dict[Frame, list[Line]] = {}
 
@@ -84,15 +85,25 @@ class Sources:
         """The lines whose text the frame shows, each with a rank: the file may have been edited since."""
         for path in paths if frame.source else ():
             for number, text in enumerate(self._text(path), 1):
-                if text and text in frame.source:
-                    distance = abs(self._read(path).locate(number)[1] - frame.line)
-                    if len(text) >= _SHORTEST_TELLING or (frame.path.endswith(self._parts[path][-1]) and not distance):
-                        yield (bool(distance), -len(text), distance), Line(path, number, True)
+                if not text or text not in frame.source:
+                    continue
+                homes = {self._place_of(path, each) for each in self._definitions(path, frame)}
+                if homes and self._place_of(path, number) not in homes:
+                    continue
+                distance = abs(self._read(path).locate(number)[1] - frame.line)
+                is_in_place = not distance or (homes and frame.source.startswith(frame.function + text))
+                if len(text) >= _SHORTEST_TELLING or (frame.path.endswith(self._parts[path][-1]) and is_in_place):
+                    yield (bool(distance), -len(text), distance), Line(path, number, True)
 
     def _may_hold(self, path: str, frame: Frame) -> bool:
-        lines = self._text(path)
-        names = (found[1] for line in lines if (found := re.match(r"(?:async)?def(\w+)\(", line)))
-        return 0 < frame.line <= len(lines) and (frame.function[:1] in "<" or frame.function.startswith(tuple(names)))
+        has_function = frame.function[:1] in "<" or any(self._definitions(path, frame))
+        return has_function and 0 < frame.line <= len(self._text(path))
+
+    def _definitions(self, path: str, frame: Frame) -> Iterator[int]:
+        """The lines that define a function of the frame's name. Its source starts with that, even if it is wrapped."""
+        for number, text in enumerate(self._text(path), 1) if frame.function else ():
+            if (found := _DEFINITION.match(text)) and frame.source.startswith(found[1]):
+                yield number
 
     def _text(self, path: str) -> list[str]:
         if path not in self._lines:

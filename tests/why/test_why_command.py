@@ -223,6 +223,13 @@ def test_a_model_that_no_name_leads_to_is_still_proven(tmp_path):
     assert suspects(why(tmp_path, SOFTMAX, files={"main.py": main, "net.py": model})) == ["net.py:4 GL101 proven"]
 
 
+@pytest.mark.parametrize("statement", ["p += 1", "p.clamp_(0, 1)"])
+def test_a_line_that_has_moved_is_sought_in_its_own_function(tmp_path, statement):
+    main = f"def first(p):\n    {statement}\ndef second(p):\n    {statement}\n"
+    log = traceback([("main.py", 2, "second", statement)], "RuntimeError: a leaf Variable that requires grad")
+    assert suspects(why(tmp_path, log, files={"main.py": main})) == ["main.py:4 GL201 proven"]
+
+
 def test_a_framework_may_run_the_backward_pass(tmp_path):
     main = "import vendor\nfabric = vendor.start()\nfabric.backward(vendor.loss())\n"
     stack = [("main.py", 3, "<module>", "fabric.backward(vendor.loss())"), ("site-packages/f/f.py", 9, "backward", "")]
