@@ -11,7 +11,7 @@ _LONGEST_SOURCE = 400
 _PATH = r"(?<![\w.\\/~:-])[\w.\\/~:-]{1,300}?\.py"
 _CELL = r"Cell\s*In\s*\[|Input\s*In\s*\[|<ipython-input-|<command-\d|\.ipynb\s*[Cc]ell"
 _TOKENS = re.compile(
-    rf"{loose('File')}\s*[\"'](?P<file>[^\"]{{1,400}}?)[\"']\s*,\s*{loose('line')}(?P<number>[\d\s]{{1,12}})"
+    rf"{loose('File')}\s*[\"']{{1,2}}(?P<file>[^\"]{{1,400}}?)[\"']{{1,2}}\s*,\s*{loose('line')}(?P<number>[\d\s]{{1,12}})"
     rf"(?:,\s*i\s*n\s*(?P<function>[\w<>]*))?"
     rf"|(?P<cell>{_CELL})"
     rf"|(?P<path>{_PATH})(?:"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import html
 import json
 import re
 from collections import deque
@@ -23,7 +24,8 @@ _ESCAPES = re.compile(
 _TYPOGRAPHY = str.maketrans(
     {"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "…": "...", "—": "---", "–": "--", "│": " ", "\r": "\n"}  # noqa: RUF001
 )
-_ENTITIES = {"&quot;": '"', "&gt;": ">", "&lt;": "<", "&#39;": "'", "&nbsp;": " ", "&amp;": "&"}
+_ENTITY = re.compile(r"&#?\w{1,8};")
+_ESCAPED_QUOTE = re.compile(r'\\{1,7}"')
 # VS Code makes links of a traceback's line numbers.
 _LINKS = re.compile(r"</?a(?: href[^>\n]{0,600})?>|\[([^\][\n]{1,300})\]\([\w+-]{4,30}:[^)\n]{0,600}\)")
 # torch and torchrun; Ray; Open MPI; and srun, pdsh and Docker, which put the task or host first.
@@ -72,8 +74,8 @@ def by_process(text: str) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    text = _ESCAPES.sub("", text).replace("\r\n", "\n").translate(_TYPOGRAPHY)
-    return _LINKS.sub(r"\1", re.sub("|".join(_ENTITIES), lambda entity: _ENTITIES[entity[0]], text))
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _ESCAPED_QUOTE.sub('"', text))
+    return _LINKS.sub(r"\1", _ESCAPES.sub("", text).replace("\r\n", "\n").translate(_TYPOGRAPHY))
 
 
 def _unquoted(line: str) -> str:
