@@ -105,8 +105,11 @@ class Failure:
 
 def read_failure(stream: BinaryIO) -> Failure | None:
     """The log's last error, as its fullest copy tells it. Ranks, launchers and test summaries repeat an error."""
-    *texts, merged = by_process(excerpt(stream, (*PHRASES, _CLASH), _ANOMALY))
+    processes = by_process(excerpt(stream, (*PHRASES, _CLASH), _ANOMALY))
+    *texts, merged = ("\n".join(lines.values()) for lines in processes)
+    numbers = dict(zip(texts, map(list, processes), strict=False))
     found = [(text, *each) for text in texts for each in _failures(text)]
+    found.sort(key=lambda each: numbers[each[0]][each[0].count("\n", 0, each[1])])
     if not any(each.stack for *_, each in found):  # what looked like ranks may be the numbers of the lines
         found = [(merged, *each) for each in _failures(merged)]
     if not found:
@@ -125,7 +128,9 @@ def read_failure(stream: BinaryIO) -> Failure | None:
 
 
 def _is_same(one: Failure, other: Failure) -> bool:
-    return one.kind == other.kind and (one.saved is None or other.saved is None or one.node == other.node)
+    if one.saved and other.saved:
+        return (one.node, one.saved.dtype) == (other.node, other.saved.dtype)
+    return one.kind == other.kind
 
 
 def _failures(text: str) -> Iterator[tuple[int, Failure]]:
@@ -135,7 +140,9 @@ def _failures(text: str) -> Iterator[tuple[int, Failure]]:
     for at, error in enumerate(errors):
         since = errors[at - 1].end() if at else 0
         start = max((each for each in starts if each <= error.start()), default=since)
-        if previous and previous.stack and _CONSEQUENCE.search(text, since, start):
+        # A traceback that nothing links to the one before it starts a new chain, as that of a later run does.
+        links = len(_CONSEQUENCE.findall(text, since, start))
+        if previous and previous.stack and 0 < sum(since < each <= start for each in starts) <= links:
             continue
         before = _OTHER_ERROR.split(text[max(start, error.start() - _TRACEBACK_LENGTH) : error.start()])[-1]
         after = text[error.end() : error.end() + _MESSAGE_LENGTH]

@@ -61,16 +61,15 @@ def excerpt(stream: BinaryIO, *markers: Iterable[str]) -> str:
     return joined.decode(errors="replace")
 
 
-def by_process(text: str) -> list[str]:
-    """The plain text that each process wrote, and last that of all. Lines that name no process come first."""
-    lines: dict[tuple[str, ...], list[str]] = {(): []}
-    merged = []
-    for line in _plain("\n".join(map(_unquoted, text.split("\n")))).split("\n"):
+def by_process(text: str) -> list[dict[int, str]]:
+    """The plain lines that each process wrote, by number, and last those of all. Those of no process come first."""
+    lines: dict[tuple[str, ...], dict[int, str]] = {(): {}}
+    merged = {}
+    for number, line in enumerate(_plain("\n".join(map(_unquoted, text.split("\n")))).split("\n")):
         labels = list(_PROCESS.finditer(line, 0, _PREFIX_WIDTH))
         process = tuple(label[0].strip() for label in labels)
-        merged.append(line[labels[-1].end() :] if labels else line)
-        lines.setdefault(process, []).append(merged[-1])
-    return ["\n".join(each) for each in (*lines.values(), merged)]
+        merged[number] = lines.setdefault(process, {})[number] = line[labels[-1].end() :] if labels else line
+    return [*lines.values(), merged]
 
 
 def _plain(text: str) -> str:

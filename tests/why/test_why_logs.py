@@ -226,8 +226,18 @@ def test_wording_of_other_releases(message, kind):
     assert getattr(failure(f"RuntimeError: {message}"), "kind", None) == kind
 
 
-def test_the_last_error_counts(project, clean):
-    done = why(project, traceback(BACKWARD, SECOND_TIME) + LOG)
+EARLIER = traceback(BACKWARD, SECOND_TIME)
+RUNS = {
+    "alike": EARLIER,
+    "of a rank": prefixed("[rank0]: ", EARLIER),
+    "in a chain": EARLIER + DURING + OTHER,
+    "about another tensor": TRACEBACK.replace("Float", "Half"),
+}
+
+
+@pytest.mark.parametrize("earlier", RUNS)
+def test_the_last_error_counts(project, clean, earlier):
+    done = why(project, RUNS[earlier] + LOG)
     assert suspects(done) == suspects(clean)
     assert "the log's last error. It has 1 more" in done.stdout
 
