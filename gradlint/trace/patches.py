@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 import sys
 import threading
@@ -348,14 +349,15 @@ def _accept_hooks(real: Function) -> Function:
 
 def _original_saved_tensors(context: Any) -> tuple[Any, ...]:
     """Under hooks a custom Function gets new objects back, without the attributes that its inputs had."""
-    tensors = _C._FunctionBase.saved_tensors.__get__(context)
+    # Reading the tensors may clear the slots, and those of `save_for_forward` have none.
     held = [getattr(slot, "data", None) for slot in context._raw_saved_tensors]
+    tensors = _C._FunctionBase.saved_tensors.__get__(context)
     with _C.DisableTorchFunction():
         return tuple(
             saved.tensor
             if isinstance(saved, Saved) and saved.is_original and saved.tensor._version == saved.version
             else tensor
-            for tensor, saved in zip(tensors, held, strict=True)
+            for tensor, saved in itertools.zip_longest(tensors, held)
         )
 
 

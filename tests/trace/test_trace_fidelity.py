@@ -66,6 +66,14 @@ CORRECT = {
         with forward_ad.dual_level():
             out = forward_ad.unpack_dual(forward_ad.make_dual(w, w * 2).mul(w).add_(2).exp()).tangent
         """,
+    "a custom Function that saves for forward mode, and lets go of its saves early": """
+        class Square(torch.autograd.Function):
+            clear_saved_tensors_on_access = True
+            forward = staticmethod(lambda x: x * x)
+            setup_context = staticmethod(lambda ctx, x, _: (ctx.save_for_forward(*x), ctx.save_for_backward(*x)))
+            jvp = backward = staticmethod(lambda ctx, change: 2 * change * ctx.saved_tensors[0])
+        out = Square.apply(w) * torch.func.jvp(Square.apply, (w.detach(),), (w.detach(),))[1]
+        """,
     "double backward": "(out,) = torch.autograd.grad(w.tanh().square().sum(), w, create_graph=True)",
     "checkpoints": """
         from torch.utils.checkpoint import checkpoint
