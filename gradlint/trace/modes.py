@@ -33,16 +33,16 @@ class Backward:
     roots: list[Node]
     forks: Forks | None = None
     """Set if Python code in the graph could write a gradient."""
-    _unpacked: deque[weakref.ref[torch.Tensor]] = field(default_factory=lambda: deque(maxlen=16))
+    _unpacked: deque[weakref.ref[memory.Saved]] = field(default_factory=lambda: deque(maxlen=16))
 
-    def note_unpacked(self, tensor: torch.Tensor) -> None:
+    def note_unpacked(self, saved: memory.Saved) -> None:
         """With `create_graph`, one of the program's own tensors is handed to a node."""
-        self._unpacked.append(weakref.ref(tensor))
+        self._unpacked.append(weakref.ref(saved))
 
-    def original_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+    def original_of(self, tensor: torch.Tensor) -> memory.Saved | None:
         """Under hooks a node gets a twin of what it saved. Saved again, the twin would not follow `x.data = new`."""
         for reference in reversed(self._unpacked):
-            if (original := reference()) is not None and memory.is_twin(tensor, original):
+            if (original := reference()) is not None and memory.is_twin(tensor, original.tensor):
                 return original
         return None
 

@@ -112,13 +112,14 @@ def _argument_behind(
     return found
 
 
-def record_save(tensor: torch.Tensor, original: torch.Tensor | None) -> Saved:
+def record_save(tensor: torch.Tensor, original: Saved | None) -> Saved:
     call = running.call
     seen, is_original = see_save(tensor, call)
     if original is not None:
-        tensor, is_original = original, True
+        tensor, is_original = original.tensor, True
     saved = Saved(tensor if is_original else tensor.detach(), tensor._version, seen, is_original)
-    saved.is_read = is_read(seen, call)
+    # The derivative of a backward formula reads no more than the formula does.
+    saved.is_read = original.is_read if original and not call else is_read(seen, call)
     if saved.is_read and memory.is_exposed(tensor):
         # A copy is the only way to notice NumPy's writes. Weights that were mapped from a file are too large for it.
         if seen.role != "parameter":

@@ -64,7 +64,7 @@ class Session:
         if backward and (node := _C._current_autograd_node()) is not None:
             graph.note_use(node, saved.seen, backward.record)
             if saved.is_original and torch.is_grad_enabled():
-                backward.note_unpacked(saved.tensor)
+                backward.note_unpacked(saved)
         with _C.DisableTorchFunction():
             if saved.tensor._version != saved.version:
                 return self._replacement(saved)

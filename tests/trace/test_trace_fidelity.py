@@ -47,6 +47,11 @@ CORRECT = {
         out = norm(w) * norm(w * 2)
         norm.running_mean.data.zero_()
         """,
+    "running statistics under a gradient penalty": """
+        norm = nn.BatchNorm1d(4)
+        (slope,) = torch.autograd.grad(norm(w).sin().sum(), w, create_graph=True)
+        out = slope * norm(w * 2)
+        """,
     "a write to a save that is never needed": "y = w.exp(); y += 1; out = w * 2",
     "sparse tensors": """
         s = torch.eye(4).to_sparse()
