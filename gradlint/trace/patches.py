@@ -165,7 +165,7 @@ def _layers_with_inplace_flag() -> set[type]:
 def _note_constructor(real: Function) -> Function:
     def construct(layer: torch.nn.Module, *arguments: Any, **keywords: Any) -> None:
         real(layer, *arguments, **keywords)
-        if not torch.compiler.is_dynamo_compiling() and type(layer).__hash__ is not None:
+        if not torch.compiler.is_dynamo_compiling():
             recording.constructors[layer] = sites.innermost_site(sites.here())
 
     return construct

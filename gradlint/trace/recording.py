@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gradlint.trace import graph, memory, sites
 from gradlint.trace.calls import Argument, Arguments, Callee, Keywords, all_tensors
@@ -26,8 +26,8 @@ Call = tuple[Callee, Arguments, Keywords]
 
 _UNKNOWN_CALL: Call = Callee("", "plain"), (), {}
 
-constructors: weakref.WeakKeyDictionary[torch.nn.Module, Stack] = weakref.WeakKeyDictionary()
-"""Where each in-place layer was built."""
+constructors: MutableMapping[torch.nn.Module, Stack] = WeakIdKeyDictionary()
+"""Where each in-place layer was built. A subclass's own hash may not work, or not yet."""
 
 
 @dataclass(eq=False, slots=True)
@@ -156,16 +156,9 @@ def see_write(called: Callee, means: Means, position: Position | None) -> SeenWr
         return SeenWrite(sites.whole_site(step), Operation(called.name), "step", clock=clock)
     codes, layers, program = sites.inside_torch(here)
     operation, layer = _operation(called, codes, layers)
-    constructor = _constructor(layer) if means == "flag" else None
+    constructor = constructors.get(layer) if means == "flag" and layer is not None else None
     is_compiled = means == "opaque" or any(map(sites.is_compiled, codes))
     return SeenWrite(sites.whole_site(program), operation, means, position, constructor, clock, is_compiled)
-
-
-def _constructor(layer: torch.nn.Module | None) -> Stack | None:
-    try:
-        return constructors.get(layer) if layer is not None else None
-    except TypeError:  # a subclass that cannot be hashed
-        return None
 
 
 def start_write(called: Callee, means: Means, written: Sequence[Argument]) -> Writing | None:

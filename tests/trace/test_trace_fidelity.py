@@ -127,6 +127,13 @@ CORRECT = {
             out = w @ w
         out = out * counter.get_total_flops()
         """,
+    "a layer that is hashed by a field": """
+        class Named(nn.ReLU):
+            __hash__ = lambda self: hash(self.name)
+        layer = Named(inplace=True)
+        layer.name = "gate"
+        out = layer(w + 0)
+        """,
     "a tensor subclass": """
         class Tagged(torch.Tensor): pass
         out = w.as_subclass(Tagged).sin().mul_(2).exp()
