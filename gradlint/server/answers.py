@@ -35,7 +35,7 @@ async def code_actions(
             offers.append((types.CodeAction(plain(title), kind, [about] if about else None, best), edits))
 
     report, asked = view.report, params.range
-    if not view.is_current():
+    if not view.is_current(params.text_document.uri):
         return []
     here = [
         (shown, each)
@@ -63,8 +63,7 @@ async def code_actions(
     if has_safe_fix and (kind := next(filter(is_wanted, (FIX_ALL, NOTEBOOK_FIX_ALL)), None)):
         edits = await session.ask(report, jobs.fix_all, report.checked.outcome)
         offer("Apply all of gradlint's safe fixes", kind, edits)
-    if not view.is_current():  # it was edited or closed meanwhile
-        return []
+    offers = [(action, edits) for action, edits in offers if view.fits(edits)]  # the user may have typed on meanwhile
     for action, edits in offers:
         action.edit = view.workspace_edit(edits, versioned=versioned)
     return [action for action, _ in offers]

@@ -42,13 +42,13 @@ class View:
             uri, types.Range(to_client(text, line, place.column, self.codec), to_client(text, *end, self.codec))
         )
 
-    def is_current(self) -> bool:
-        """Whether the file was analysed as it stands, so that edits fit it."""
-        snapshot = self.report.snapshots.get(self.report.request.path)
-        if snapshot is None:
-            return False
-        analysed = {part.uri: part.text for part in snapshot.parts.values()}
-        return analysed == {uri: self.parts[uri].text for uri in self._buffer.uris.values() if uri in self.parts}
+    def is_current(self, uri: str) -> bool:
+        """Whether a script or a cell was analysed as it stands. Others, such as `pip list`, may never parse."""
+        snapshot, now = self.report.snapshots.get(self.report.request.path), self.parts.get(uri)
+        return bool(snapshot and now and any((uri, now.text) == (at.uri, at.text) for at in snapshot.parts.values()))
+
+    def fits(self, edits: Sequence[Edit]) -> bool:
+        return all(self.is_current(self._texts(edit.location)[0]) for edit in edits)
 
     def workspace_edit(self, edits: Sequence[Edit], *, versioned: bool) -> types.WorkspaceEdit:
         changes: dict[str, list[types.TextEdit]] = {}

@@ -167,7 +167,8 @@ def test_settings_and_the_baseline_count_as_soon_as_they_change(editor, tmp_path
 
 def test_a_notebook(editor, tmp_path):
     book, (head, tail) = (tmp_path / "a.ipynb").as_uri(), BUG.split(WRITE)
-    first, _, last = editor.open_notebook(book, "!ls\n" + head, "%sql\nSELECT * FROM x", f"%%time\n{WRITE}{tail}")
+    sources = "!ls\n" + head, "%sql\nSELECT * FROM x", f"%%time\n{WRITE}{tail}", "pip"
+    first, _, last, shell = editor.open_notebook(book, *sources)
     (found,) = editor.pushed(last)
     assert found.range == editor.range_of(last, WRITE) and editor.pushed(first) == []
     assert found.related_information[0].location == types.Location(
@@ -179,6 +180,10 @@ def test_a_notebook(editor, tmp_path):
     editor.replace(last, "%%time\n", "%%time\n\n")
     assert [each.range for each in editor.pushed(last)] == [editor.range_of(last, WRITE)]
     editor.replace(first, "half(\n", "")
+    editor.replace(last, "%%time\n", "%%time\nhalf(")
+    assert editor.actions(first, "torch", only=["notebook.source.fixAll"]) == []
+    editor.replace(last, "half(", "")
+    editor.replace(shell, "pip", "pip list")
     editor.apply(*editor.actions(last, WRITE, only=["notebook.source.fixAll"]))
     assert editor.texts[last] == f"%%time\n\nweights = weights.mul(2.0){tail}" and editor.pushed(last) == []
 
