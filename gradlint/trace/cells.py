@@ -79,5 +79,9 @@ def _cells(shell: Any) -> list[tuple[int, str]]:
         return history
     with open(os.environ[NOTEBOOK_VARIABLE], "rb") as file:
         cells = json.load(file).get("cells", [])
-    code = [(number, "".join(cell["source"])) for number, cell in enumerate(cells, 1) if cell["cell_type"] == "code"]
+    code = [
+        (number, "".join(cell["source"]))
+        for number, cell in enumerate(cells, 1)
+        if cell["cell_type"] == "code" and "skip-execution" not in cell.get("metadata", {}).get("tags", ())
+    ]
     return [(number, typed) for number, typed in code if typed.strip()][: len(history)]

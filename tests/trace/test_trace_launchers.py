@@ -164,6 +164,17 @@ def test_notebook_file(tmp_path):
 
 
 @needs_jupyter
+def test_notebook_with_a_skipped_cell_and_a_kernel_that_dies(tmp_path):
+    bug = f"{SETUP}\ny = weight.sigmoid()\n{WRITE}\ny.sum().backward()"
+    book = json.loads(notebook("pass", bug, "import os; os._exit(3)"))
+    book["cells"][1]["metadata"]["tags"] = ["skip-execution"]
+    write(tmp_path, {"book.ipynb": json.dumps(book)})
+    done = gradlint(tmp_path, *CONCISE, "book.ipynb")
+    assert (done.returncode, places(done.stderr)) == (1, ["book.ipynb:cell 3:4:1 GL101"]), done.stderr
+    assert "kernel died" in done.stderr and "Traceback" not in done.stderr
+
+
+@needs_jupyter
 def test_extension_in_a_kernel(tmp_path, monkeypatch):
     import nbclient
     import nbformat

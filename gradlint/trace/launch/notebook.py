@@ -35,6 +35,9 @@ def main(path: str) -> int:
             client.execute()
         except nbclient.exceptions.CellExecutionError:
             return 1
+        except nbclient.exceptions.DeadKernelError:
+            print("gradlint: error: the notebook's kernel died", file=sys.stderr)
+            return 1
     return 0
 
 
