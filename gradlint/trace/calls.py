@@ -63,8 +63,8 @@ class Callee:
     written: tuple[Position, ...] = ()
     is_foreign: bool = False
     """It is not torch's own."""
-    node: int | None = None
-    """For a custom Function, the sequence number of the node that this call makes."""
+    clock: int = 0
+    """For a custom Function, the sequence number of the next graph node when the call began."""
 
 
 _callees: dict[object, Callee] = {}

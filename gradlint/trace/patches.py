@@ -222,7 +222,7 @@ def _holder_of_apply() -> type:
 def _watch_apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """No mode sees the call of a custom Function, but torch checks its inputs and outputs."""
     outer = running.call
-    called = Callee(function.__name__, "custom", node=_C._autograd._get_sequence_nr())
+    called = Callee(function.__name__, "custom", clock=_C._autograd._get_sequence_nr())
     running.call = call = called, arguments, keywords
     try:
         return vars(_C._FunctionBase)["apply"](function, *arguments, **keywords)

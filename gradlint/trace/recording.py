@@ -77,7 +77,8 @@ def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, 
     node = tensor.grad_fn
     is_result = False
     if called.kind == "custom":
-        is_result = node is not None and node._sequence_nr() == called.node
+        is_new = node is not None and node._sequence_nr() >= called.clock
+        is_result = is_new and type(node).__name__ == f"{called.name}Backward"  # a view's node may be remade too
     elif call and running.writing:
         is_result = any(each.tensor is tensor and each.version != tensor._version for each in running.writing.targets)
     position, argument = (None, None) if is_result else _argument_behind(tensor, arguments, keywords)

@@ -246,6 +246,12 @@ class Square(torch.autograd.Function):
         return grad * 2 * ctx.saved_tensors[0]
 
 
+def of_old_view(x):
+    view = x[0]
+    x.add_(1)
+    return Square.apply(view)
+
+
 @pytest.fixture
 def without_collector():
     gc.disable()
@@ -257,8 +263,8 @@ def without_collector():
 @pytest.mark.parametrize("ending", ["dropped", "backward"])
 @pytest.mark.parametrize(
     "operation",
-    [torch.exp, torch.sin, torch.relu_, Square.apply, lambda x: x[:1].sigmoid_(), lambda x: x.max(0)[0]],
-    ids=["result", "operand", "in place", "custom", "in place on a view", "indices"],
+    [torch.exp, torch.sin, torch.relu_, Square.apply, of_old_view, lambda x: x[:1].sigmoid_(), lambda x: x.max(0)[0]],
+    ids=["result", "operand", "in place", "custom", "custom on a view", "in place on a view", "indices"],
 )
 def test_saved_memory_is_freed_when_autograd_lets_go(operation, ending):
     weight = torch.ones(2, 2, requires_grad=True)
