@@ -126,6 +126,11 @@ def permuted(layout: Layout, order: Sequence[int]) -> Layout:
     return strided([layout.sizes[dim] for dim in order], [strides[dim] for dim in order])
 
 
+def by_columns(layout: Layout) -> Layout:
+    """The same sizes, with the last two dimensions transposed in memory."""
+    return transposed(Layout(transposed(layout, -2, -1).sizes), -2, -1)
+
+
 def channels_last(layout: Layout) -> Layout:
     """Only images and volumes can be so."""
     sizes = layout.sizes or ()
@@ -295,7 +300,10 @@ def broadcast(layouts: Sequence[Layout]) -> Layout:
     for dim in range(-max(map(len, shapes)), 0):
         column = [shape[dim] for shape in shapes if len(shape) >= -dim and shape[dim] != 1]
         sizes.append(max(column, default=1))
-    return like(first) if tuple(sizes) == first.sizes else Layout(tuple(sizes))
+    is_whole = len(sizes) == rank(first) and all(
+        own in (size, SOME) for own, size in zip(shapes[0], sizes, strict=True)
+    )
+    return like(Layout(tuple(sizes), first.strides if is_whole else None))
 
 
 def reduced(layout: Layout, dims: Sequence[int] | None, keep: bool) -> Layout:

@@ -14,7 +14,13 @@ Alias = Literal[
     "sometimes",  # the samples disagree
 ]
 Order = Literal["any", "channels_last", "none"]
-"""Which orders of dimensions in memory a result of its operand's shape takes over. Otherwise it is contiguous."""
+"""Which orders of dimensions in memory a result takes over from its operand. Otherwise it is contiguous."""
+Promotion = Literal[
+    "usual",  # integers and Booleans stay so, unless a number of a wider kind takes part
+    "none",  # they stay so whatever the number
+    "int",  # Booleans become integers
+    "float",  # both become floats
+]
 
 
 class Saved(NamedTuple):
@@ -38,6 +44,8 @@ class Result(NamedTuple):
     """
     members: int = 0
     """If not 0, this is itself a tuple of so many such tensors, like the state that an LSTM returns."""
+    by_columns: bool = False
+    """Its last two dimensions lie transposed in memory, as LAPACK leaves them."""
 
 
 class Form(NamedTuple):
@@ -67,6 +75,7 @@ class Form(NamedTuple):
     if_wide: frozenset[str] = frozenset()
     """Those of which a float32 copy is saved if they are of low precision."""
     keeps_order: Order = "any"
+    promotion: Promotion = "usual"
 
 
 class Operator(NamedTuple):

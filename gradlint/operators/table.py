@@ -97,6 +97,7 @@ def _form(row: dict[str, Any]) -> Form:
         if_dense=frozenset(row.get("if_dense", ())),
         if_wide=frozenset(row.get("if_wide", ())),
         keeps_order=row.get("keeps_order", "any"),
+        promotion=row.get("promotion", "usual"),
         keeps=row.get("keeps", False),
         writes=frozenset(row.get("writes", ())),
         returns=row.get("returns", "tensor"),
@@ -113,4 +114,5 @@ def _result(row: dict[str, Any]) -> Result:
         dtype=row["dtype"],
         shape=row["shape"],
         members=row.get("members", 0),
+        by_columns=row.get("by_columns", False),
     )

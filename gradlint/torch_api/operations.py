@@ -65,6 +65,8 @@ class Call(NamedTuple):
     sure: bool | None = None
     """Whether what only some samples saved is saved here. None if there is no telling."""
     layout: Layout | None = None
+    first_layout: Layout | None = None
+    """Of the first of several results."""
     dtype: str | None = None
     cancels: bool = False
     """Its gradient is zero whatever the values."""
@@ -416,7 +418,7 @@ def many(run: Run, make: Callable[[], Value], count: int | None = None) -> Value
 
 
 def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound: Keywords, call: Call) -> Value:
-    state, made = session(run), []
+    state, made = session(run), list[Tensor]()
     sources, proven = [], call.proves
     for name, found in operands.items():
         for _, tensor in found:
@@ -425,10 +427,12 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
                 sources.append(tensor)
     policy = autocast.policy(run, call.name, sources)
     node = _record(run, form, operands, call, policy)
+    numbers = [bound[name] for name in _facts(row).possible if name in bound]
 
     def make(result: Result) -> Value:
-        shape = call.layout or result_types.layout_of(run, result, row, form, operands, bound)
-        dtype = result_types.dtype_of(result, form, operands, bound, call.name, call.dtype)
+        shape = call.layout if made else call.first_layout or call.layout
+        shape = shape or result_types.layout_of(run, result, row, form, operands, bound)
+        dtype = result_types.dtype_of(result, form, operands, bound, numbers, call.dtype)
         if policy and not (call.dtype or read.given(bound.get("dtype"))):
             dtype = autocast.result_dtype(run, policy, dtype)
         shape = read.in_format(shape, bound) if "memory_format" in bound else shape

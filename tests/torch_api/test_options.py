@@ -57,6 +57,13 @@ DISTRIBUTIONS = "from torch.distributions import *\nmean, scale = w.tanh(), nn.P
         y += 1
         y.sum().backward()
     """,
+    a_layer_of_low_precision="""
+        import pickle
+        y = nn.Linear(4, 4).bfloat16()(pickle.loads(pickle.dumps(c.bfloat16()))).tanh().float()
+        y += 1
+        y.sum().backward()
+    """,
+    an_axis="y = (torch.randn(2, 3, 4) * w[0]).unbind(axis=1)[0].reshape(-1)\ny += 1\ny.sum().backward()",
     new_data_brings_its_dtype="""
         layer = nn.Linear(4, 4)
         layer.weight.data = layer.weight.data.bfloat16()
@@ -254,6 +261,78 @@ def test_layers(source):
 
 
 @each(
+    an_area_of_one="y = w[None, None] * 2\ny += F.interpolate(y, size=1, mode='area')\ny.sum().backward()",
+    a_side_is_kept="y = w[None] * 2\ny += nn.AdaptiveAvgPool2d((None, 1))(y)  # GL101\ny.sum().backward()",
+    an_even_kernel="y = w[None] * 2\ny += nn.Conv1d(4, 4, 4, padding='same')(y)\ny.sum().backward()",
+    an_odd_kernel="y = w[None] * 2\ny += nn.Conv1d(4, 4, 3, padding='same')(y)  # GL101\ny.sum().backward()",
+    a_bound_beside_a_number="top = torch.tensor(0.5)\ny = w.clamp(min=0, max=top)\ntop *= 0.9\ny.sum().backward()",
+    named_axes="y = torch.randn(2, 4, 4) + w\ny += torch.tensordot(y, w, ([1], [0]))\ny.sum().backward()",
+    an_implicit_output="y = torch.randn(2, 4, 4) + w\ny += torch.einsum('bij,ik', y, w)\ny.sum().backward()",
+    autocast_leaves_an_outer_product="""
+        x = w * 2
+        with torch.autocast("cpu"):
+            y = torch.einsum("bi,bj->bij", x, x)
+        x += 1  # GL101
+        y.sum().backward()
+    """,
+    and_a_mirrored_padding="""
+        y = w[None] * 2
+        with torch.autocast("cpu"):
+            y += nn.Conv1d(4, 4, 3, padding=1, padding_mode="reflect")(y)  # GL101
+        y.sum().backward()
+    """,
+    a_mapped_index="""
+        index = torch.tensor([0, 2, 1, 3])
+        y = torch.func.vmap(lambda row, at: row[at])(w, index)
+        index.zero_()  # GL101
+        y.sum().backward()
+    """,
+    an_orthogonal_weight="""
+        layer = nn.utils.parametrizations.orthogonal(nn.Linear(4, 4))
+        y = layer(w)
+        layer.parametrizations.weight.original.detach().mul_(0.9)
+        y.sum().backward()
+    """,
+)
+def test_what_is_saved(source):
+    assert_agreement(source)
+
+
+@each(
+    a_seed_goes_through_a_sum="""
+        seed = torch.ones(4, 4)
+        (gradient,) = torch.autograd.grad(c + w.tanh(), w, seed, create_graph=True)
+        seed.zero_()  # GL101
+        gradient.sum().backward()
+    """,
+    the_vector_of_vjp="""
+        _, gradient = torch.autograd.functional.vjp(torch.sin, w, c, create_graph=True)
+        c.zero_()  # GL101
+        gradient.sum().backward()
+    """,
+    labels="""
+        labels = torch.tensor([0, 1, 2, 3])
+        (gradient,) = torch.autograd.grad(F.cross_entropy(w, labels), w, create_graph=True)
+        labels.zero_()  # GL101
+        gradient.pow(2).sum().backward()
+    """,
+    but_no_targets_of_logits="""
+        target = torch.ones(4, 4)
+        (gradient,) = torch.autograd.grad(F.binary_cross_entropy_with_logits(w, target), w, create_graph=True)
+        target.fill_(0)
+        gradient.pow(2).sum().backward()
+    """,
+    the_input_of_a_convolution="""
+        (gradient,) = torch.autograd.grad(nn.Conv1d(4, 1, 3)(w).sum(), w, create_graph=True)
+        w.detach().add_(1)  # GL101
+        gradient.pow(2).sum().backward()
+    """,
+)
+def test_what_a_gradient_saves(source):
+    assert_agreement(source)
+
+
+@each(
     entropy_ignores_the_mean=DISTRIBUTIONS
     + "entropy = Independent(Normal(mean, scale), 1).entropy()\nmean *= 2\nentropy.sum().backward()",
     so_does_the_variance=DISTRIBUTIONS + "y = Laplace(mean, scale).variance\nmean *= 2\ny.sum().backward()",
@@ -281,6 +360,14 @@ def test_distributions(source):
     a_weight_that_may_be_frozen="layer = nn.Linear(4, 4)\ntorch.fx.symbolic_trace(layer)\nlayer.weight.sub_(1)",
     a_scaler_that_is_off="y = torch.amp.GradScaler('cpu', enabled=False).scale(w.sum().exp())\ny /= 2\ny.backward()",
     an_expanded_gradient="(gradient,) = torch.autograd.grad(w.sum(), w)\ngradient *= 2",
+    what_follows_vjp="y = torch.func.vjp(nn.Linear(4, 4), c)[0].sigmoid()\ny *= 2\ny.sum().backward()",
+    a_jacobian="y = torch.func.jacrev(lambda x: (x @ w).tanh())(c[0])\ny += torch.eye(4)",
+    a_mask_of_attention="""
+        mask = torch.zeros(4, 4)
+        y = nn.MultiheadAttention(4, 2)(w, w, w, need_weights=False, attn_mask=mask)[0]
+        mask[0, 1] = -1e9
+        y.sum().backward()
+    """,
     a_tangent="v = c.clone()\n_, y = torch.func.jvp(lambda x: x * w, (c,), (v,))\nv += 1\ny.sum().backward()",
     the_vector_behind_weights="""
         layer, vector = nn.Linear(4, 4), torch.randn(20)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradlint.operators.rows import Form, Layer, Operator
 
-_USUAL = {"returns": "tensor", "alias": "none", "saved": "never", "keeps_order": "any"}
+_USUAL = {"returns": "tensor", "alias": "none", "saved": "never", "keeps_order": "any", "promotion": "usual"}
 
 
 def line(name: str, row: Operator | Layer) -> str:
@@ -51,6 +51,7 @@ def _form(form: Form) -> dict[str, Any]:
             "if_dense": sorted(form.if_dense),
             "if_wide": sorted(form.if_wide),
             "keeps_order": form.keeps_order,
+            "promotion": form.promotion,
             "keeps": form.keeps,
             "writes": sorted(form.writes),
             "returns": form.returns,

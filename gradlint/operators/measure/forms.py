@@ -13,7 +13,7 @@ from gradlint.operators.measure.calls import Call, bind, neighbours, operands_of
 from gradlint.operators.measure.merge import merge
 from gradlint.operators.measure.probe import Observation, attempt, observe
 from gradlint.operators.measure.signatures import Signature
-from gradlint.operators.measure.variants import copied_if_low, copied_if_scattered, order_kept
+from gradlint.operators.measure.variants import copied_if_low, copied_if_scattered, order_kept, promotion
 from gradlint.operators.rows import Form, Operator
 
 SAMPLES_PER_FORM = 12
@@ -72,9 +72,11 @@ def measure(
                 variants = [each for sample, _ in chosen[:3] for each in _reshaping(sample, signature)]
                 shapes = list(_shapes([*variants, *candidates], signature))
                 form = merge(key.tensors, [seen for _, seen in chosen], shapes, many)
-                is_like = any(each.alias == "none" and each.shape in ("same", "broadcast") for each in form.results[:1])
+                calls, first = [sample for sample, _ in chosen], next(iter(form.results), None)
+                is_new = key.tensors and first and first.alias == "none" and first.dtype in ("same", "other")
                 forms[key] = form._replace(
-                    keeps_order=order_kept([sample for sample, _ in chosen], signature) if is_like else "any",
+                    keeps_order=order_kept(calls, signature, first) if first else "any",
+                    promotion=promotion(calls, signature) if is_new else "usual",
                     if_dense=_in_all(copied_if_scattered, chosen, signature),
                     if_wide=_in_all(copied_if_low, chosen, signature),
                 )

@@ -79,6 +79,7 @@ def _result(member: slice, seen: Sequence[Observation], shapes: Sequence[Observa
     saved = [output.saved for output in tracked]
     untracked = [run for each in seen for run in (each.plain, each.doubled) if run]
     nested = len(seen[0].plain.outputs[member][0])
+    fresh = [output for run in untracked for output in _outputs(run, member) if output.alias == "none"]
     return Result(
         alias=_alias({output.alias for run in untracked for output in _outputs(run, member)}, tracked),
         saved="always" if _always(saved) else "sometimes" if any(saved) else "never",
@@ -86,6 +87,7 @@ def _result(member: slice, seen: Sequence[Observation], shapes: Sequence[Observa
         dtype=_dtype([(run.first_dtype, output.dtype) for run in untracked for output in _outputs(run, member)]),
         shape=_shape(member, [*seen, *shapes]),
         members=nested if nested > 1 else 0,
+        by_columns=_always([each.by_columns for each in fresh if not (each.by_columns and each.is_contiguous)]),
     )
 
 

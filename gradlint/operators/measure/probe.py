@@ -25,6 +25,7 @@ class Output(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]
     is_contiguous: bool
+    by_columns: bool
 
 
 class Run(NamedTuple):
@@ -163,7 +164,9 @@ def attempt(
 
     def output(each: torch.Tensor) -> Output:
         alias, is_contiguous = _alias(each, first, others), each.layout == torch.strided and each.is_contiguous()
-        return Output(alias, moves(each, current), each.requires_grad, each.dtype, (*each.shape,), is_contiguous)
+        by_columns = each.layout == torch.strided and each.ndim > 1 and each.mT.is_contiguous()
+        is_saved = moves(each, current)
+        return Output(alias, is_saved, each.requires_grad, each.dtype, (*each.shape,), is_contiguous, by_columns)
 
     outputs = [[*map(output, member)] for member in members]
     return Run(

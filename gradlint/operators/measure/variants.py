@@ -1,4 +1,4 @@
-"""Tries other layouts and low precision: which operands are then copied and not saved, and how the result lies."""
+"""Tries other layouts and dtypes: which operands are then copied and not saved, and what the result is like."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from gradlint.operators.measure.calls import Call, operands_of
+from gradlint.operators.measure.calls import Call, bind, replace
 from gradlint.operators.measure.probe import Observation, attempt
 from gradlint.operators.measure.signatures import Signature
-from gradlint.operators.rows import Order
+from gradlint.operators.rows import Order, Promotion, Result
 
 Change = Callable[[torch.Tensor], torch.Tensor]
+Samples = Sequence[tuple[Callable[..., Any], Call]]
 
 
 def _swapped(first: int, second: int) -> Change:
@@ -63,20 +64,53 @@ def copied_if_low(
     return names and _unsaved(names, function, sample, signature, seen, _lowered)
 
 
-def order_kept(samples: Sequence[tuple[Callable[..., Any], Call]], signature: Signature) -> Order:
-    """An order that no sample can be put in counts as kept."""
+def order_kept(samples: Samples, signature: Signature, result: Result) -> Order:
+    """For a result of its operand's shape, an order that no sample can be put in counts as kept."""
 
-    def is_dropped(*changes: Change) -> bool:
+    def contiguous(*changes: Change) -> list[bool]:
         found = []
         for (function, sample), change in product(samples, changes):
-            first = next(iter(operands_of(sample, signature).values()), [torch.zeros(())])[0]
+            first = next((each for each in bind(sample, signature).values() if torch.is_tensor(each)), torch.zeros(()))
             if not change(first).is_contiguous() and (run := attempt(function, sample, signature, None, change)):
                 found += [output.is_contiguous for output in run.outputs[0]]
-        return bool(found) and all(found)
+        return found
 
-    if not is_dropped(_swapped(0, 1), _swapped(-2, -1)):
+    if result.alias != "none" or result.shape not in ("same", "broadcast", "rank"):
         return "any"
-    return "none" if is_dropped(_channels_last) else "channels_last"
+    if result.shape == "rank":
+        return "channels_last" if False in contiguous(_channels_last) and not result.by_columns else "any"
+    if set(contiguous(_swapped(0, 1), _swapped(-2, -1))) != {True}:
+        return "any"
+    return "none" if set(contiguous(_channels_last)) == {True} else "channels_last"
+
+
+def promotion(samples: Samples, signature: Signature) -> Promotion:
+    """Of the first result, when integers or Booleans stand in for the floats."""
+
+    def results(dtype: torch.dtype, number: float) -> set[torch.dtype]:
+        def change(tensor: torch.Tensor) -> torch.Tensor:
+            return torch.ones_like(tensor, dtype=dtype) if tensor.is_floating_point() else tensor.clone()
+
+        found = set()
+        for function, sample in samples:
+            for name in _numbers(sample, signature):
+                sample = replace(sample, signature, name, number)
+            if (run := attempt(function, sample, signature, None, change)) and run.outputs:
+                found.add(run.outputs[0][0].dtype)
+        return found
+
+    if torch.float32 in results(torch.int64, 2):
+        return "float"
+    if results(torch.bool, True) == {torch.int64}:
+        return "int"
+    has_number = all(_numbers(sample, signature) for _, sample in samples)
+    return "none" if has_number and results(torch.int64, 2.5) == {torch.int64} else "usual"
+
+
+def _numbers(sample: Call, signature: Signature) -> list[str]:
+    """The parameters that are given a number in the place of a tensor."""
+    operands = signature.take_tensors - {"dim"} | {"other"}  # Python's operators have no schema
+    return [name for name, value in bind(sample, signature).items() if type(value) in (int, float) and name in operands]
 
 
 def _saved_operands(seen: Observation) -> frozenset[str]:

@@ -58,7 +58,10 @@ def _normalised(run: Run, operation: str, sources: list[Value]) -> Value:
     """A new weight, whose node keeps the parameters that it is computed from."""
     tape, found = session(run).tape, tensors.inside(run, sources)
     node = forward.record(tape, operation, [found], keeps=True)
-    if node is not None:
+    if operation == "orthogonal":  # some of its maps work on a triangle, which is a copy
+        for _, tensor in found:
+            session(run).doubt(tensor.memory)
+    elif node is not None:
         forward.save(tape, node, found, ALWAYS, "parameter", "weight")
     like = max((tensor for _, tensor in found), key=lambda tensor: len(tensor.layout.sizes or ()), default=None)
     weight = forward.allocate(

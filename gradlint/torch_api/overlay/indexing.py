@@ -45,7 +45,7 @@ def _is_number(run: Run, part: Value) -> bool:
     if type(part) is Choice:
         return all(_is_number(run, option) for _, option in part.options)
     if type(part) is tensors.TensorValue:
-        return part.tensor.layout.sizes == () and part.tensor.dtype != "bool"
+        return part.tensor.layout.sizes == () and part.tensor.dtype != "bool" and not part.tensor.batched_by
     return integer(part) is not None or (type(part) is Unknown and part.kind == "number")
 
 

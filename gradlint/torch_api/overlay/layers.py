@@ -41,8 +41,8 @@ from gradlint.torch_api.session import session
 MAX_WEIGHTS = 8
 """A layer with more, such as a whole transformer, gets one parameter that stands for all."""
 SETTINGS = (
-    "batch_first", "beta", "bidirectional", "inplace", "label_smoothing", "max_norm", "mode", "norm_first",
-    "output_size", "p", "padding_mode", "reduction",
+    "batch_first", "beta", "bidirectional", "dilation", "inplace", "kernel_size", "label_smoothing", "max_norm", "mode",
+    "norm_first", "output_size", "p", "padding", "padding_mode", "reduction",
 )  # fmt: skip
 FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}

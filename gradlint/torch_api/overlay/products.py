@@ -95,8 +95,10 @@ def matmul(run: Run, bound: Keywords, call: Call) -> Call:
 def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
     equation = string(arguments[0]) if arguments else None
     operands = (containers.exact(run, arguments[1]) if len(arguments) == 2 else None) or arguments[1:]
-    inputs, _arrow, output = (equation or "").replace(" ", "").replace("...", ".").partition("->")
+    inputs, arrow, output = (equation or "").replace(" ", "").replace("...", ".").partition("->")
     terms = inputs.split(",")
+    if not arrow:
+        output = "".join(sorted({each for each in inputs if each == "." or inputs.count(each) == 1} - {","}))
     if len(operands) == 1 and output and sorted(terms[0]) == sorted(output) and "." not in output:
         order = [terms[0].index(letter) for letter in output]
         return tensors.each_tensor(
@@ -114,9 +116,23 @@ def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
         operations.note_factor(run, operand)
         if not tensors.every(run, operand, lambda tensor: _survives_einsum(tensor, own, other, output)):  # noqa: B023
             copied.append(name)
-    shape = Layout((strides.SOME,) * len(output)) if output and "." not in output else strides.UNKNOWN
-    call = Call("einsum", unsaved=frozenset(copied), layout=shape, saves_views=True)
+    is_product = len(terms) == 2 and bool(set(terms[0]) & set(terms[1]) - set(output))
+    shape = _einsum_result(terms[0], terms[1], output) if is_product else Layout((strides.SOME,) * len(output))
+    shape = shape if output and "." not in output else strides.UNKNOWN
+    # Without a sum it multiplies, which only CUDA's autocast lowers.
+    uncast = frozenset(() if is_product or session(run).autocast_on_cuda else ("input", "other"))
+    call = Call("einsum", unsaved=frozenset(copied), uncast=uncast, layout=shape, saves_views=True)
     return operations.apply(run, operations.row_of("Tensor.matmul"), {"input": operands[0], "other": operands[1]}, call)
+
+
+def _einsum_result(left: str, right: str, output: str) -> Layout:
+    """It lies as the batched product does. The operands change places if that spares a transposition."""
+    batch = [letter for letter in output if letter in left and letter in right]
+    rows, columns = ([letter for letter in output if letter not in other] for other in (right, left))
+    if rows and columns and output.index(columns[-1]) < output.index(rows[0]):
+        rows, columns = columns, rows
+    order = batch + rows + columns
+    return strides.permuted(strides.UNKNOWN, [order.index(letter) for letter in output])
 
 
 def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:

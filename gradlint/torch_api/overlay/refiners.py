@@ -11,7 +11,7 @@ from gradlint.autograd.strides import Layout
 from gradlint.interpret import conditions, containers
 from gradlint.interpret.choices import cases, on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FALSE, NONE, TRUE, Const, Keywords, Unknown, Value, number, string
+from gradlint.interpret.values import FALSE, NONE, TRUE, Const, Keywords, Sequence, Unknown, Value, number, string
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, operations, tensors
@@ -93,11 +93,22 @@ def convolution(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     padding, source = string(bound.get("padding_mode")), tensors.peek(run, bound.get("input"))
     is_mirrored = padding in ("reflect", "replicate")  # the padding saves the input, but only for the input's gradient
-    copied = ["input"] if padding == "circular" or (is_mirrored and source and not source.base.needs) else []
+    is_copied = padding == "circular" or (
+        source and not source.base.needs if is_mirrored else _pads_unevenly(run, bound)
+    )
+    call = call._replace(unsaved=frozenset(["input"] * bool(is_copied)), uncast=frozenset(["input"] * is_mirrored))
     sizes, spatial = tensors.sizes_of(run, bound.get("input")), call.name[-2]
     is_unbatched = sizes is not None and str(len(sizes) - 1) == spatial  # it gets a batch dimension, and loses it again
     shape = strides.in_format_of(Layout((strides.SOME,) * len(sizes)), source.layout) if source and sizes else None
-    return call._replace(unsaved=frozenset(copied), saves_views=True, gives_view=is_unbatched, layout=shape)
+    return call._replace(saves_views=True, gives_view=is_unbatched, layout=shape)
+
+
+def _pads_unevenly(run: Run, bound: Keywords) -> bool:
+    """The kernel pads both sides alike, so what one side has more is added to a copy."""
+    weight = tensors.sizes_of(run, bound.get("weight")) or ()
+    kernel = read.integers(run, bound.get("kernel_size")) or weight[2:]
+    is_spread = all(step % 2 == 0 for step in read.integers(run, bound.get("dilation")) or [1])
+    return string(bound.get("padding")) == "same" and not is_spread and any(k > 0 and k % 2 == 0 for k in kernel)
 
 
 def _by_mode(saving: tuple[str, ...], default: str) -> Refiner:
@@ -115,8 +126,15 @@ def _gumbel(run: Run, bound: Keywords, call: Call) -> Call:
 
 
 def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
-    size = read.integers(run, bound.get("output_size"))
-    return call._replace(sure=None if size is None else any(side != 1 for side in size))
+    """To a size of 1 it is a mean."""
+    given = bound.get("output_size") or bound.get("size")
+    size, keeps_side = read.integers(run, given), NONE in (containers.exact(run, given) or ())
+    return call._replace(sure=keeps_side or (None if size is None else any(side != 1 for side in size)))
+
+
+def _resize(run: Run, bound: Keywords, call: Call) -> Call:
+    call = _by_mode(("area",), "nearest")(run, bound, call)
+    return call._replace(sure=False) if _adaptive_pool(run, bound, call).sure is False else call
 
 
 def _attention(run: Run, bound: Keywords, call: Call) -> Call:
@@ -229,7 +247,18 @@ def _transformer(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _attention_layer(run: Run, bound: Keywords, call: Call) -> Call:
     """Weights that are not averaged are a view of what its softmax, or its product with the values, has saved."""
-    return sequence_layer(run, bound, call)._replace(saves_last=bound.get("average_attn_weights") is FALSE)
+    for _, mask in tensors.uses(run, bound.get("attn_mask")) if "need_weights" in bound else ():
+        session(run).doubt(mask.memory)  # without weights, a fused kernel may save it
+    call = _transposing(run, bound, sequence_layer(run, bound, call), "query")
+    return call._replace(saves_last=bound.get("average_attn_weights") is FALSE)
+
+
+def _transposing(run: Run, bound: Keywords, call: Call, name: str) -> Call:
+    """With `batch_first` it works by time all the same, and transposes its output."""
+    sizes = tensors.sizes_of(run, bound.get(name)) or (strides.SOME,) * 3
+    if read.flag(run, bound.get("batch_first")) != ALWAYS or len(sizes) != 3:
+        return call
+    return call._replace(first_layout=strides.transposed(Layout((sizes[1], sizes[0], strides.SOME)), 0, 1))
 
 
 def _folds_by_time(tensor: Tensor) -> bool:
@@ -239,7 +268,7 @@ def _folds_by_time(tensor: Tensor) -> bool:
 
 def _recurrent(run: Run, bound: Keywords, call: Call) -> Call:
     """The row of an LSTM is that of oneDNN, which every CPU has for float32 alone. Two directions are joined anew."""
-    call = sequence_layer(run, bound, call)
+    call = _transposing(run, bound, sequence_layer(run, bound, call), "input")
     unsaved = {"result"} if read.flag(run, bound.get("bidirectional")) else set()
     given = (bound.get("input"), bound.get("self.weight_ih_l0"))
     if not all(tensors.every(run, each, lambda tensor: tensor.dtype not in ("float64", *LOW)) for each in given):
@@ -278,7 +307,9 @@ def _join(run: Run, bound: Keywords, call: Call) -> Call:
     else:
         lengths = [shape[dims[0]] if shape and len(shape) == len(first) else strides.SOME for shape in shapes]
         sizes[dims[0]] = sum(lengths) if min(lengths) >= 0 else strides.SOME
-    return call._replace(layout=Layout(tuple(sizes)))
+    found = [tensor for part in parts or () if (tensor := tensors.peek(run, part))]
+    formats = {strides.in_format_of(Layout(tuple(sizes)), each.layout) for each in found}
+    return call._replace(layout=formats.pop() if len(formats) == 1 else Layout(tuple(sizes)))
 
 
 def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
@@ -313,6 +344,21 @@ def _norm(run: Run, bound: Keywords, call: Call) -> Call:
     return _activation(run, bound, call)
 
 
+def _clamp(run: Run, bound: Keywords, call: Call) -> Call:
+    """Beside a number, a tensor can only be one of no dimensions, and is taken as a number too."""
+    has_number = any(number(bound.get(name)) is not None for name in ("min", "max"))
+    return call._replace(unsaved=frozenset({"min", "max"})) if has_number else call
+
+
+def _tensordot(run: Run, bound: Keywords, call: Call) -> Call:
+    """Dimensions that are named may have to be moved, which copies."""
+    if type(bound.get("dims")) is not Sequence:
+        return _may_copy("b")(run, bound, call)
+    for _, tensor in tensors.inside(run, [bound.get("a", NONE), bound.get("b", NONE)]):
+        session(run).doubt(tensor.memory)
+    return call._replace(unsaved=frozenset("ab"))
+
+
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     return call
@@ -339,9 +385,10 @@ _REFINERS: dict[str, Refiner] = {
     **dict.fromkeys(("matmul", "mm", "bmm", "@"), products.matmul),
     **dict.fromkeys(("rnn", "gru", "lstm"), _recurrent),
     **dict.fromkeys(("cat", "concat", "stack"), _join),
-    **dict.fromkeys(("interpolate", "upsample"), _by_mode(("area",), "nearest")),
+    **dict.fromkeys(("interpolate", "upsample"), _resize),
     **dict.fromkeys(("embedding", "embeddingbag"), _embedding),
     **dict.fromkeys(("batchnorm1d", "batchnorm2d", "batchnorm3d", "syncbatchnorm"), _norm_of_images),
+    **dict.fromkeys(("clamp", "clip"), _clamp),
     "batchnorm": _batch_norm,
     **dict.fromkeys(("norm", "matrixnorm"), _norm),
     "bilinear": products.bilinear,
@@ -354,6 +401,6 @@ _REFINERS: dict[str, Refiner] = {
     "multiheadattentionforward": sequence_layer,
     "pad": _by_mode(("reflect", "replicate"), "constant"),
     "scaleddotproductattention": _attention,
-    "tensordot": _may_copy("b"),
+    "tensordot": _tensordot,
     "tensorsolve": _may_copy("input"),
 }

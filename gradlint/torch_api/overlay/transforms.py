@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from gradlint.autograd import backward, forward, second_order, strides
-from gradlint.autograd.state import Edge, Node, Tensor, Transform, Uses
+from gradlint.autograd.state import Edge, Tensor, Transform, Uses
 from gradlint.interpret import calls, containers, iteration
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Evaluation, Run
@@ -86,14 +86,14 @@ def _leaf_of(run: Run, name: str, source: Tensor) -> Tensor:
     return leaf
 
 
-def _gradients(run: Run, outputs: Value, inputs: Value, originals: Uses, created: Guard) -> Value:
+def _gradients(run: Run, outputs: Value, inputs: Value, originals: Uses, created: Guard, seeds: Value = NONE) -> Value:
     """Differentiate the outputs, and return a value shaped like the inputs. It has a graph where `created` holds."""
     tape, goals = session(run).tape, tensors.inside(run, [inputs])
     tape.has_transformed = True
     done = backward.own_backward(tape, tensors.inside(run, [outputs]), goals)
     outer = run.logic.either(forward.needs(tape, originals), backward.reaches_other_leaves(tape, done))
     created = run.logic.both(run.logic.both(created, outer), run.guard)
-    graphs: dict[Node, Node] = second_order.differentiate(tape, done, [], created) if created else {}
+    graphs = second_order.differentiate(tape, done, tensors.inside(run, [seeds]), created) if created else {}
 
     def gradient(leaf: Tensor) -> Tensor:
         node = graphs.get(leaf.base.node) if leaf.base.node else None
@@ -131,6 +131,8 @@ def _reverse(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> V
         output, aux = _split_aux(run, result, has_aux)
         inputs = calls.gathered(run, leaves) if type(argnums) is Sequence else builtins.first(leaves)
         found = _gradients(run, output, inputs, tensors.inside(run, given), session(run).tape.grad)
+        for _, tensor in tensors.inside(run, [found]) if name in ("jacrev", "hessian") else ():
+            session(run).doubt(tensor.memory)  # it is one of several views
         rest = [result] if name == "grad_and_value" else aux
         return calls.gathered(run, [found, *(_outside(run, value) for value in rest)]) if rest else found
 
@@ -141,7 +143,8 @@ def _outside(run: Run, value: Value) -> Value:
     """A transformed function's own result, whose graph may have ended with the transform."""
     for _, tensor in tensors.inside(run, [value]):
         session(run).doubt(tensor.memory)
-    return _mapped(run, value, _detached(run))
+        tensor.memory.is_strange |= tensor.has_graph()
+    return _mapped(run, value, lambda tensor: forward.detached(session(run).tape, tensor, tensor.operation))
 
 
 def _detached(run: Run) -> Callable[[Tensor], Tensor]:
@@ -154,8 +157,9 @@ def _vjp(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     result, leaves = _differentiated(run, "vjp", run.site, builtins.first(arguments), given, {}, wanted)
     output, aux = _split_aux(run, result, keywords.get("has_aux"))
 
-    def pull_back(run: Run, *_: object) -> Value:
-        return _gradients(run, output, calls.gathered(run, leaves), tensors.inside(run, given), session(run).tape.grad)
+    def pull_back(run: Run, vectors: Arguments, _: Keywords) -> Value:
+        inputs, originals = calls.gathered(run, leaves), tensors.inside(run, given)
+        return _gradients(run, output, inputs, originals, session(run).tape.grad, builtins.first(vectors))
 
     return calls.gathered(run, [_outside(run, output), Native("vjp", pull_back), *(_outside(run, v) for v in aux)])
 
@@ -187,7 +191,7 @@ def _functional(name: str, run: Run, arguments: Arguments, keywords: Keywords) -
     """`torch.autograd.functional`, which is plain autograd and refuses nothing more."""
     with_vector = name not in ("jacobian", "hessian")
     names = ("func", "inputs", *("v",) * with_vector, "create_graph")
-    function, inputs, *_, create = calls.named(arguments, keywords, *names)
+    function, inputs, *vector, create = calls.named(arguments, keywords, *names)
     created, site, run.discarded = read.flag(run, create), run.site, None
     if string(keywords.get("strategy")) == "forward-mode":
         session(run).tape.has_transformed = True
@@ -204,7 +208,10 @@ def _functional(name: str, run: Run, arguments: Arguments, keywords: Keywords) -
         run.site, found = site, result
         if name in ("hessian", "hvp", "vhp"):
             found = _gradients(run, found, leaves, tensors.inside(run, [leaves]), ALWAYS)
-        found = _gradients(run, found, leaves, tensors.inside(run, [leaves]), created)
+        seeds = vector[0] if name == "vjp" else None
+        for _, tensor in tensors.uses(run, vector[0]) if with_vector and created and not seeds else ():
+            session(run).doubt(tensor.memory)  # a second pass takes it, which is not modelled
+        found = _gradients(run, found, leaves, tensors.inside(run, [leaves]), created, seeds or NONE)
     if not with_vector:
         return found
     return calls.gathered(run, [result if created else _mapped(run, result, _detached(run)), found])

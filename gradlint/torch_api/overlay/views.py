@@ -298,7 +298,7 @@ def unbind(run: Run, name: str, source: Tensor, dim: int, count: int | None = No
 
 
 def _unbind(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
-    (dim,) = named(arguments, keywords, "dim")
+    dim = named(arguments, keywords, "dim")[0] or keywords.get("axis")
     return unbind(run, name, source, 0 if dim is None else 1 if integer(dim) is None else integer(dim) or 0)
 
 

@@ -1,0 +1,64 @@
+"""A result's dtype and strides decide whether a later cast or `contiguous()` copies it."""
+
+import pytest
+
+from tests.torch_api.snippets import HEAD, assert_agreement
+
+OPERANDS = """
+steps, flags = torch.arange(1, 17).reshape(4, 4), c > 0
+rows, images = torch.randn(2, 5, 4), torch.randn(2, 8, 8, 3).permute(0, 3, 1, 2)
+"""
+DTYPES = {
+    "bool": ["flags.clone()", "flags.triu(1)", "flags * flags", "torch.cat([flags, flags])", "flags.flip(0)"],
+    "long": [
+        "flags.cumsum(0)",
+        "flags * 2",
+        "torch.where(flags, 1, 0)",
+        "torch.div(steps, 2, rounding_mode='floor')",
+        "steps.amax(0)",
+        "steps.relu()",
+        "2**steps",
+        "steps.masked_fill(flags, 0.0)",
+    ],
+    "float": ["steps.log()", "steps.cos()", "steps**-0.5", "steps / 2", "flags * 0.5", "torch.true_divide(steps, 2)"],
+}
+CONTIGUOUS = [
+    "nn.LSTM(4, 4)(rows)[0]",
+    "nn.GRU(4, 4, batch_first=True)(rows)[0].transpose(0, 1)",
+    "nn.GRU(4, 4, batch_first=True)(rows)[1]",
+    "torch.einsum('bnc,cm->bnm', rows, c)",
+    "torch.einsum('mc,bnc->bnm', c, rows)",
+    "c.inverse().mT",
+]
+SCATTERED = [
+    "nn.LSTM(4, 4, batch_first=True)(rows)[0]",
+    "nn.MultiheadAttention(4, 2, batch_first=True)(rows, rows, rows)[0] + rows",
+    "torch.einsum('bnc,nm->bmc', rows, torch.randn(5, 5))",
+    "F.max_pool2d(images, 2)",
+    "F.interpolate(images, scale_factor=2)",
+    "torch.cat([images, images], 1)",
+    "torch.stack([images, images])",
+    "c.inverse()",
+    "torch.linalg.qr(c).Q",
+]
+
+
+def program(made, converted, is_same):
+    """A write to what was made breaks only if the conversion has returned that."""
+    return f"""{HEAD}{OPERANDS}
+made = ({made}).detach()
+y = w.sum() * made.{converted}()
+made.zero_(){"  # GL101" * is_same}
+y.sum().backward()
+"""
+
+
+@pytest.mark.parametrize("cast", DTYPES)
+@pytest.mark.parametrize(("dtype", "made"), [(dtype, made) for dtype, group in DTYPES.items() for made in group])
+def test_the_dtype(made, dtype, cast):
+    assert_agreement(program(made, cast, cast == dtype))
+
+
+@pytest.mark.parametrize("made", CONTIGUOUS + SCATTERED)
+def test_the_strides(made):
+    assert_agreement(program(made, "contiguous", made in CONTIGUOUS))
