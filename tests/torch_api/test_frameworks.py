@@ -52,6 +52,17 @@ CACHED = """
     validation_step = training_step
 """
 VALIDATED = "trainer.validate(model := System(), [c], verbose=False)\ntrainer.fit(model,"
+DETACH = """
+    def {}:
+        self.state = self.state.detach()
+        return {}
+"""
+TWICE = """
+    def training_step(self, batch, index):
+        y = self.net(self.other(batch)).tanh()
+        self.manual_backward(y.sum(){})
+        self.manual_backward(y.mean())
+"""
 CLAMP = """
     def {}(self, {}*_):
         with torch.no_grad():
@@ -118,6 +129,27 @@ programs = each(
     state_carried=system(CARRY.format("  # GL103")),
     state_detached_by_a_hook=system(
         CARRY.format("") + "    def on_train_batch_end(self, *_):\n        self.state = self.state.detach()\n"
+    ),
+    state_detached_with_the_step=system(
+        CARRY.format("") + DETACH.format("optimizer_step(self, *given)", "super().optimizer_step(*given)")
+    ),
+    state_detached_with_the_batch=system(
+        CARRY.format("") + DETACH.format("on_after_batch_transfer(self, batch, _)", "batch")
+    ),
+    state_detached_by_its_own_callback=system(
+        CARRY.format("")
+        + "    def configure_callbacks(self): return Detach()\nclass Detach(L.Callback):"
+        + DETACH.format("on_train_batch_end(_, trainer, self, *rest)", "")
+    ),
+    hooks_get_a_copy_of_the_loss=system(
+        STEP.replace("sum", "norm") + "    def on_before_backward(self, loss): loss *= 2\n"
+    ),
+    manual_pass_calls_the_hooks=system(
+        TWICE.format(", None, True") + CLAMP.format("on_before_backward", "", "self", "  # GL101"), manual=True
+    ),
+    manual_pass_hands_on_its_arguments=system(TWICE.format(", None, True"), manual=True),
+    manual_pass_by_its_own_backward=system(
+        TWICE.format("") + "    def backward(self, loss): loss.backward(retain_graph=True)\n", manual=True
     ),
     manual_step_between_passes=system(
         """

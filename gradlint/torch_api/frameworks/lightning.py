@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gradlint.autograd import forward
 from gradlint.autograd.state import Tensor
-from gradlint.interpret import attributes, calls, classes, conditions, containers, iteration
+from gradlint.interpret import attributes, calls, classes, conditions, containers, iteration, operators
 from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Instance,
     Keywords,
     Mapping,
+    Native,
     Sequence,
     Value,
     string,
@@ -114,21 +115,11 @@ def _set_frozen(trains: Value) -> modules.Method:
     return model
 
 
-def _hook(run: Run, trainer: Instance, module: Instance, name: str, *given: Value) -> None:
+def _hook(run: Run, module: Instance, name: str, *given: Value) -> Value | None:
     """Call a hook of each callback, and then the module's own."""
-    site = run.site
-
-    def call(owner: Value, arguments: Arguments) -> Value:
-        if type(owner) is Instance and classes.lookup(run, owner.cls, name):
-            calls.call_method(run, owner, name, arguments, {})
-        run.site = site
-        return NONE
-
-    def call_back(callback: Value) -> None:
-        each(run, callback, lambda option: call(option, [trainer, module, *given]))
-
-    iteration.loop(run, trainer.attributes["callbacks"], call_back)
-    call(module, list(given))
+    if type(trainer := module.attributes.get("trainer")) is Instance:
+        steps.call_back(run, trainer.attributes.get("callbacks", NONE), name, [trainer, module, *given], {})
+    return steps.call_if_defined(run, module, name, list(given), {})
 
 
 def _placement(keywords: Keywords) -> Placement:
@@ -145,18 +136,36 @@ def _loss_in(run: Run, outputs: Value) -> Value:
     return each(run, outputs, lambda out: containers.get_entry(run, out, key) if type(out) is Mapping else out)
 
 
+def _backward(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    """`manual_backward`, whose way automatic optimisation takes too."""
+    rest = dict(keywords)
+    loss = arguments[0] if arguments else rest.pop("loss", NONE)
+    _hook(run, module, "on_before_backward", loss)
+    steps.call_if_defined(run, module, "backward", [loss, *arguments[1:]], rest)
+    _hook(run, module, "on_after_backward")
+    return NONE
+
+
+def _on_optimizer(name: str) -> modules.Method:
+    def model(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        optimizer = calls.named(arguments, keywords, "epoch", "batch_idx", "optimizer")[2]
+        return calls.call_method(run, optimizer or NONE, name, [], {})
+
+    return model
+
+
 def _optimize(run: Run, trainer: Instance, module: Instance, optimizer: Value, given: Arguments) -> None:
     """One step of automatic optimisation."""
     loss = _loss_in(run, _step(run, trainer, module, "training_step", given))
-    _hook(run, trainer, module, "on_before_zero_grad", optimizer)
-    calls.call_method(run, optimizer, "zero_grad", [], {})
-    _hook(run, trainer, module, "on_before_backward", loss)
+    place = [attributes.get(run, module, "current_epoch"), given[1], optimizer]
+    _hook(run, module, "on_before_zero_grad", optimizer)
+    _hook(run, module, "optimizer_zero_grad", *place)
     if tensors.carries_data(run, loss):
-        with steps.blaming_what_is_kept(run):
-            calls.call_method(run, module, "backward", [loss], {})
-    _hook(run, trainer, module, "on_after_backward")
-    _hook(run, trainer, module, "on_before_optimizer_step", optimizer)
-    calls.call_method(run, optimizer, "step", [], {})
+        with steps.blaming_what_is_kept(run):  # the hooks get a new tensor: the loss over `accumulate_grad_batches`
+            _backward(run, module, [operators.binary(run, "/", loss, Const(1))], {})
+    _hook(run, module, "on_before_optimizer_step", optimizer)
+    # All of the above is the closure. It has run already, since an optimizer that is not known would never call it.
+    _hook(run, module, "optimizer_step", *place, Native("closure", lambda *_: loss))
 
 
 def _step(run: Run, trainer: Instance, module: Instance, name: str, given: Arguments) -> Value:
@@ -179,19 +188,21 @@ def _train_batch(run: Run, trainer: Instance, module: Instance, index: Value) ->
             _optimize(run, trainer, module, optimizer, given)
             toggle.end(run)
 
-    _hook(run, trainer, module, "on_train_batch_start", batch, index)
+    for name in ("on_before_batch_transfer", "on_after_batch_transfer"):
+        batch = _hook(run, module, name, batch, Const(0)) or batch
+    _hook(run, module, "on_train_batch_start", batch, index)
     on_paths(run, automatic, automatically)
     on_paths(run, run.logic.negate(automatic), lambda: _step(run, trainer, module, "training_step", [batch, index]))
-    _hook(run, trainer, module, "on_train_batch_end", run.unknown("it is a step's result"), batch, index)
+    _hook(run, module, "on_train_batch_end", run.unknown("it is a step's result"), batch, index)
 
 
 def _fit(run: Run, trainer: Instance, module: Instance) -> Value:
     for name in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
-        _hook(run, trainer, module, name)
+        _hook(run, module, name)
     for index in range(steps.COUNT):
         _train_batch(run, trainer, module, Const(index))
     for name in ("on_train_epoch_end", "on_train_end", "on_fit_end"):
-        _hook(run, trainer, module, name)
+        _hook(run, module, name)
     return NONE
 
 
@@ -200,11 +211,11 @@ def _evaluate(stage: str, run: Run, trainer: Instance, module: Instance) -> Valu
     inference, given = read.flag(run, trainer.attributes.get("inference_mode"), ALWAYS), steps.batch(run)
     with modes.scoped(run, grad=NEVER, inference=inference):
         for name in (f"on_{stage}_start", f"on_{stage}_epoch_start"):
-            _hook(run, trainer, module, name)
+            _hook(run, module, name)
         if classes.lookup(run, module.cls, f"{stage}_step"):
             _step(run, trainer, module, f"{stage}_step", [given, Const(0)])
         for name in (f"on_{stage}_epoch_end", f"on_{stage}_end"):
-            _hook(run, trainer, module, name)
+            _hook(run, module, name)
     return run.unknown("it holds the results of an evaluation")
 
 
@@ -214,8 +225,10 @@ def _stage(stage: str, body: Callable[[Run, Instance, Instance], Value]) -> modu
             if type(module) is not Instance or not module.cls.inherits(MODULE) or trainer.payload is None:
                 return run.library.unknown_call(NONE, [module], {}, "the model is not known")
             module.attributes["trainer"] = trainer
-            _hook(run, trainer, module, "setup", Const(stage))
-            _hook(run, trainer, module, "configure_model")
+            if own := steps.call_if_defined(run, module, "configure_callbacks", [], {}):
+                calls.call_method(run, trainer.attributes["callbacks"], "extend", [steps.listed(run, own)], {})
+            _hook(run, module, "setup", Const(stage))
+            _hook(run, module, "configure_model")
             trainer.payload.move(run, module)
             return body(run, trainer, module)
 
@@ -225,11 +238,7 @@ def _stage(stage: str, body: Callable[[Run, Instance, Instance], Value]) -> modu
 
 
 def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Keywords) -> Value:
-    def listed(given: Value) -> Value:
-        is_one = type(given) is Instance or given is NONE
-        return containers.sequence(run, "list", [given]) if is_one else given
-
-    trainer.attributes["callbacks"] = each(run, keywords.get("callbacks", NONE), listed)
+    trainer.attributes["callbacks"] = steps.listed(run, keywords.get("callbacks"))
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
     trainer.payload = _placement(keywords)
@@ -264,6 +273,7 @@ def run_hook(run: Run, owner: Instance, name: str) -> bool:
     trainer = classes.new_instance(run, TRAINER)
     if owner.cls.inherits(MODULE):
         _initialize_trainer(run, trainer, [], {})
+        owner.attributes["trainer"] = trainer
         _train_batch(run, trainer, owner, run.unknown("it is a batch's number", "number"))
     elif owner.cls.inherits(CALLBACK):
         module, site = run.unknown("it is the module that is trained"), run.site
@@ -280,8 +290,11 @@ MODULE = modules.native_class(
     modules.MODULE,
     {
         **dict.fromkeys(("log", "log_dict", "save_hyperparameters", "clip_gradients"), training.nothing),
-        **dict.fromkeys(("backward", "manual_backward"), training.backward_of_first),
+        "backward": steps.backward,
         "freeze": _set_frozen(FALSE),
+        "manual_backward": _backward,
+        "optimizer_step": _on_optimizer("step"),
+        "optimizer_zero_grad": _on_optimizer("zero_grad"),
         "optimizers": _given_optimizers,
         "toggle_optimizer": _toggle,
         "toggled_optimizer": _toggled,
@@ -309,7 +322,7 @@ FABRIC = modules.native_class(
         **dict.fromkeys(("setup_optimizers", "setup_dataloaders", "to_device"), training.unchanged),
         "__init__": _initialize_fabric,
         "autocast": lambda run, fabric, *_: modes.Mode((fabric.payload or Placement()).autocast(run)),
-        "backward": training.backward_of_first,
+        "backward": steps.backward,
         "launch": _launch,
         "no_backward_sync": lambda *_: modes.Mode({}),
     },

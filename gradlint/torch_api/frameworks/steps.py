@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gradlint.autograd.state import Device, Freed
+from gradlint.interpret import calls, classes, containers, iteration
+from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Value
+from gradlint.interpret.values import NONE, Arguments, Instance, Keywords, Value
+from gradlint.torch_api.overlay import training
 from gradlint.torch_api.session import Provenance, session
 
 COUNT = 2
@@ -18,6 +21,34 @@ def batch(run: Run, device: Device = None) -> Value:
     value = run.unknown("it comes from a data loader")
     value.provenance = Provenance(holds_tensors=True, device=device)
     return value
+
+
+def backward(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    """For a method that is given the loss, and hands its other arguments on."""
+    loss = calls.named(arguments, keywords, "loss")[0] or keywords.get("tensor", NONE)
+    return training.backward_method(run, loss, arguments[1:], keywords)
+
+
+def listed(run: Run, callbacks: Value | None) -> Value:
+    def as_list(given: Value) -> Value:
+        return containers.sequence(run, "list", [given]) if type(given) is Instance or given is NONE else given
+
+    return each(run, callbacks or NONE, as_list)
+
+
+def call_if_defined(run: Run, owner: Value, name: str, arguments: Arguments, keywords: Keywords) -> Value | None:
+    if type(owner) is not Instance or not classes.lookup(run, owner.cls, name):
+        return None
+    site, result = run.site, calls.call_method(run, owner, name, arguments, keywords)
+    run.site = site
+    return result
+
+
+def call_back(run: Run, callbacks: Value, name: str, arguments: Arguments, keywords: Keywords) -> None:
+    def call(callback: Value) -> None:
+        each(run, callback, lambda option: call_if_defined(run, option, name, arguments, keywords) or NONE)
+
+    iteration.loop(run, callbacks, call)
 
 
 @contextmanager
