@@ -51,6 +51,8 @@ CACHED = """
         return (self.net(batch) * self.scale).sum(){}
     validation_step = training_step
 """
+CACHED_GRAPH = CACHED.format("").replace("torch.ones(4)", "self.other.bias.exp()")
+WITH_VALIDATION = "batch_size=2))", "batch_size=2), [c])"
 VALIDATED = "trainer.validate(model := System(), [c], verbose=False)\ntrainer.fit(model,"
 DETACH = """
     def {}:
@@ -120,7 +122,19 @@ programs = each(
     mixed_precision=system(SCALED).replace("max_epochs", 'precision="bf16-mixed", max_epochs'),
     full_precision=system(SCALED.replace("*= 2", "*= 2  # GL101")),
     cache_filled_by_validation=system(CACHED.format("  # GL205")).replace("trainer.fit(System(),", VALIDATED),
-    cache_filled_by_the_sanity_check=system(CACHED.format("")),
+    cache_filled_by_the_sanity_check=system(CACHED.format("")).replace(*WITH_VALIDATION),
+    graph_cached=system(CACHED_GRAPH.replace("exp()", "exp()  # GL103")),
+    no_graph_cached_by_the_sanity_check=system(CACHED_GRAPH).replace(*WITH_VALIDATION),
+    training_mode_after_the_sanity_check=system(
+        SCALED.replace("features *= 2", "if self.training: features *= 2  # GL101")
+        + "    validation_step = training_step\n"
+    ).replace(*WITH_VALIDATION),
+    cache_of_training_mode=system(
+        CACHED.format("").replace("if self.scale", "if not self.training: return\n        if self.scale")
+    ).replace("trainer.fit(System(),", VALIDATED),
+    cache_dropped_by_teardown=system(CACHED.format("") + "    def teardown(self, stage): self.scale = None\n").replace(
+        "trainer.fit(System(),", VALIDATED
+    ),
     hook_after_backward=system(STEP + CLAMP.format("on_after_backward", "", "self", "")),
     callback_before_backward=system(
         STEP + "class Clamp(L.Callback):" + CLAMP.format("on_before_backward", "trainer, own, ", "own", "  # GL101"),

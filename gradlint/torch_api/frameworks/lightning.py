@@ -169,11 +169,8 @@ def _optimize(run: Run, trainer: Instance, module: Instance, optimizer: Value, g
 
 
 def _step(run: Run, trainer: Instance, module: Instance, name: str, given: Arguments) -> Value:
-    site = run.site
     with modes.scoped(run, **trainer.payload.autocast(run)):
-        outputs = calls.call_method(run, module, name, given, {})
-    run.site = site
-    return outputs
+        return steps.call_if_defined(run, module, name, given, {}) or run.unknown("it is a step's result")
 
 
 def _train_batch(run: Run, trainer: Instance, module: Instance, index: Value) -> None:
@@ -196,8 +193,18 @@ def _train_batch(run: Run, trainer: Instance, module: Instance, index: Value) ->
     _hook(run, module, "on_train_batch_end", run.unknown("it is a step's result"), batch, index)
 
 
-def _fit(run: Run, trainer: Instance, module: Instance) -> Value:
-    for name in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
+def _has_validation(run: Run, module: Instance, data: list[Value | None]) -> bool:
+    owners = (each for each in (module, data[0]) if type(each) is Instance)
+    return any(map(read.given, data[1:])) or any(classes.lookup(run, each.cls, "val_dataloader") for each in owners)
+
+
+def _fit(run: Run, trainer: Instance, module: Instance, data: list[Value | None]) -> Value:
+    trainer.attributes["optimizers"] = containers.sequence(run, "list", list(_optimizers(run, module)))
+    _hook(run, module, "on_fit_start")
+    if _has_validation(run, module, data):  # what the sanity check leaves behind has no graph
+        checks = read.flag(run, trainer.attributes.get("num_sanity_val_steps"), ALWAYS)
+        on_paths(run, checks, lambda: _evaluate("validation", run, trainer, module, data, NEVER))
+    for name in ("on_train_start", "on_train_epoch_start"):
         _hook(run, module, name)
     for index in range(steps.COUNT):
         _train_batch(run, trainer, module, Const(index))
@@ -206,21 +213,29 @@ def _fit(run: Run, trainer: Instance, module: Instance) -> Value:
     return NONE
 
 
-def _evaluate(stage: str, run: Run, trainer: Instance, module: Instance) -> Value:
-    """`validate`, `test` or `predict`, which run in inference mode unless the trainer was told otherwise."""
-    inference, given = read.flag(run, trainer.attributes.get("inference_mode"), ALWAYS), steps.batch(run)
+def _evaluate(stage: str, run: Run, trainer: Instance, module: Instance, _: object, inference: Guard = ALWAYS) -> Value:
+    """`validate`, `test` and `predict` run in inference mode unless the trainer was told otherwise. `fit` does not."""
+    inference = run.logic.both(inference, read.flag(run, trainer.attributes.get("inference_mode"), ALWAYS))
+    before = [(part, attributes.get(run, part, "training")) for _, _, part in modules.walk(run, module)]
+    given = [steps.batch(run), Const(0)]
     with modes.scoped(run, grad=NEVER, inference=inference):
+        calls.call_method(run, module, "eval", [], {})
         for name in (f"on_{stage}_start", f"on_{stage}_epoch_start"):
             _hook(run, module, name)
-        if classes.lookup(run, module.cls, f"{stage}_step"):
-            _step(run, trainer, module, f"{stage}_step", [given, Const(0)])
+        _hook(run, module, f"on_{stage}_batch_start", *given)
+        _step(run, trainer, module, f"{stage}_step", given)
+        _hook(run, module, f"on_{stage}_batch_end", run.unknown("it is a step's result"), *given)
         for name in (f"on_{stage}_epoch_end", f"on_{stage}_end"):
             _hook(run, module, name)
+    for part, mode in before:
+        attributes.put(run, part, "training", mode)
     return run.unknown("it holds the results of an evaluation")
 
 
-def _stage(stage: str, body: Callable[[Run, Instance, Instance], Value]) -> modules.Method:
+def _stage(stage: str, body: Callable[[Run, Instance, Instance, list[Value | None]], Value]) -> modules.Method:
     def model(run: Run, trainer: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+        given, *data = calls.named(arguments, keywords, "model", "train_dataloaders", "val_dataloaders", "datamodule")
+
         def start(module: Value) -> Value:
             if type(module) is not Instance or not module.cls.inherits(MODULE) or trainer.payload is None:
                 return run.library.unknown_call(NONE, [module], {}, "the model is not known")
@@ -230,9 +245,11 @@ def _stage(stage: str, body: Callable[[Run, Instance, Instance], Value]) -> modu
             _hook(run, module, "setup", Const(stage))
             _hook(run, module, "configure_model")
             trainer.payload.move(run, module)
-            return body(run, trainer, module)
+            result = body(run, trainer, module, data)
+            _hook(run, module, "teardown", Const(stage))
+            return result
 
-        return each(run, calls.named(arguments, keywords, "model")[0] or NONE, start)
+        return each(run, given or NONE, start)
 
     return model
 
@@ -241,6 +258,7 @@ def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Key
     trainer.attributes["callbacks"] = steps.listed(run, keywords.get("callbacks"))
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
+    trainer.attributes["num_sanity_val_steps"] = keywords.get("num_sanity_val_steps", Const(2))
     trainer.payload = _placement(keywords)
     return NONE
 
@@ -296,6 +314,7 @@ MODULE = modules.native_class(
         "optimizer_step": _on_optimizer("step"),
         "optimizer_zero_grad": _on_optimizer("zero_grad"),
         "optimizers": _given_optimizers,
+        "predict_step": lambda run, module, given, _: calls.call(run, module, given[:1], {}),
         "toggle_optimizer": _toggle,
         "toggled_optimizer": _toggled,
         "unfreeze": _set_frozen(TRUE),
