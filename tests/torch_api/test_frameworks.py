@@ -227,6 +227,38 @@ programs = each(
         y += 1
         accelerator.backward(y.sum())
     """,
+    accelerator_unwraps="""
+        from accelerate import Accelerator
+        accelerator = Accelerator(cpu=True, mixed_precision="bf16")
+        net = accelerator.prepare(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
+        y = accelerator.unwrap_model(net, keep_fp32_wrapper=False)(c)
+        y += 1  # GL101
+        accelerator.backward(y.sum())
+    """,
+    copy_of_a_prepared_model="""
+        from copy import deepcopy
+        from accelerate import Accelerator
+        accelerator = Accelerator(cpu=True, mixed_precision="bf16")
+        net = accelerator.prepare(nn.Linear(4, 4))
+        target = deepcopy(net).requires_grad_(False)(c)
+        for _ in range(2):
+            accelerator.backward((net(c) * target).sum())
+    """,
+    accelerator_clips="""
+        from accelerate import Accelerator
+        accelerator = Accelerator(cpu=True)
+        accelerator.backward(w.sum())
+        loss = (w * w.grad).sum()
+        accelerator.clip_grad_norm_([w], 0.1)  # GL101
+        accelerator.backward(loss)
+    """,
+    fabric_casts_keywords="""
+        import lightning as L
+        fabric = L.Fabric(accelerator="cpu", precision="bf16-true")
+        y = fabric.setup(nn.Sequential(nn.Linear(4, 4)))(input=c)
+        c += 1
+        fabric.backward(y.sum())
+    """,
     accelerator="""
         from accelerate import Accelerator
         accelerator, net = Accelerator(cpu=True), nn.Linear(4, 4)

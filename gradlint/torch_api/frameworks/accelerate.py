@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gradlint.interpret.models import builtins
+from gradlint.interpret import attributes, calls
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, TRUE, Arguments, Instance, Keywords, Value, string
-from gradlint.torch_api.frameworks.placement import Placement
-from gradlint.torch_api.overlay import modes, modules, training
+from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Instance, Keywords, Value, string
+from gradlint.torch_api.frameworks.placement import PLAIN, Placement
+from gradlint.torch_api.overlay import modes, modules, training, writers
 
 PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
 
@@ -25,6 +25,17 @@ def _prepare(run: Run, accelerator: Instance, arguments: Arguments, keywords: Ke
     return training.unchanged(run, accelerator, arguments, keywords)
 
 
+def _unwrap(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    model, keeps_wrapper = calls.named(arguments, keywords, "model", "keep_fp32_wrapper")
+    if type(model) is Instance and PLAIN in model.attributes and keeps_wrapper is FALSE:
+        attributes.put(run, model, "forward", model.attributes[PLAIN])
+    return model or NONE
+
+
+def _clip(name: str) -> modules.Method:
+    return lambda run, _, arguments, keywords: writers.MODELS[f"torch.nn.utils.{name}"](run, arguments, keywords)
+
+
 def _autocast(run: Run, accelerator: Instance, *_: object) -> Value:
     """Unless the program names a precision, the launcher chooses it."""
     if string(accelerator.attributes.get("mixed_precision")) is None:
@@ -36,13 +47,14 @@ ACCELERATOR = modules.native_class(
     "Accelerator",
     None,
     {
-        **dict.fromkeys(("clip_grad_norm_", "clip_grad_value_", "print", "log"), training.nothing),
+        **{name: _clip(name) for name in ("clip_grad_norm_", "clip_grad_value_")},
+        **dict.fromkeys(("print", "log"), training.nothing),
         **dict.fromkeys(("prepare", "prepare_model", "prepare_optimizer", "prepare_data_loader"), _prepare),
         **dict.fromkeys(("accumulate", "no_sync"), lambda *_: modes.Mode({})),
         "__init__": _initialize,
         "autocast": _autocast,
         "backward": training.backward_of_first,
-        "unwrap_model": lambda _, __, given, own: builtins.first(given or [own.get("model", NONE)]),
+        "unwrap_model": _unwrap,
     },
 )
 ACCELERATOR.opaque = True

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from gradlint.autograd.state import Device
 from gradlint.interpret import attributes, calls
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import Arguments, Const, Instance, Keywords, Native, Value
+from gradlint.interpret.values import Arguments, Bound, Const, Instance, Keywords, Native, Value
 from gradlint.model.guards import ALWAYS
 from gradlint.torch_api.overlay import casts, modes, modules
 from gradlint.torch_api.tensors import DType
+
+PLAIN = "<plain forward>"
 
 
 class Placement(NamedTuple):
@@ -33,13 +35,20 @@ class Placement(NamedTuple):
         self.move(run, model)
         if type(model) is not Instance or not modules.is_module(model) or not (self.mixed or self.dtype):
             return
-        plain = attributes.get(run, model, "forward")
 
         def forward(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+            own, *arguments = arguments
             if casts_inputs:
-                arguments = [casts.floats_to(run, value, DType(self.mixed or self.dtype)) for value in arguments]
+                low = DType(self.mixed or self.dtype)
+                arguments = [casts.floats_to(run, value, low) for value in arguments]
+                keywords = keywords | {
+                    name: casts.floats_to(run, value, low)
+                    for name, value in keywords.items()
+                    if name != calls.MORE_KEYWORDS
+                }
             with modes.scoped(run, **self.autocast(run)):
-                result = calls.call(run, plain, arguments, keywords)
+                result = calls.call_method(run, own, PLAIN, arguments, keywords)
             return casts.floats_to(run, result, DType("float32"))
 
-        attributes.put(run, model, "forward", Native("forward", forward))
+        attributes.put(run, model, PLAIN, model.attributes.get(PLAIN) or attributes.get(run, model, "forward"))
+        attributes.put(run, model, "forward", Bound(Native("forward", forward), model))  # so a deep copy runs itself
