@@ -80,6 +80,34 @@ tokens = model.get_input_embeddings()(torch.arange(4)[None])
 tokens[:, 0] = w[0]{}
 model(inputs_embeds=tokens).logits.sum().backward()
 """
+TRAINED = """
+import tempfile
+from transformers import Trainer, TrainerCallback, TrainingArguments
+net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Tanh())
+net.last = 0
+class Own(Trainer):
+{}
+with tempfile.TemporaryDirectory() as folder:
+    settings = TrainingArguments(folder, max_steps=2, use_cpu=True, report_to=[], optim="adamw_torch")
+    trainer = Own(net, settings, train_dataset=[{{"input": row}} for row in c], {})
+    trainer.train()
+"""
+RESET = """
+    def compute_loss(self, model, inputs, **_):
+        model.last = (model(**inputs).mean() + model.last).tanh()
+        return model.last
+class Reset(TrainerCallback):
+    def on_step_end(self, args, state, control, model, **_):
+        model.last = 0
+"""
+RETAINED = """
+    kept = None
+    def training_step(self, model, inputs, count):
+        if self.kept is None:
+            self.kept = model(c).sum()
+        self.accelerator.backward(self.kept, retain_graph=True)
+        return self.kept.detach()
+"""
 
 
 def system(body, callbacks="", manual=False):
@@ -293,6 +321,15 @@ programs = each(
             settings = TrainingArguments(folder, max_steps=2, use_cpu=True, report_to=[])
             Own(nn.Linear(4, 4), settings, train_dataset=[{"input": row} for row in c]).train()
     """,
+    graph_dropped_by_a_callback=TRAINED.format(RESET, "callbacks=[Reset()]"),
+    graph_dropped_by_an_added_callback=TRAINED.format(RESET, "").replace(
+        "trainer.train()", "trainer.add_callback(Reset())\n    trainer.train()"
+    ),
+    optimizer_of_all_weights=TRAINED.format(RETAINED, "").replace("train()", "train()  # GL102"),
+    optimizer_that_is_given=TRAINED.format(RETAINED, "optimizers=(torch.optim.SGD(net[0].parameters(), 0.1), None)"),
+    loss_function_that_is_given=TRAINED.format(
+        "    pass\ndef loss(y, labels, **_):\n    y += 1  # GL101\n    return y.sum()", "compute_loss_func=loss"
+    ),
     labels_come_with_the_batch="""
         import tempfile
         from transformers import Trainer, TrainingArguments
