@@ -22,9 +22,10 @@ def _initialize(run: Run, trainer: Instance, arguments: Arguments, keywords: Key
             attributes.put(run, trainer, name, value)
     trainer.attributes["<callbacks>"] = containers.sequence(run, "list", [])
     _add_callbacks(run, trainer, steps.listed(run, keywords.get("callbacks")))
-    attributes.put(run, trainer, "compute_loss_func", keywords.get("compute_loss_func", NONE))
-    optimizer = operators.subscript(run, keywords["optimizers"], Const(0)) if "optimizers" in keywords else NONE
-    attributes.put(run, trainer, "optimizer", optimizer)
+    if "compute_loss_func" in keywords:
+        attributes.put(run, trainer, "compute_loss_func", keywords["compute_loss_func"])
+    if "optimizers" in keywords:
+        attributes.put(run, trainer, "optimizer", operators.subscript(run, keywords["optimizers"], Const(0)))
     attributes.put(run, trainer, "accelerator", calls.call(run, ACCELERATOR, [], {}))
     return NONE
 
@@ -66,10 +67,13 @@ def _compute_loss(run: Run, trainer: Instance, arguments: Arguments, keywords: K
     model, inputs, with_outputs = calls.named(arguments, keywords, "model", "inputs", "return_outputs")
     given = {str(key): value for key, value in inputs.entries.items()} if type(inputs) is Mapping else {}
     outputs = calls.call(run, model or NONE, [], {**given, calls.MORE_KEYWORDS: steps.batch(run)})
-    if read.given(own := trainer.attributes.get("compute_loss_func")):
-        loss = calls.call(run, own or NONE, [outputs, steps.batch(run)], {})
-    else:
-        loss = each(run, outputs, lambda option: _loss_of(run, option))
+
+    def loss_by(function: Value) -> Value:
+        if function is NONE:
+            return each(run, outputs, lambda option: _loss_of(run, option))
+        return calls.call(run, function, [outputs, steps.batch(run)], {})
+
+    loss = each(run, trainer.attributes.get("compute_loss_func", NONE), loss_by)
     return calls.gathered(run, [loss, outputs]) if with_outputs is TRUE else loss
 
 
@@ -95,6 +99,7 @@ def _train(run: Run, trainer: Instance, *_: object) -> Value:
         lambda: calls.call_method(run, model, "gradient_checkpointing_enable", options, {}),
     )
     calls.call_method(run, model, "train", [], {})
+    trainer.attributes.setdefault("optimizer", NONE)  # not before, as a step that runs alone does have one
     steps.call_if_defined(run, trainer, "create_optimizer", [], {})
     optimizer = attributes.get(run, trainer, "optimizer")
     _hook(run, trainer, "on_train_begin", "on_epoch_begin")
