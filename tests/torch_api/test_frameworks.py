@@ -65,6 +65,14 @@ TWICE = """
         self.manual_backward(y.sum(){})
         self.manual_backward(y.mean())
 """
+TOGGLED = """
+    def training_step(self, batch, index):
+        own, other = self.optimizers()
+        with {}:
+            before = self.net(batch)
+            self.manual_backward(self.other(before).sum())
+        self.manual_backward((self.net(batch) * before).sum())
+"""
 CLAMP = """
     def {}(self, {}*_):
         with torch.no_grad():
@@ -204,17 +212,8 @@ programs = each(
 """,
         manual=True,
     ),
-    toggled=system(
-        """
-    def training_step(self, batch, index):
-        own, other = self.optimizers()
-        with self.toggled_optimizer(other):
-            before = self.net(batch)
-            self.manual_backward(self.other(before).sum())
-        self.manual_backward((self.net(batch) * before).sum())
-""",
-        manual=True,
-    ),
+    toggled=system(TOGGLED.format("self.toggled_optimizer(other)"), manual=True),
+    toggled_by_the_optimizer=system(TOGGLED.format("other.toggle_model()"), manual=True),
     frozen="""
         import lightning as L
         class Teacher(L.LightningModule):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from gradlint.autograd import forward
 from gradlint.autograd.state import Tensor
 from gradlint.interpret import attributes, calls, classes, conditions, containers, iteration, operators
 from gradlint.interpret.choices import each, on_paths
@@ -17,9 +15,9 @@ from gradlint.interpret.values import (
     NONE,
     TRUE,
     Arguments,
+    Bound,
     Class,
     Const,
-    Foreign,
     Instance,
     Keywords,
     Mapping,
@@ -34,7 +32,6 @@ from gradlint.torch_api import tensors
 from gradlint.torch_api.frameworks import steps
 from gradlint.torch_api.frameworks.placement import Placement
 from gradlint.torch_api.overlay import factories, modes, modules, training
-from gradlint.torch_api.session import session
 
 PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 ACCELERATORS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "mps": "mps"}
@@ -51,9 +48,11 @@ def _optimizers(run: Run, module: Instance) -> list[Value]:
             containers.get_entry(run, item, Const("optimizer")) if type(item) is Mapping else item
             for item in containers.exact(run, made) or [made]
         ]
+        toggle = Native("toggle_model", lambda run, given, _: _toggled(run, module, given[:1], {}))
         for optimizer in found:
             if type(optimizer) is Instance:
                 optimizer.attributes.setdefault("optimizer", optimizer)  # as Lightning's wrapper offers the real one
+                optimizer.attributes["toggle_model"] = Bound(toggle, optimizer)
         module.attributes["<optimizers>"] = containers.sequence(run, "list", found)
     return iteration.items(run, module.attributes["<optimizers>"]).items
 
@@ -63,35 +62,15 @@ def _given_optimizers(run: Run, module: Instance, *_: object) -> Value:
     return found[0] if len(found) == 1 else containers.sequence(run, "list", list(found))
 
 
-@dataclass(slots=True, eq=False)
-class Toggle(Foreign):
-    """Freezes the weights of a module's other optimizers, and puts back what they were."""
+def _toggled(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> steps.Freeze:
+    """Freezes the weights of the module's other optimizers."""
 
-    module: Instance
-    optimizer: Value
-    before: dict[Tensor, Guard]
+    def weights(optimizer: Value | None) -> list[Tensor]:
+        return [weight for _, weight in training.weights_of(run, optimizer)] if type(optimizer) is Instance else []
 
-    def start(self, run: Run) -> None:
-        if type(self.optimizer) is Instance:
-            own = {weight for _, weight in training.weights_of(run, self.optimizer)}
-            for other in _optimizers(run, self.module):
-                for _, weight in training.weights_of(run, other) if type(other) is Instance else ():
-                    if weight not in own and weight not in self.before:
-                        self.before[weight] = weight.needs
-                        forward.set_requires_grad(session(run).tape, weight, NEVER)
-
-    def end(self, run: Run) -> None:
-        for weight, needs in self.before.items():
-            forward.set_requires_grad(session(run).tape, weight, needs)
-
-    def within(self, run: Run, body: Callable[[Value], None]) -> None:
-        self.start(run)
-        body(NONE)
-        self.end(run)
-
-
-def _toggled(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Toggle:
-    return Toggle(module, calls.named(arguments, keywords, "optimizer")[0] or NONE, {})
+    (optimizer,) = calls.named(arguments, keywords, "optimizer")
+    others, own = _optimizers(run, module) if type(optimizer) is Instance else (), set(weights(optimizer))
+    return steps.Freeze([weight for other in others for weight in weights(other) if weight not in own])
 
 
 def _toggle(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -101,7 +80,7 @@ def _toggle(run: Run, module: Instance, arguments: Arguments, keywords: Keywords
 
 
 def _untoggle(run: Run, module: Instance, *_: object) -> Value:
-    if type(toggle := module.attributes.get("<toggle>")) is Toggle:
+    if type(toggle := module.attributes.get("<toggle>")) is steps.Freeze:
         toggle.end(run)
     return NONE
 
@@ -180,7 +159,7 @@ def _train_batch(run: Run, trainer: Instance, module: Instance, index: Value) ->
     def automatically() -> None:
         for number, optimizer in enumerate(optimizers):  # before Lightning 2, there could be several
             given = [batch, index, *([Const(number)] if len(optimizers) > 1 else [])]
-            toggle = Toggle(module, optimizer, {})
+            toggle = _toggled(run, module, [optimizer], {})
             toggle.start(run)
             _optimize(run, trainer, module, optimizer, given)
             toggle.end(run)

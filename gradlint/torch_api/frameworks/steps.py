@@ -1,20 +1,45 @@
-"""What the training loops of frameworks have in common."""
+"""What the models of frameworks have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from gradlint.autograd.state import Device, Freed
+from gradlint.autograd import forward
+from gradlint.autograd.state import Device, Freed, Tensor
 from gradlint.interpret import calls, classes, containers, iteration
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Instance, Keywords, Value
+from gradlint.interpret.values import NONE, Arguments, Foreign, Instance, Keywords, Value
+from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api.overlay import training
 from gradlint.torch_api.session import Provenance, session
 
 COUNT = 2
 """Enough for one step to meet what the step before has left."""
+
+
+@dataclass(slots=True, eq=False)
+class Freeze(Foreign):
+    """Freezes some weights, and puts back what they were."""
+
+    weights: list[Tensor]
+    before: dict[Tensor, Guard] = field(default_factory=dict)
+
+    def start(self, run: Run) -> None:
+        self.before = {weight: weight.needs for weight in self.weights}
+        for weight in self.before:
+            forward.set_requires_grad(session(run).tape, weight, NEVER)
+
+    def end(self, run: Run) -> None:
+        for weight, needs in self.before.items():
+            forward.set_requires_grad(session(run).tape, weight, needs)
+
+    def within(self, run: Run, body: Callable[[Value], None]) -> None:
+        self.start(run)
+        body(NONE)
+        self.end(run)
 
 
 def batch(run: Run, device: Device = None) -> Value:
