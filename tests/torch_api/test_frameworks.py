@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.torch_api.snippets import assert_agreement, assert_reported, each
+from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each, verdict_of_last_write
 
 SYSTEM = """
 import lightning as L
@@ -73,6 +73,7 @@ TOGGLED = """
             self.manual_backward(self.other(before).sum())
         self.manual_backward((self.net(batch) * before).sum())
 """
+TARGET = "y = {}(c).tanh()\ny += 1{}\n(y * w).sum().backward()"
 CLAMP = """
     def {}(self, {}*_):
         with torch.no_grad():
@@ -122,6 +123,12 @@ def system(body, callbacks="", manual=False):
     parts = "self.net, self.other" if manual else "self,"
     optimizers = f"[torch.optim.SGD(part.parameters(), 0.1) for part in ({parts})]"
     return SYSTEM.format(automatic=not manual, optimizers=optimizers, body=body, callbacks=callbacks)
+
+
+def adapted(body, settings="target_modules=['1']"):
+    net = "nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))"
+    model = f"net = {net}\nmodel = get_peft_model(net, LoraConfig(r=2, {settings}))"
+    return f"from peft import LoraConfig, get_peft_model\n{model}\n{body}"
 
 
 def conv_module(settings, mark=""):
@@ -380,6 +387,19 @@ programs = each(
         y += 1  # GL101
         y.sum().backward()
     """,
+    adapters_by_pattern=adapted(TARGET.format("net[0]", ""), "target_modules='[1-9]'"),
+    adapters_left_out=adapted(TARGET.format("net[0]", ""), "target_modules=['0', '1'], exclude_modules=['0']"),
+    adapters_for_inference=adapted(TARGET.format("model", ""), "target_modules=['1'], inference_mode=True"),
+    adapters_frozen=adapted(TARGET.format("model.requires_grad_(False)", "")),
+    adapters_merged=adapted(TARGET.format("model.merge_and_unload()", "")),
+    adapters_disabled=adapted(
+        "with model.disable_adapter(): before = model(c).tanh()\nbefore += 1\n"
+        + TARGET.format("model", "  # GL101").replace("y * w", "y * before")
+    ),
+    adapters_stepped=adapted(
+        "later = model(c).sum()\nmodel(c).sum().backward()\n"
+        "torch.optim.SGD(model.parameters(), 0.1).step()  # GL102\nlater.backward()"
+    ),
     einops_repeat="""
         from einops import repeat
         once = repeat(c, "a b -> a b k", k=1)
@@ -417,6 +437,11 @@ def forget_the_precision():
 )
 def test_a_module_with_no_trainer_in_sight(source):
     assert_reported(source.partition("quiet =")[0])
+
+
+def test_a_write_to_an_adapters_input_is_not_called_safe():
+    source = HEAD + adapted("y = net[1](c)\nc += 1\ny.sum().backward()")
+    assert verdict_of_last_write(source) == "undecided"
 
 
 @programs

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import calls, containers, operators
+import re
+from contextlib import suppress
+
+from gradlint.interpret import attributes, calls, containers, operators
 from gradlint.interpret.choices import each
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FALSE, NONE, Arguments, Instance, Keywords, Model, Native, Unknown, Value, string
+from gradlint.interpret.values import (
+    FALSE,
+    NONE,
+    Arguments,
+    Bound,
+    Instance,
+    Keywords,
+    Model,
+    Native,
+    Unknown,
+    Value,
+    string,
+)
 from gradlint.model.guards import NEVER
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api.frameworks import transformers
+from gradlint.torch_api import tensors
+from gradlint.torch_api.frameworks import steps, transformers
 from gradlint.torch_api.overlay import factories, layers, modules
+from gradlint.torch_api.session import session
+
+ADAPTERS = ("lora_A", "lora_B")
 
 
 def _names(run: Run, config: Value | None, setting: str) -> list[str] | None:
@@ -27,15 +46,38 @@ def _may_train_embeddings(run: Run, config: Value | None) -> bool:
     return trains_more or any("emb" in name for name in _names(run, config, "target_modules") or ())
 
 
+def _selects(run: Run, config: Value | None, setting: str, path: str) -> bool | None:
+    """Whether a setting, which is a list of last names or one pattern, names this layer. None if that is not known."""
+    pattern = string(config.attributes.get(setting)) if type(config) is Instance else None
+    if pattern and pattern != "all-linear":
+        with suppress(re.error):
+            return bool(re.fullmatch(pattern, path.removesuffix(".")))
+    names = _names(run, config, setting)
+    return any(f".{path}".endswith(f".{name}.") for name in names) if names else None
+
+
 def _add_branch(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    """A forward hook. The branch may copy its input by dropout, so it is taken to save nothing."""
-    return operators.binary(run, "+", builtins.first(arguments, 2), factories.weight(run))
+    """A forward hook. The branch saves its input unless dropout or a cast copies it, so a write is undecided."""
+    for _guard, tensor in tensors.inside(run, arguments[1:2]):
+        session(run).doubt(tensor.memory)
+    down, up = (attributes.get(run, arguments[0], name) for name in ADAPTERS)
+    return operators.binary(run, "+", builtins.first(arguments, 2), operators.binary(run, "*", down, up))
+
+
+def _disable(run: Run, model: Instance, *_: object) -> Value:
+    return steps.Freeze([weight.tensor for _, _, weight in modules.held_tensors(run, model, "p")])
+
+
+def _unload(run: Run, model: Instance, *_: object) -> Value:
+    held = modules.held_tensors(run, model, "p")
+    steps.Freeze([weight.tensor for _, name, weight in held if name.endswith(ADAPTERS)]).start(run)
+    return model
 
 
 def _adapt(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     target, config = calls.named(arguments, keywords, "model", "peft_config")
-    adapted, trained = _names(run, config, "target_modules"), _names(run, config, "modules_to_save") or []
-    linear = layers.find("Linear")
+    given, linear = config.attributes if type(config) is Instance else {}, layers.find("Linear")
+    trains = run.logic.negate(read.flag(run, given.get("inference_mode")))
 
     def adapt(model: Value) -> Value:
         if type(model) is not Instance or not modules.is_module(model):
@@ -45,10 +87,16 @@ def _adapt(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
             return model
         calls.call_method(run, model, "requires_grad_", [FALSE], {})
         for _, path, layer in modules.walk(run, model):
-            if any(f".{path}".endswith(f".{name}.") for name in trained):
+            is_target = _selects(run, config, "target_modules", path)
+            is_target = layer.cls is linear if is_target is None else is_target
+            if _selects(run, config, "modules_to_save", path):
                 calls.call_method(run, layer, "requires_grad_", [], {})
-            elif any(f".{path}".endswith(f".{name}.") for name in adapted) if adapted else layer.cls is linear:
+            elif is_target and not _selects(run, config, "exclude_modules", path):
+                for name in ADAPTERS:
+                    attributes.put(run, layer, name, factories.weight(run, wanted=trains))
                 calls.call_method(run, layer, "register_forward_hook", [Native("adapter", _add_branch)], {})
+        for name, method in {"disable_adapter": _disable, "merge_and_unload": _unload, "unload": _unload}.items():
+            attributes.put(run, model, name, Bound(modules.method(name, method), model))
         return model
 
     return each(run, target or NONE, adapt)
