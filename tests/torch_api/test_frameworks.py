@@ -142,6 +142,13 @@ programs = each(
     conv_module_not_in_place=conv_module("act_cfg=dict(type='LeakyReLU'), inplace=False"),
     conv_module_without_activation=conv_module("norm_cfg=dict(type='GN', num_groups=2), act_cfg=None"),
     conv_module_with_activation_first=conv_module("order=('act', 'conv', 'norm')"),
+    conv_module_ignores_circular_padding="""
+        from mmcv.cnn import ConvModule
+        x = torch.randn(2, 4, 2, 2)
+        y = ConvModule(4, 4, 3, padding=1, padding_mode="circular")(x)
+        x += 1  # GL101
+        y.sum().backward()
+    """,
     norm_that_is_trained_by_its_name="""
         from mmcv.cnn import ConvModule, build_norm_layer
         layer = ConvModule(4, 4, 1, norm_cfg=dict(type="BN2d"), act_cfg=None)

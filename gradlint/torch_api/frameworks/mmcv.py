@@ -72,10 +72,10 @@ def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywo
     norm, act = setting("norm_cfg", NONE), setting("act_cfg", _config(run, "ReLU"))
     flag = containers.mapping(run, {"inplace": setting("inplace", TRUE)})
     no_norm, no_act = (conditions.is_none(run, config) for config in (norm, act))
+    # mmcv accepts circular padding, and never hands it to the convolution.
+    of_conv = {name: given[name] for name in OF_CONV if name in given and string(given[name]) != "circular"}
     parts = {
-        "conv": _built(
-            run, setting("conv_cfg", NONE), "Conv2d", {name: given[name] for name in OF_CONV if name in given}
-        ),
+        "conv": _built(run, setting("conv_cfg", NONE), "Conv2d", of_conv),
         "with_norm": conditions.boolean(run, run.logic.negate(no_norm)),
         "with_activation": conditions.boolean(run, run.logic.negate(no_act)),
         _norm_name(run, norm): refiners.either(run, no_norm, lambda: NONE, lambda: _built(run, norm, "GN")),
