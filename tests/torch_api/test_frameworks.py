@@ -383,6 +383,27 @@ programs = each(
         x += 1  # GL101
         y.sum().backward()
     """,
+    checkpointing_switched_off="""
+        from transformers import PretrainedConfig, PreTrainedModel
+        from transformers.modeling_layers import GradientCheckpointingLayer
+        class Layer(GradientCheckpointingLayer):
+            def forward(self, x):
+                return x.tanh()
+        class Own(PreTrainedModel):
+            supports_gradient_checkpointing = True
+            def __init__(self):
+                super().__init__(PretrainedConfig())
+                self.layer, self.embed_tokens = Layer(), nn.Embedding(4, 4).requires_grad_(False)
+        model = Own()
+        model.gradient_checkpointing_enable()
+        model.gradient_checkpointing_disable()
+        model.disable_input_require_grads()
+        x = model.embed_tokens(torch.arange(4))
+        x += w
+        y = model.layer(x)
+        x += 1
+        y.sum().backward()
+    """,
     frozen_embeddings=LANGUAGE_MODEL.format("", ""),
     embeddings_made_leaves=LANGUAGE_MODEL.format("model.enable_input_require_grads()", "  # GL201"),
     adapters_freeze_their_base="""

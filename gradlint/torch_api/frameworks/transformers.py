@@ -70,9 +70,9 @@ def _add_hook(run: Run, embedding: Value) -> Value:
         calls.call_method(run, builtins.first(arguments, 2), "requires_grad_", [], {})
         return NONE
 
-    if modules.is_module(embedding):
-        calls.call_method(run, embedding, "register_forward_hook", [Native("make_inputs_require_grads", hook)], {})
-    return NONE
+    if not modules.is_module(embedding):
+        return NONE
+    return calls.call_method(run, embedding, "register_forward_hook", [Native("make_inputs_require_grads", hook)], {})
 
 
 def _embed(run: Run, model: Unknown, given: Arguments) -> Value:
@@ -112,7 +112,21 @@ def _input_embeddings(run: Run, model: Instance, *_: object) -> Value:
 
 
 def _require_input_grads(run: Run, model: Instance, *_: object) -> Value:
-    return each(run, calls.call_method(run, model, "get_input_embeddings", [], {}), lambda one: _add_hook(run, one))
+    embedding = calls.call_method(run, model, "get_input_embeddings", [], {})
+    model.attributes["<grad hook>"] = each(run, embedding, lambda one: _add_hook(run, one))
+    return NONE
+
+
+def _release_input_grads(run: Run, model: Instance, *_: object) -> Value:
+    handle = model.attributes.get("<grad hook>", NONE)
+    return each(run, handle, lambda one: one if one is NONE else calls.call_method(run, one, "remove", [], {}))
+
+
+def _stop_checkpointing(run: Run, model: Instance, *_: object) -> Value:
+    for _guard, _path, module in modules.walk(run, model):
+        if "gradient_checkpointing" in module.attributes:
+            attributes.put(run, module, "gradient_checkpointing", FALSE)
+    return NONE
 
 
 def _start_checkpointing(run: Run, model: Instance, arguments: Arguments, keywords: Keywords) -> Value:
@@ -147,9 +161,11 @@ PRETRAINED = modules.native_class(
     modules.MODULE,
     {
         "__init__": _initialize,
+        "disable_input_require_grads": _release_input_grads,
         "enable_input_require_grads": _require_input_grads,
         "get_input_embeddings": _input_embeddings,
         **dict.fromkeys(START_CHECKPOINTING, _start_checkpointing),
+        **{name.replace("enable", "disable"): _stop_checkpointing for name in START_CHECKPOINTING},
         **dict.fromkeys(("init_weights", "post_init"), lambda *_: NONE),
     },
 )
