@@ -22,7 +22,7 @@ _DISJOINT_TYPES = ("dict", "float", "int", "list", "set", "str", "tuple")
 def of_findings(run: Run, paths: Iterable[Guard]) -> list[Guard]:
     """The premises that can bear on these paths."""
     logic = run.logic
-    atoms = reduce(int.__or__, (logic.support[each] for each in paths), 0)
+    atoms = logic.unfolded_support(reduce(int.__or__, (logic.support[each] for each in paths), 0))
     clashes = (pair for pair in _clashes(run, atoms) if all(logic.support[each] & atoms for each in pair))
     impossible = (logic.both(*pair) for pair in clashes)
     flags = (_is_flag_or_name(run, value) for value in run.flags if not (value.members or value in run.text_queries))

@@ -196,6 +196,13 @@ class Logic:
         """Whether part of it was too large to keep, so that it may only seem to be possible."""
         return bool(self.support[guard] & self._vague)
 
+    def unfolded_support(self, atoms: int) -> int:
+        """A bit mask of atoms, with those behind the stand-ins among them."""
+        for position in reversed(self._definitions):  # a stand-in is younger than its atoms
+            if atoms >> position & 1:
+                atoms |= self.support[self._definitions[position]]
+        return atoms
+
     def required(self, guard: Guard) -> set[Guard]:
         """The atoms and negated atoms without which it cannot hold, also those behind stand-ins."""
         found: set[Guard] = set()

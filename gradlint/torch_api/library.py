@@ -107,7 +107,7 @@ class Torch(Session):
             return value.copy()
         if type(value) is Unknown and deep:
             twin_model = Unknown(value.reason, value.site, value.kind)
-            if value in self.stand_ins and not self.stand_ins[value].needs:
+            if value in self.stand_ins and not run.under(self.stand_ins[value].needs):
                 stand_ins.set_requires_grad(run, twin_model, NEVER)
             return twin_model
         if type(value) is not TensorValue:

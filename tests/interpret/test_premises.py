@@ -1,5 +1,7 @@
 """A finding rests on no two answers about one value that cannot both be given."""
 
+from textwrap import dedent, indent
+
 import pytest
 from judged import agree, program
 
@@ -53,6 +55,14 @@ COMPATIBLE = [
 def test_agrees_with_torch(tmp_path, row):
     parts = dict(zip(("value", "saves", "writes", "preparation"), row, strict=True))
     agree(tmp_path, program(TESTED_TWICE.format(**parts, mark="  # fails" if row in COMPATIBLE else "")))
+
+
+@pytest.mark.parametrize("row", EXCLUSIVE, ids=lambda row: f"{row[1]}, {row[2]}")
+def test_they_hold_however_many_tests_lead_there(tmp_path, row):
+    parts = dict(zip(("value", "saves", "writes", "preparation"), row, strict=True))
+    ways_out = "".join(f"    if '-a{at}' in sys.argv and '-b{at}' in sys.argv:\n        return\n" for at in range(12))
+    body = indent(dedent(TESTED_TWICE.format(**parts, mark="")), "    ")
+    agree(tmp_path, program(f"import sys\ndef main():\n{ways_out}{body}\nmain()"))
 
 
 @pytest.mark.parametrize(
