@@ -237,7 +237,6 @@ def _searched(
     sure = [hazard for hazard in hazards if not run.logic.is_vague(hazard.guard)]
     found, failures = {place_of(hazard).node for hazard in sure}, Counter[ir.Node]()
     unsure, told = [], set[Hashable]()
-    unraised = [*map(run.logic.negate, run.logic.excluded)]  # a search starts with only the few that mostly decide
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
@@ -245,7 +244,9 @@ def _searched(
             continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
             has_path = search.has_path([*premises[hazard], hazard.guard])
-            if has_path and search.has_path([*premises[hazard], hazard.guard, *unraised]) is False:
+            # A search starts with only the few exclusions that mostly decide.
+            raised = (*run.logic.excluded, *session(run).excluded_then.get(hazard, ()))
+            if has_path and search.has_path([*premises[hazard], hazard.guard, *map(run.logic.negate, raised)]) is False:
                 continue
             failures[node] += has_path is None
             if has_path:

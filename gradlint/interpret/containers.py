@@ -155,7 +155,7 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     if position is not None:
         found = _positions(run, items, position)
         is_head = position < -1 and bool(found) and all(at < items.head for _, at in found)
-        if is_head and not run.loop and not _are_objects(items):
+        if is_head and _is_filled(run, items) and not _are_objects(items):
             return _instead_of_head(run, items)
         if found:
             return narrow(run, merge(run, [(guard, items.items[at]) for guard, at in found]))
@@ -182,6 +182,11 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     return members[key]
 
 
+def _is_filled(run: Run, items: Sequence) -> bool:
+    """Whether the long loop that adds to a list is over. A loop that is older than the list is not that one."""
+    return run.loop is None or run.loop.began < items.time
+
+
 def _instead_of_head(run: Run, items: Sequence) -> Value:
     """Counted from the end, an item from before a long loop is most likely one of a pass that was left out."""
     run.library.unknown_call(NONE, items.items[: items.head], {}, "")  # but no write to it is safe
@@ -205,7 +210,8 @@ def _sliced(run: Run, items: Sequence, index: Slice) -> Value:
     if start is not None and start < 0 and stop is None and not _are_objects(items):
         whole, items = items, copy_of(run, items)
         blur_overtaken(run, items, -start)
-        for at in range(max(len(whole.items) + start, 0), whole.head) if whole.present is None and not run.loop else ():
+        is_settled = whole.present is None and _is_filled(run, whole)
+        for at in range(max(len(whole.items) + start, 0), whole.head) if is_settled else ():
             items.items[at] = _instead_of_head(run, whole)
         guarded = entries(run, items)
     skipped = guarded[: start or 0] + (guarded[stop:] if stop is not None and stop < 0 else [])

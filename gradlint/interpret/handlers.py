@@ -56,6 +56,8 @@ def attempt(run: Run, node: ir.Try) -> None:
     """Run the body of a `try` statement, and its handlers."""
     excluded = run.logic.excluded
     ruled_out = _from_handler(run, node, 0, 0)
+    if run.logic.excluded is not excluded:
+        run.library.keep_excluded()
     run.logic.reset_excluded(excluded)  # a path that raised in the body is not at its end
     for guard in ruled_out:
         run.logic.exclude(guard)

@@ -186,6 +186,9 @@ class Library(Protocol):
     def moved(self, place: ir.Node, value: Value, holder: Value | None = None) -> None:
         """The value is assigned, or is taken from a list or a dict."""
 
+    def keep_excluded(self) -> None:
+        """Paths that have raised are about to go on. What has happened so far did not happen on them."""
+
     def caught(self, since: int) -> None:
         """The running function handles the errors that its own statements have raised since then."""
 

@@ -201,7 +201,7 @@ def _while(run: Run, node: ir.While) -> None:
                 one_pass()
         # A loop that is cut short still ends only once its flag is set.
         flag = node.test.operand if type(node.test) is ir.Unary else node.test
-        if run.guard and type(flag) is ir.Name and run.under(logic.negate(holds := expressions.test(run, node.test))):
+        if run.guard and ir.dotted(flag) and run.under(logic.negate(holds := expressions.test(run, node.test))):
             run.guard = logic.without(run.guard, holds)
         run.guard = logic.either(run.guard, left)
 

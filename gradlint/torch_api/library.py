@@ -308,6 +308,11 @@ class Torch(Session):
         if (self.run.loop or self.run.thinned) and not isinstance(value, (Const, Unknown)):
             first_times.note_move(self.run, place, value, holder)
 
+    def keep_excluded(self) -> None:
+        logic, seen = self.run.logic, self.excluded_then
+        self.tape.hazards = [each for each in self.tape.hazards if each in seen or not logic.is_ruled_out(each.guard)]
+        seen |= {each: logic.excluded for each in self.tape.hazards if each not in seen}
+
     def caught(self, since: int) -> None:
         refused = (hazard.write for hazard in self.tape.hazards if type(hazard) is Forbidden)
         self.caught_writes.update(each for each in refused if each.time > since and each.place.frame is self.run.frame)

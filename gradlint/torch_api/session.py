@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gradlint.autograd.state import Device, Memory, Node, Tape, Tensor, Uses, Write
+from gradlint.autograd.state import Device, Hazard, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import Instance, Model, Unknown, Value
@@ -161,6 +161,8 @@ class Session:
     unknown_methods: dict[str, bool] = field(default_factory=dict)
     """The methods that were called on unknown objects or handed to unknown code, and whether ever with grad mode on."""
 
+    excluded_then: dict[Hazard, tuple[Guard, ...]] = field(default_factory=dict)
+    """The paths that had raised when the `try` statement around a hazard ended, which takes them back in."""
     caught_writes: set[Write] = field(default_factory=set)
     """Those that torch refuses, in a `try` statement that is there for just that."""
     firsts: set[tuple[Loop, ir.Node]] = field(default_factory=set)

@@ -242,8 +242,12 @@ def test_a_write_in_the_fallback_for_a_standard_module_is_undecided(tmp_path):
     assert [each.verdict for each in outcome.verdicts] == ["undecided"]
 
 
+INTERRUPTIBLE = "try:\n    {}\nexcept KeyboardInterrupt:\n    print('stopped')\n"
+
+
+@pytest.mark.parametrize("launch", ["{}", INTERRUPTIBLE])
 @pytest.mark.parametrize("test", ["'--a{0}' in sys.argv", "'--a{0}' in sys.argv and '--b{0}' in sys.argv"])
-def test_no_old_value_outlives_a_chain_that_ends_in_a_raise_however_many_tests_lead_there(tmp_path, test):
+def test_no_old_value_outlives_a_chain_that_ends_in_a_raise_however_many_tests_lead_there(tmp_path, test, launch):
     ways_out = "".join(f"    if {test.format(number)}:\n        return\n" for number in range(12))
     body = f"""
 import os, sys
@@ -263,4 +267,25 @@ def main():
                 losses.append(loss)
             sum(losses).backward()
 """
-    agree(tmp_path, program(body + "main()"))
+    agree(tmp_path, program(body + launch.format("main()")))
+
+
+def test_an_expected_error_is_still_expected_inside_a_try(tmp_path):
+    check = "with pytest.raises(RuntimeError): net.bias.add_(1)"
+    agree(tmp_path, program(f"import pytest\n{INTERRUPTIBLE.format(check)}net.weight.add_(1)  # fails"))
+
+
+def test_a_loop_ends_only_once_the_flag_of_its_object_is_set(tmp_path):
+    body = """
+    import types
+    game, state = types.SimpleNamespace(), x
+    for _ in range(3):
+        game.is_over = False
+        while not game.is_over:
+            state = net(state)
+            loss, game.is_over = state.sum(), torch.rand(1).item() < 0.5
+            if game.is_over:
+                state = state.detach()
+        loss.backward()
+    """
+    agree(tmp_path, program(body))

@@ -154,8 +154,10 @@ def test_the_last_item_of_a_loop_that_may_stop_is_one_of_its_own(tmp_path, witho
 
 
 @pytest.mark.parametrize(("taken", "mark"), [("states[-3]", ""), ("sum(states[-5:])", ""), ("states[0]", "  # fails")])
-def test_the_end_of_a_long_list_is_not_its_start(tmp_path, taken, mark, without_repairs):
+@pytest.mark.parametrize("around", ["if True:", "for _ in range(len(repr(net))):"])
+def test_the_end_of_a_long_list_is_not_its_start(tmp_path, taken, mark, around, without_repairs):
     source = f"""
+    {around}
         states = [net(x).exp()]
         for _ in range(100):
             states.append(net(x))
