@@ -27,7 +27,7 @@ def _changed_lines(document: Document, edits: list[TextEdit], name: Callable[[st
     shown = []
     for start, some in by_line.items():
         end = (document.text + "\n").index("\n", some[-1].end)
-        old = document.text[start:end]
+        old = document.shown_text[start:end]
         new = apply_edits(old, [TextEdit(edit.start - start, edit.end - start, edit.text) for edit in some])
         lines = [line.strip() for line in new.split("\n")]
         if not any(line.startswith("with ") for line in lines):

@@ -2,6 +2,8 @@
 
 import re
 
+from commandline import notebook
+
 from gradlint.fixes.loop import fix
 from gradlint.model.findings import Change, Finding, Repair, Span
 from gradlint.source.document import document_from_text
@@ -104,6 +106,12 @@ def test_the_offer_is_the_repair_that_worked_and_not_the_first():
         return list(matches(document, r"x \+= 1", "write-to-copy", "out-of-place"))
 
     assert offers(PROGRAM, check) == {2: ("x = x + 1", True)}
+
+
+def test_an_offer_shows_a_magic_as_it_was_typed():
+    book = document_from_text("/a.ipynb", notebook(PROGRAM.replace("x += 1", "%time x += 1")))
+    (offer,) = fix([book], writes, unsafe=True, writable=lambda path: True).offers.values()
+    assert offer.preview == "%time x = x + 1"
 
 
 def test_a_repair_that_is_not_proven_is_offered_as_unsafe():
