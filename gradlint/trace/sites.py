@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import sysconfig
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Literal
@@ -15,7 +14,8 @@ Owner = Literal["project", "library", "unfiled", "torch", "hidden"]
 _TRACER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _GRADLINT = os.path.dirname(os.path.dirname(_TRACER)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_COMMANDS = sysconfig.get_path("scripts") + os.sep
+# Not from `sysconfig`: torch has not imported that, so a file of the program's may take its place.
+_COMMANDS = tuple(os.path.join(sys.prefix, folder, "") for folder in ("bin", "local/bin", "Scripts"))
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _OPTIMIZER = os.path.join("optim", "optimizer.py")
 _COMPILED = os.path.join("_dynamo", "eval_frame.py")
@@ -49,7 +49,7 @@ def owner(filename: str) -> Owner:
         return "hidden"
     if is_installed(filename):
         return "library"
-    if filename.startswith((_STANDARD_LIBRARY, _COMMANDS)):
+    if filename.startswith((_STANDARD_LIBRARY, *_COMMANDS)):
         return "hidden"
     return "unfiled" if filename.startswith("<") else "project"
 

@@ -176,3 +176,12 @@ def test_signal_reaches_the_program(name, status, said):
         process.stdout.readline()
         os.kill(process.pid, getattr(signal, name))
         assert (process.communicate(timeout=30)[0], process.returncode) == (said, status)
+
+
+@needs_torch
+def test_users_own_sysconfig(tmp_path):
+    write(
+        tmp_path, {"job/sysconfig.py": "mark = 'mine'", "job/main.py": "import torch, sysconfig; print(sysconfig.mark)"}
+    )
+    done = gradlint(tmp_path, "run", "job/main.py")
+    assert (done.returncode, done.stdout) == (0, "mine\n")
