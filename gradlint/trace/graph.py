@@ -42,6 +42,20 @@ def note_use(node: Node, save: SeenSave, backward: Pass) -> None:
         metadata.setdefault(_FREED, backward)
 
 
+def is_unread(packed: object) -> bool:
+    """Whether the running node unpacks this save only to pass over its values."""
+    node: Node = torch._C._current_autograd_node()
+    slots = []
+    # In training, a norm computes with the statistics of the batch.
+    if getattr(node, "_saved_training", False) or getattr(node, "_saved_train", False):
+        slots += ["running_mean", "running_var"]
+    # A layer's weight serves only the gradient of its input. That does not hold for the node of a second derivative.
+    is_layer = hasattr(node, "_raw_saved_input") and not any(name.startswith("_raw_saved_grad") for name in dir(node))
+    if is_layer and node.next_functions[0][0] is None:
+        slots += ["weight"]
+    return any(getattr(getattr(node, f"_raw_saved_{slot}", None), "data", None) is packed for slot in slots)
+
+
 def note_store(node: Node, store: SeenStore) -> None:
     node.metadata[_STORE] = store
 

@@ -51,7 +51,12 @@ def observed(session: Session, pack: Function, unpack: Function) -> tuple[Functi
             with _C.DisableTorchFunction():
                 # Hooks may round, and a recomputation may differ by itself. Neither is a write's doing.
                 known = memory.known_memory(tensor)
-                if known and known.is_overwritten and memory.differs(tensor, saved.copy):
+                if (
+                    known
+                    and known.is_overwritten
+                    and memory.differs(tensor, saved.copy)
+                    and not graph.is_unread(packed)
+                ):
                     session.report_silent(saved.seen, saved.suspect, _route(pack, tensor, saved))
         return tensor
 

@@ -68,7 +68,7 @@ class Session:
         with _C.DisableTorchFunction():
             if saved.tensor._version != saved.version:
                 return self._replacement(saved)
-            if saved.copy is not None and saved.is_read and memory.has_changed(saved):
+            if saved.copy is not None and saved.is_read and memory.has_changed(saved) and not graph.is_unread(saved):
                 self.report_silent(saved.seen, saved.suspect, describe.silent_route(saved.suspect))
             return saved.tensor  # as plain torch would, changed or not
 

@@ -60,6 +60,29 @@ def test_statistics_updated_after_an_eval_pass(tmp_path):
     assert_silently_wrong(tmp_path, snippet, snippet.replace("train()", "eval()"), ("GL104", 4))
 
 
+UNREAD = {
+    "direct call": "y = torch.batch_norm(w, None, None, norm.running_mean, norm.running_var, True, 0.1, 1e-5, False)",
+    "script": "y = torch.jit.script(norm)(w)",
+    "checkpoint and penalty": "(y,) = torch.autograd.grad(block(norm, w).sin().sum(), w, create_graph=True)",
+    "first convolution": "y = F.conv1d(torch.rand(4, 1), w[..., None]); w.data.mul_(2)",
+    "in a checkpoint": "y = block(lambda x: F.conv1d(x, w[..., None]), torch.rand(4, 1)); w.data.mul_(2)",
+}
+
+
+@pytest.mark.parametrize("case", UNREAD)
+def test_change_to_a_save_that_no_gradient_reads(tmp_path, case):
+    if not hasattr(torch._C._autograd.SavedTensor, "data"):
+        pytest.skip("this torch does not show what a node holds")
+    snippet = f"{CHECKPOINT}\nnorm = nn.BatchNorm1d(4)\n{UNREAD[case]}\nnorm(w * 5)\ny.sum().backward()\n"
+    result = watched(tmp_path, snippet)
+    assert (result.error, result.places) == (None, [])
+
+
+def test_change_to_the_weight_of_a_later_convolution(tmp_path):
+    snippet = "conv = nn.Conv1d(4, 4, 1)\ny = conv(w)\nconv.weight.data.mul_(2)\ny.sum().backward()\n"
+    assert_silently_wrong(tmp_path, snippet, snippet.replace("mul_", "mul"), ("GL104", 4))
+
+
 def test_collective_overwrites_a_save(tmp_path, monkeypatch):
     dist = torch.distributed
     if "handle_torch_function" not in inspect.getsource(dist.all_to_all_single):
