@@ -127,8 +127,10 @@ class Session:
         result = await self._run(partial(take_snapshot, path=buffer.path, parts=parts, earlier=earlier))
         if isinstance(result, Snapshot):
             buffer.snapshot = result
-        else:
-            buffer.refusal = result if isinstance(result, Finding) else crashed(buffer.path, result).findings[0]
+        elif isinstance(result, Finding):
+            buffer.refusal = result
+        else:  # the text may be sound, so the last findings would pass for its own
+            buffer.snapshot, buffer.refusal = None, crashed(buffer.path, result).findings[0]
 
     async def _check(self, buffer: Buffer) -> Report:
         visible = (each for each in self.buffers.values() if each.is_on_disk or each is buffer)

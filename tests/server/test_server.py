@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from commandline import BUG, CALLER, FIXED, HARMLESS, HELPER, LEAF, faults, gradlint, in_process, run, write
+from commandline import BUG, CALLER, FIXED, HARMLESS, HELPER, LEAF, faults, gradlint, in_process, run, startup, write
 from editor import Editor
 from lsprotocol import types
 
@@ -225,6 +225,16 @@ def test_a_crash_in_the_analysis_costs_only_its_file(tmp_path):
             editor.close(uri)
         assert codes(editor.pushed(editor.open((tmp_path / "a.py").as_uri(), BUG))) == ["GL101"]
     assert "KeyError: 'injected'" in editor.errors
+
+
+def test_a_crash_in_parsing_an_edit_leaves_no_old_finding(tmp_path):
+    fault = "import gradlint.server.buffers as b, os\nreal = b.python_tree\n"
+    fault += "b.python_tree = lambda document: os._exit(1) if 'dies' in document.text else real(document)"
+    with Editor(tmp_path, env=startup(tmp_path / "site", fault)) as editor:
+        uri = editor.open((tmp_path / "a.py").as_uri(), BUG)
+        for old, new, wanted in ((WRITE, WRITE, "GL101"), (WRITE, "dies", "GL001"), ("dies", WRITE, "GL101")):
+            editor.replace(uri, old, new)
+            assert codes(editor.pushed(uri)) == [wanted]
 
 
 def test_mistakes_in_starting_it_are_explained(tmp_path):
