@@ -59,19 +59,26 @@ class Server(LanguageServer):
     def close_parts(self, uris: Iterable[str]) -> None:
         for uri in uris:
             self.session.parts.pop(uri, None)
-            if self._announced.pop(uri, None):
-                self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+            self._withdraw(uri)
 
-    def list_cells(self, uri: str) -> None:
-        notebook = self.workspace.get_notebook_document(notebook_uri=uri)
-        self.session.buffers[uri].uris = {
+    def _withdraw(self, uri: str) -> None:
+        if self._announced.pop(uri, None):
+            self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+
+    def list_cells(self, uri: str, *, is_edited: bool) -> None:
+        notebook, buffer = self.workspace.get_notebook_document(notebook_uri=uri), self.session.buffers[uri]
+        before = buffer.uris
+        buffer.uris = {
             number: cell.document
             for number, cell in enumerate(notebook.cells if notebook else (), 1)
             if cell.kind == types.NotebookCellKind.Code
             and cell.document in self.session.parts
             and self.workspace.get_text_document(cell.document).language_id == "python"
         }
-        self.session.note_change(uri)
+        for cell_uri in set(before.values()) - set(buffer.uris.values()):
+            self._withdraw(cell_uri)
+        if is_edited or buffer.uris != before:  # not if a cell was merely run
+            self.session.note_change(uri)
 
     def pushes(self, buffer: Buffer) -> bool:
         """Clients do not reliably ask for a cell's diagnostics."""
@@ -180,7 +187,7 @@ def _notebook_opened(ls: Server, params: types.DidOpenNotebookDocumentParams) ->
     uri = params.notebook_document.uri
     ls.open_parts(params.cell_text_documents)
     ls.session.buffers[uri] = _buffer(ls, uri, ".ipynb")
-    ls.list_cells(uri)
+    ls.list_cells(uri, is_edited=True)
 
 
 def _notebook_changed(ls: Server, params: types.DidChangeNotebookDocumentParams) -> None:
@@ -190,8 +197,7 @@ def _notebook_changed(ls: Server, params: types.DidChangeNotebookDocumentParams)
         ls.open_parts(cells.structure.did_open or ())
     for content in cells.text_content or ():
         ls.change_part(content.document, content.changes)
-    if cells.structure or cells.text_content:  # not if a cell was merely run
-        ls.list_cells(params.notebook_document.uri)
+    ls.list_cells(params.notebook_document.uri, is_edited=bool(cells.structure or cells.text_content))
 
 
 def _notebook_closed(ls: Server, params: types.DidCloseNotebookDocumentParams) -> None:

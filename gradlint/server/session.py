@@ -133,8 +133,9 @@ class Session:
             buffer.snapshot, buffer.refusal = None, crashed(buffer.path, result).findings[0]
 
     async def _check(self, buffer: Buffer) -> Report:
-        visible = (each for each in self.buffers.values() if each.is_on_disk or each is buffer)
-        snapshots = {each.path: each.snapshot for each in visible if each.snapshot}
+        # Another URI may spell the same path.
+        visible = {each.path: each for each in self.buffers.values() if each.is_on_disk} | {buffer.path: buffer}
+        snapshots = {path: each.snapshot for path, each in visible.items() if each.snapshot}
         request = jobs.Request(
             buffer.path, {path: each.document for path, each in snapshots.items()}, self._options, self.folders
         )

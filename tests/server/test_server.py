@@ -194,6 +194,22 @@ def test_a_notebook(editor, tmp_path):
     assert editor.pushed(last, until=lambda found: not found) == []
 
 
+def test_a_cell_that_changes_its_kind(editor, tmp_path):
+    book = (tmp_path / "a.ipynb").as_uri()
+    (cell,) = editor.open_notebook(book, BUG)
+    assert codes(editor.pushed(cell)) == ["GL101"]
+    editor.change_cells(book, data=[types.NotebookCell(types.NotebookCellKind.Markup, cell)])
+    assert editor.pushed(cell, until=lambda found: not found) == []
+    editor.change_cells(book, data=[types.NotebookCell(types.NotebookCellKind.Code, cell)])
+    assert codes(editor.pushed(cell, until=bool)) == ["GL101"]
+
+
+def test_two_uris_of_one_path_keep_their_own_findings(editor, tmp_path):
+    uri = (tmp_path / "a.py").as_uri()
+    first, second = editor.open(uri, BUG), editor.open(uri.replace("a.py", "%61.py"), LEAF)
+    assert (codes(editor.pulled(first)), codes(editor.pulled(second))) == (["GL101"], ["GL201"])
+
+
 def test_a_client_that_pulls_and_counts_in_bytes(tmp_path):
     capabilities = types.ClientCapabilities(
         general=types.GeneralClientCapabilities(position_encodings=["utf-8"]),
