@@ -52,11 +52,13 @@ _ANOMALY = ("Traceback of forward call that caused the error", "No forward pass 
 _ERROR = re.compile("|".join(map(loose, (*PHRASES, _CLASH))))
 _KINDS = {dense(phrase): kind for phrase, kind in PHRASES.items()}
 _START = re.compile(rf"{loose('Traceback (most recent call')}|(?<!_)_{{3,}} \S{{1,200}} _{{3}}|short test summary")
-_OTHER_ERROR = re.compile(r"^(?!RuntimeError)[\w.]{0,100}(?:Error|Exception): ", re.MULTILINE)
+# A bare `Error: ` is a logger's prefix.
+_OTHER_ERROR = re.compile(r"^(?!RuntimeError|Error)[\w.]{0,100}(?:Error|Exception): ", re.MULTILINE)
 _CONSEQUENCE = re.compile(f"{loose('During handling of the above')}|{loose('direct cause of the following')}")
 _FORWARD = re.compile(
     rf"(?:{loose('Error detected in')}([\w:\s]{{1,100}})\.\s*)?(?:{'|'.join(map(loose, _ANOMALY))})",
 )
+_WITHOUT_ANOMALY = re.compile(loose("Hint: enable anomaly detection"))
 _FORWARD_END = re.compile(
     "|".join((_START.pattern, _FORWARD.pattern, _ERROR.pattern, *map(loose, ("print_stack", "Triggered internally"))))
     + f"|{loose('Previous calculation was induced')}"
@@ -122,7 +124,9 @@ def read_failure(stream: BinaryIO) -> Failure | None:
     since = max((place for own, place, _ in others if own is text and place < at), default=0)
     # A warning may have no rank, or one only on its first line.
     elsewhere = (_anomaly(each, len(each)) for each in (*texts, merged) if len(texts) > 1 and each != text)
-    anomalies = (_anomaly(text[since:], at - since), *elsewhere) if fullest.kind in ("stale", "freed") else ()
+    # If torch advises anomaly mode, a warning in the log is from another run.
+    may_warn = fullest.kind in ("stale", "freed") and not _WITHOUT_ANOMALY.search(text, at, at + _MESSAGE_LENGTH)
+    anomalies = (_anomaly(text[since:], at - since), *elsewhere) if may_warn else ()
     saver, forward = max(filter(None, anomalies), key=lambda each: bool(each[1]), default=("", ()))
     return replace(fullest, saver=saver, forward=forward, others=len({(e.kind, e.node) for *_, e in others}))
 

@@ -85,6 +85,7 @@ FORMS = {
     "rank prefix": WARNING + prefixed("[rank0]: ", TRACEBACK),
     "time prefix": prefixed("2025-03-01T10:22:31.120Z "),
     "logger prefix": prefixed("[2025-03-01 10:22:31,120][train.py:12][ERROR] - "),
+    "level prefix": prefixed("Error: "),
     "time and rank": prefixed("10:22:31 [default3]:[rank3]: "),
     "interleaved ranks": interleaved(prefixed("[rank0]: "), "x\n" * 3 + prefixed("[rank1]: ")),
     "one rank fails otherwise": interleaved(prefixed("0: "), prefixed("1: ", "x\n" * 12 + OTHER * 3)),
@@ -245,6 +246,8 @@ def test_the_last_error_counts(project, clean, earlier):
 def test_an_error_borrows_no_stack_from_an_earlier_one():
     assert failure(OTHER + MESSAGE) == failure(MESSAGE)
     assert failure(WARNING + traceback(BACKWARD, SECOND_TIME) + TRACEBACK).forward == ()
+    without_anomaly_mode = TRACEBACK.partition("Hint")[0] + "Hint: enable anomaly detection to find the operation"
+    assert failure(LOG + without_anomaly_mode).forward == ()
 
 
 @pytest.mark.parametrize("offset", [20, 400, len(WARNING) + 30, len(LOG) - 270])
