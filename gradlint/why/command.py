@@ -25,7 +25,7 @@ from gradlint.why import meaning
 from gradlint.why.candidates import Survey
 from gradlint.why.clues import Case
 from gradlint.why.errors import Failure, read_failure
-from gradlint.why.stacks import Sources
+from gradlint.why.stacks import INSTALLED, Sources
 from gradlint.why.suspects import Suspect, as_finding, suspects
 
 
@@ -103,7 +103,7 @@ def _closing(case: Case, found: list[Suspect]) -> list[str]:
     lines, failure = [], case.failure
     if failure.others:
         lines.append(f"This is about the log's last error. It has {failure.others} more of another kind.")
-    if failure.stack and not case.stack.lines:
+    if not case.stack.lines and not all(INSTALLED.match(frame.path) for frame in failure.stack):
         lines.append("No frame of the traceback is in these files. Is this the project that printed the log?")
     unread = [each for _, each in case.survey.findings.values() if each.code == UNCHECKED]
     if unread and not (found and found[0].is_proven):

@@ -16,7 +16,7 @@ from gradlint.source.document import SourceError
 from gradlint.why.frames import Frame
 from gradlint.why.log import dense
 
-_INSTALLED = re.compile(r".*(?:(?:site|dist)-packages|/lib(?:64)?/python[\d.]+|/Lib|\.egg)/")
+INSTALLED = re.compile(r".*(?:(?:site|dist)-packages|/lib(?:64)?/python[\d.]+|/Lib|\.egg)/")
 _DEFINITION = re.compile(r"(?:async)?def(\w+)[(\[]")
 _SHORTEST_TELLING = 8
 """A shorter line, such as `else:`, turns up in a frame's text by chance."""
@@ -67,7 +67,7 @@ class Sources:
         return stack
 
     def _find(self, frame: Frame) -> list[Line]:
-        installed = _INSTALLED.match(frame.path)
+        installed = INSTALLED.match(frame.path)
         parts = frame.path[installed.end() if installed else 0 :].split("/")
         shared = {path: _shared_ending(own, parts) for path, own in self._parts.items()}
         # A project may run from where it is installed, but then the whole of a module's name is the same.

@@ -280,6 +280,11 @@ def test_a_log_of_another_project(tmp_path):
     assert "No frame of the traceback is in these files" in why(tmp_path, LOG, files={"main.py": FIXED}).stdout
 
 
+def test_frames_of_libraries_alone_cast_no_doubt_on_the_project(tmp_path):
+    log = f"E   {MESSAGE}{BACKWARD[-1][0]}:354: {MESSAGE}"  # as from `pytest --tb=line`
+    assert "No frame" not in why(tmp_path, log, files=PROJECT).stdout
+
+
 @pytest.mark.parametrize("output_format", FORMATS)
 def test_formats(tmp_path, output_format):
     done = why(tmp_path, SOFTMAX, "--output-format", output_format, files={"main.py": BUG})
