@@ -1,4 +1,4 @@
-"""Lightning: its module, its callbacks, the order in which its trainer calls their hooks, and Fabric."""
+"""Lightning: its module, its callbacks, and the order in which its trainer calls their hooks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from gradlint.autograd.state import Tensor
 from gradlint.interpret import attributes, calls, classes, conditions, containers, iteration, operators
 from gradlint.interpret.choices import each, on_paths
-from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
@@ -24,18 +23,14 @@ from gradlint.interpret.values import (
     Native,
     Sequence,
     Value,
-    string,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
-from gradlint.torch_api.frameworks import steps
-from gradlint.torch_api.frameworks.placement import Placement
+from gradlint.torch_api.frameworks import fabric, steps
 from gradlint.torch_api.overlay import factories, modes, modules, training
 
 PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
-ACCELERATORS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "mps": "mps"}
-PRECISIONS = {"16": "float16", "bf16": "bfloat16", "64": "float64"}
 EVALUATIONS = {"validate": "validation", "test": "test", "predict": "predict"}
 
 
@@ -99,15 +94,6 @@ def _hook(run: Run, module: Instance, name: str, *given: Value) -> Value | None:
     if type(trainer := module.attributes.get("trainer")) is Instance:
         steps.call_back(run, trainer.attributes.get("callbacks", NONE), name, [trainer, module, *given], {})
     return steps.call_if_defined(run, module, name, list(given), {})
-
-
-def _placement(keywords: Keywords) -> Placement:
-    given = keywords.get("precision")
-    name, _, kind = (str(given.value) if type(given) is Const else "").partition("-")
-    device, dtype = ACCELERATORS.get(string(keywords.get("accelerator")) or ""), PRECISIONS.get(name)
-    if kind == "true" or dtype == "float64":
-        return Placement(device, dtype=dtype)
-    return Placement(device, "bfloat16" if dtype and device == "cpu" else dtype)
 
 
 def _loss_in(run: Run, outputs: Value) -> Value:
@@ -238,22 +224,8 @@ def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Key
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
     trainer.attributes["num_sanity_val_steps"] = keywords.get("num_sanity_val_steps", Const(2))
-    trainer.payload = _placement(keywords)
+    trainer.payload = fabric.placement(keywords)
     return NONE
-
-
-def _initialize_fabric(run: Run, fabric: Instance, _: Arguments, keywords: Keywords) -> Value:
-    fabric.payload = _placement(keywords)
-    return NONE
-
-
-def _set_up(run: Run, fabric: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    (fabric.payload or Placement()).prepare(run, builtins.first(arguments), casts_inputs=True)
-    return training.unchanged(run, fabric, arguments, keywords)
-
-
-def _launch(run: Run, fabric: Instance, arguments: Arguments, keywords: Keywords) -> Value:
-    return calls.call(run, arguments[0], [fabric, *arguments[1:]], keywords) if arguments else NONE
 
 
 def own_backward(run: Run, module: Instance, outputs: Value) -> bool:
@@ -311,20 +283,6 @@ TRAINER = modules.native_class(
         "fit": _stage("fit", _fit),
     },
 )
-FABRIC = modules.native_class(
-    "Fabric",
-    None,
-    {
-        **dict.fromkeys(("clip_gradients", "print", "log", "log_dict"), training.nothing),
-        **dict.fromkeys(("setup", "setup_module"), _set_up),
-        **dict.fromkeys(("setup_optimizers", "setup_dataloaders", "to_device"), training.unchanged),
-        "__init__": _initialize_fabric,
-        "autocast": lambda run, fabric, *_: modes.Mode((fabric.payload or Placement()).autocast(run)),
-        "backward": steps.backward,
-        "launch": _launch,
-        "no_backward_sync": lambda *_: modes.Mode({}),
-    },
-)
-CLASSES = {cls.name: cls for cls in (MODULE, CALLBACK, TRAINER, FABRIC)}
+CLASSES = {cls.name: cls for cls in (MODULE, CALLBACK, TRAINER, fabric.FABRIC)}
 for _cls in CLASSES.values():
     _cls.opaque = True  # each has many more members than these
