@@ -175,6 +175,18 @@ programs = each(
     cache_filled_by_the_sanity_check=system(CACHED.format("")).replace(*WITH_VALIDATION),
     graph_cached=system(CACHED_GRAPH.replace("exp()", "exp()  # GL103")),
     no_graph_cached_by_the_sanity_check=system(CACHED_GRAPH).replace(*WITH_VALIDATION),
+    sanity_check_with_no_batches=system(CACHED_GRAPH.replace("exp()", "exp()  # GL103"))
+    .replace(*WITH_VALIDATION)
+    .replace("max_epochs", "limit_val_batches=0, max_epochs"),
+    frozen_for_the_sanity_check=system(
+        SCALED.replace("*= 2", "*= 2  # GL101")
+        + "    def validation_step(self, *_): self.freeze()\n    def on_validation_model_train(self): self.unfreeze()\n"
+    ).replace(*WITH_VALIDATION),
+    grad_enabled_for_validation=system(
+        STEP
+        + "    def on_validation_model_eval(self): torch.set_grad_enabled(True)\n"
+        + "    def validation_step(self, *_): self.net.weight.mul_(2)  # GL201\n"
+    ).replace(*WITH_VALIDATION),
     training_mode_after_the_sanity_check=system(
         SCALED.replace("features *= 2", "if self.training: features *= 2  # GL101")
         + "    validation_step = training_step\n"

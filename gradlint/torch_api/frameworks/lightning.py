@@ -32,6 +32,8 @@ from gradlint.torch_api.overlay import factories, modes, modules, training
 
 PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 EVALUATIONS = {"validate": "validation", "test": "test", "predict": "predict"}
+SANITY = ("num_sanity_val_steps", "limit_val_batches")
+"""Either switches the sanity check off if it is 0."""
 
 
 def _optimizers(run: Run, module: Instance) -> list[Value]:
@@ -87,6 +89,10 @@ def _set_frozen(trains: Value) -> modules.Method:
         return module
 
     return model
+
+
+def _eval(run: Run, module: Instance, *_: object) -> Value:
+    return calls.call_method(run, module, "eval", [], {})
 
 
 def _hook(run: Run, module: Instance, name: str, *given: Value) -> Value | None:
@@ -167,7 +173,7 @@ def _fit(run: Run, trainer: Instance, module: Instance, data: list[Value | None]
     trainer.attributes["optimizers"] = containers.sequence(run, "list", list(_optimizers(run, module)))
     _hook(run, module, "on_fit_start")
     if _has_validation(run, module, data):  # what the sanity check leaves behind has no graph
-        checks = read.flag(run, trainer.attributes.get("num_sanity_val_steps"), ALWAYS)
+        checks = run.logic.both(*(read.flag(run, trainer.attributes.get(name), ALWAYS) for name in SANITY))
         on_paths(run, checks, lambda: _evaluate("validation", run, trainer, module, data, NEVER))
     for name in ("on_train_start", "on_train_epoch_start"):
         _hook(run, module, name)
@@ -184,8 +190,7 @@ def _evaluate(stage: str, run: Run, trainer: Instance, module: Instance, _: obje
     before = [(part, attributes.get(run, part, "training")) for _, _, part in modules.walk(run, module)]
     given = [steps.batch(run), Const(0)]
     with modes.scoped(run, grad=NEVER, inference=inference):
-        calls.call_method(run, module, "eval", [], {})
-        for name in (f"on_{stage}_start", f"on_{stage}_epoch_start"):
+        for name in (f"on_{stage}_model_eval", f"on_{stage}_start", f"on_{stage}_epoch_start"):
             _hook(run, module, name)
         _hook(run, module, f"on_{stage}_batch_start", *given)
         _step(run, trainer, module, f"{stage}_step", given)
@@ -194,6 +199,7 @@ def _evaluate(stage: str, run: Run, trainer: Instance, module: Instance, _: obje
             _hook(run, module, name)
     for part, mode in before:
         attributes.put(run, part, "training", mode)
+    _hook(run, module, f"on_{stage}_model_train")
     return run.unknown("it holds the results of an evaluation")
 
 
@@ -223,7 +229,7 @@ def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Key
     trainer.attributes["callbacks"] = steps.listed(run, keywords.get("callbacks"))
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
-    trainer.attributes["num_sanity_val_steps"] = keywords.get("num_sanity_val_steps", Const(2))
+    trainer.attributes |= {name: keywords[name] for name in SANITY if name in keywords}
     trainer.payload = fabric.placement(keywords)
     return NONE
 
@@ -259,6 +265,7 @@ MODULE = modules.native_class(
     modules.MODULE,
     {
         **dict.fromkeys(("log", "log_dict", "save_hyperparameters", "clip_gradients"), training.nothing),
+        **{f"on_{stage}_model_eval": _eval for stage in EVALUATIONS.values()},
         "backward": steps.backward,
         "freeze": _set_frozen(FALSE),
         "manual_backward": _backward,
