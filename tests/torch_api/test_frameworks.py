@@ -479,6 +479,11 @@ def test_a_module_with_no_trainer_in_sight(source):
     assert_reported(source.partition("quiet =")[0])
 
 
+def test_a_backward_hook_of_lightning_1_hands_on_its_keywords():
+    hook = "    def backward(self, loss, optimizer, index, **rest): super().backward(loss, optimizer, index, **rest)"
+    assert_reported(HEAD + system(TWICE.format(", retain_graph=True") + hook, manual=True))
+
+
 def test_a_write_to_an_adapters_input_is_not_called_safe():
     source = HEAD + adapted("y = net[1](c)\nc += 1\ny.sum().backward()")
     assert verdict_of_last_write(source) == "undecided"

@@ -51,7 +51,8 @@ def batch(run: Run, device: Device = None) -> Value:
 def backward(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     """For a method that is given the loss, and hands its other arguments on."""
     loss = calls.named(arguments, keywords, "loss")[0] or keywords.get("tensor", NONE)
-    return training.backward_method(run, loss, arguments[1:], keywords)
+    rest = [] if "retain_graph" in keywords else arguments[1:]  # Lightning 1 put the optimizer and its index first
+    return training.backward_method(run, loss, rest, keywords)
 
 
 def listed(run: Run, callbacks: Value | None) -> Value:
