@@ -347,6 +347,7 @@ programs = each(
             Own(nn.Linear(4, 4), settings, train_dataset=[{"input": row} for row in c]).train()
     """,
     graph_dropped_by_a_callback=TRAINED.format(RESET, "callbacks=[Reset()]"),
+    graph_dropped_by_a_callbacks_class=TRAINED.format(RESET, "callbacks=[Reset]"),
     graph_dropped_by_an_added_callback=TRAINED.format(RESET, "").replace(
         "trainer.train()", "trainer.add_callback(Reset())\n    trainer.train()"
     ),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradlint.interpret import attributes, calls, conditions, containers, operators
+from gradlint.interpret import attributes, calls, conditions, containers, iteration, operators
 from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, TRUE, Arguments, Const, Instance, Keywords, Mapping, Sequence, Value
+from gradlint.interpret.values import NONE, TRUE, Arguments, Class, Const, Instance, Keywords, Mapping, Sequence, Value
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api.frameworks import steps
 from gradlint.torch_api.frameworks.accelerate import ACCELERATOR, PRECISIONS
@@ -31,7 +31,12 @@ def _initialize(run: Run, trainer: Instance, arguments: Arguments, keywords: Key
 
 
 def _add_callbacks(run: Run, trainer: Instance, given: Value) -> Value:
-    return calls.call_method(run, attributes.get(run, trainer, "<callbacks>"), "extend", [given], {})
+    def add(callback: Value) -> None:
+        built = each(run, callback, lambda one: calls.call(run, one, [], {}) if type(one) is Class else one)
+        calls.call_method(run, attributes.get(run, trainer, "<callbacks>"), "append", [built], {})
+
+    iteration.loop(run, given, add)
+    return NONE
 
 
 def _hook(run: Run, trainer: Instance, *names: str) -> None:
