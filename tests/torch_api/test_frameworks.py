@@ -223,6 +223,11 @@ programs = each(
     manual_pass_calls_the_hooks=system(
         TWICE.format(", None, True") + CLAMP.format("on_before_backward", "", "self", "  # GL101"), manual=True
     ),
+    manual_step_calls_its_hook=system(
+        CARRY.format("\n        self.manual_backward(self.state.sum())\n        self.optimizers()[0].step()")
+        + DETACH.format("on_before_optimizer_step(self, _)", ""),
+        manual=True,
+    ),
     manual_pass_hands_on_its_arguments=system(TWICE.format(", None, True"), manual=True),
     manual_pass_by_its_own_backward=system(
         TWICE.format("") + "    def backward(self, loss): loss.backward(retain_graph=True)\n", manual=True

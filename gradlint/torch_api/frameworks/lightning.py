@@ -46,10 +46,14 @@ def _optimizers(run: Run, module: Instance) -> list[Value]:
             for item in containers.exact(run, made) or [made]
         ]
         toggle = Native("toggle_model", lambda run, given, _: _toggled(run, module, given[:1], {}))
+        is_manual = not conditions.truth(run, attributes.get(run, module, "automatic_optimization"))
+        hook = Native("hook", lambda run, given, _: _hook(run, module, "on_before_optimizer_step", given[0]) or NONE)
         for optimizer in found:
             if type(optimizer) is Instance:
                 optimizer.attributes.setdefault("optimizer", optimizer)  # as Lightning's wrapper offers the real one
                 optimizer.attributes["toggle_model"] = Bound(toggle, optimizer)
+                if is_manual:
+                    steps.call_if_defined(run, optimizer, "register_step_pre_hook", [hook], {})
         module.attributes["<optimizers>"] = containers.sequence(run, "list", found)
     return iteration.items(run, module.attributes["<optimizers>"]).items
 
