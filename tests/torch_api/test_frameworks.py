@@ -142,6 +142,10 @@ programs = each(
     conv_module_not_in_place=conv_module("act_cfg=dict(type='LeakyReLU'), inplace=False"),
     conv_module_without_activation=conv_module("norm_cfg=dict(type='GN', num_groups=2), act_cfg=None"),
     conv_module_with_activation_first=conv_module("order=('act', 'conv', 'norm')"),
+    conv_module_with_a_norm_has_no_bias=conv_module("norm_cfg=dict(type='BN')")
+    .replace("y = ", "y = (layer := ")
+    .replace(")(w", "))(w")
+    .replace("y += 1", "if layer.conv.bias is not None: y += 1"),
     conv_module_ignores_circular_padding="""
         from mmcv.cnn import ConvModule
         x = torch.randn(2, 4, 2, 2)

@@ -74,6 +74,8 @@ def _initialize(run: Run, layer: Instance, arguments: Arguments, keywords: Keywo
     no_norm, no_act = (conditions.is_none(run, config) for config in (norm, act))
     # mmcv accepts circular padding, and never hands it to the convolution.
     of_conv = {name: given[name] for name in OF_CONV if name in given and string(given[name]) != "circular"}
+    bias = setting("bias", Const("auto"))
+    of_conv["bias"] = conditions.boolean(run, no_norm) if string(bias) == "auto" else bias
     parts = {
         "conv": _built(run, setting("conv_cfg", NONE), "Conv2d", of_conv),
         "with_norm": conditions.boolean(run, run.logic.negate(no_norm)),
