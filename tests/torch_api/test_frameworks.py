@@ -440,6 +440,10 @@ programs = each(
     adapters_by_pattern=adapted(TARGET.format("net[0]", ""), "target_modules='[1-9]'"),
     adapters_left_out=adapted(TARGET.format("net[0]", ""), "target_modules=['0', '1'], exclude_modules=['0']"),
     adapters_for_inference=adapted(TARGET.format("model", ""), "target_modules=['1'], inference_mode=True"),
+    adapters_with_all_biases=adapted(TARGET.format("net[0]", "  # GL101"), "target_modules=['1'], bias='all'"),
+    adapters_with_their_own_biases=adapted(
+        "net[0].bias.mul_(2)\nnet[1].bias.mul_(2)  # GL201", "target_modules=['1'], bias='lora_only'"
+    ),
     adapters_frozen=adapted(TARGET.format("model.requires_grad_(False)", "")),
     adapters_merged=adapted(TARGET.format("model.merge_and_unload()", "")),
     adapters_disabled=adapted(

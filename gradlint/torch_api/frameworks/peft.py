@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import partial
 
-from gradlint.interpret import attributes, calls, containers, operators
-from gradlint.interpret.choices import each
+from gradlint.interpret import attributes, calls, conditions, containers, operators
+from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
@@ -14,6 +15,7 @@ from gradlint.interpret.values import (
     NONE,
     Arguments,
     Bound,
+    Const,
     Instance,
     Keywords,
     Model,
@@ -79,6 +81,12 @@ def _adapt(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     given, linear = config.attributes if type(config) is Instance else {}, layers.find("Linear")
     trains = run.logic.negate(read.flag(run, given.get("inference_mode")))
 
+    def train_biases(part: Instance, setting: str) -> None:
+        asked = conditions.compare(run, "==", given.get("bias", NONE), Const(setting))
+        for _, name, weight in modules.held_tensors(run, part, "p"):
+            if "bias" in name:
+                on_paths(run, asked, partial(calls.call_method, run, weight, "requires_grad_", [], {}))
+
     def adapt(model: Value) -> Value:
         if type(model) is not Instance or not modules.is_module(model):
             run.library.unknown_call(NONE, [model], {}, "it gets adapters")  # which freezes what is not known
@@ -86,12 +94,14 @@ def _adapt(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
                 model.facts[transformers.FROZEN] = NEVER if _may_train_embeddings(run, config) else run.guard
             return model
         calls.call_method(run, model, "requires_grad_", [FALSE], {})
+        train_biases(model, "all")
         for _, path, layer in modules.walk(run, model):
             is_target = _selects(run, config, "target_modules", path)
             is_target = layer.cls is linear if is_target is None else is_target
             if _selects(run, config, "modules_to_save", path):
                 calls.call_method(run, layer, "requires_grad_", [], {})
             elif is_target and not _selects(run, config, "exclude_modules", path):
+                train_biases(layer, "lora_only")
                 for name in ADAPTERS:
                     attributes.put(run, layer, name, factories.weight(run, wanted=trains))
                 calls.call_method(run, layer, "register_forward_hook", [Native("adapter", _add_branch)], {})
