@@ -117,6 +117,29 @@ RETAINED = """
         self.accelerator.backward(self.kept, retain_graph=True)
         return self.kept.detach()
 """
+SHARED = """
+    def training_step(self, batch, index):
+        if index % {} == 0:
+            self.kept = self.net(self.other(batch))
+        return (self.kept * batch).sum()
+    def backward(self, loss): loss.backward(retain_graph=True)
+"""
+ACCUMULATED = """
+from accelerate import Accelerator
+accelerator, net = Accelerator(cpu=True, gradient_accumulation_steps=2), nn.Linear(4, 4)
+net, optimizer = accelerator.prepare(net, torch.optim.SGD(net.parameters(), 0.1))
+for index in range(4):
+    with accelerator.accumulate(net):
+        if index % {} == 0:
+            kept = net(w)
+        accelerator.backward((kept * c).sum(), retain_graph=True)
+        optimizer.step(){}
+"""
+
+
+def accumulating(body, mark=""):
+    source = system(body).replace("max_epochs", "accumulate_grad_batches=2, max_epochs")
+    return source.replace("batch_size=2))", f"batch_size=1)){mark}")
 
 
 def system(body, callbacks="", manual=False):
@@ -201,6 +224,8 @@ programs = each(
     cache_dropped_by_teardown=system(CACHED.format("") + "    def teardown(self, stage): self.scale = None\n").replace(
         "trainer.fit(System(),", VALIDATED
     ),
+    graph_retained_in_a_window=accumulating(SHARED.format(2)),
+    graph_retained_beyond_a_window=accumulating(SHARED.format(4), "  # GL102"),
     hook_after_backward=system(STEP + CLAMP.format("on_after_backward", "", "self", "")),
     callback_before_backward=system(
         STEP + "class Clamp(L.Callback):" + CLAMP.format("on_before_backward", "trainer, own, ", "own", "  # GL101"),
@@ -289,6 +314,8 @@ programs = each(
         y += 1
         accelerator.backward(y.sum())
     """,
+    accelerator_retains_in_a_window=ACCUMULATED.format(2, ""),
+    accelerator_retains_beyond_a_window=ACCUMULATED.format(4, "  # GL102"),
     accelerator_unwraps="""
         from accelerate import Accelerator
         accelerator = Accelerator(cpu=True, mixed_precision="bf16")
@@ -361,6 +388,12 @@ programs = each(
         "trainer.train()", "trainer.add_callback(Reset())\n    trainer.train()"
     ),
     optimizer_of_all_weights=TRAINED.format(RETAINED, "").replace("train()", "train()  # GL102"),
+    optimizer_that_waits_for_its_window=TRAINED.format(
+        RETAINED.replace("if self.kept is None", "self.calls += 1\n        if self.calls % 2").replace(
+            "kept = None", "calls = 0"
+        ),
+        "",
+    ).replace("max_steps=2", "max_steps=2, gradient_accumulation_steps=2, per_device_train_batch_size=1"),
     optimizer_that_is_given=TRAINED.format(RETAINED, "optimizers=(torch.optim.SGD(net[0].parameters(), 0.1), None)"),
     loss_function_that_is_given=TRAINED.format(
         "    pass\ndef loss(y, labels, **_):\n    y += 1  # GL101\n    return y.sum()", "compute_loss_func=loss"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from gradlint.interpret import attributes, calls
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Instance, Keywords, Value, string
+from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Instance, Keywords, Value, string
+from gradlint.torch_api.frameworks import steps
 from gradlint.torch_api.frameworks.placement import PLAIN, Placement
 from gradlint.torch_api.overlay import modes, modules, training, writers
 
@@ -14,6 +15,9 @@ PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
 def _initialize(run: Run, accelerator: Instance, _: Arguments, keywords: Keywords) -> Value:
     if "mixed_precision" in keywords:
         accelerator.attributes["mixed_precision"] = keywords["mixed_precision"]
+    size = keywords.get("gradient_accumulation_plugin", NONE)
+    size = keywords.get("gradient_accumulation_steps", Const(1)) if size is NONE else size
+    accelerator.attributes["<window>"] = steps.Window(size)
     mixed = PRECISIONS.get(string(keywords.get("mixed_precision")) or "")
     accelerator.payload = Placement("cpu" if keywords.get("cpu") is TRUE else None, mixed)
     return NONE
@@ -50,10 +54,11 @@ ACCELERATOR = modules.native_class(
         **{name: _clip(name) for name in ("clip_grad_norm_", "clip_grad_value_")},
         **dict.fromkeys(("print", "log"), training.nothing),
         **dict.fromkeys(("prepare", "prepare_model", "prepare_optimizer", "prepare_data_loader"), _prepare),
-        **dict.fromkeys(("accumulate", "no_sync"), lambda *_: modes.Mode({})),
         "__init__": _initialize,
+        "accumulate": lambda run, accelerator, *_: attributes.get(run, accelerator, "<window>"),
         "autocast": _autocast,
         "backward": training.backward_of_first,
+        "no_sync": lambda *_: modes.Mode({}),
         "unwrap_model": _unwrap,
     },
 )

@@ -181,8 +181,9 @@ def _fit(run: Run, trainer: Instance, module: Instance, data: list[Value | None]
         on_paths(run, checks, lambda: _evaluate("validation", run, trainer, module, data, NEVER))
     for name in ("on_train_start", "on_train_epoch_start"):
         _hook(run, module, name)
-    for index in range(steps.COUNT):
-        _train_batch(run, trainer, module, Const(index))
+    window = steps.Window(trainer.attributes.get("accumulate_grad_batches", Const(1)))
+    for _batch in range(window.count()):
+        window.within(run, lambda _: _train_batch(run, trainer, module, Const(len(window.ends))))
     for name in ("on_train_epoch_end", "on_train_end", "on_fit_end"):
         _hook(run, module, name)
     return NONE
@@ -233,7 +234,7 @@ def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Key
     trainer.attributes["callbacks"] = steps.listed(run, keywords.get("callbacks"))
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
-    trainer.attributes |= {name: keywords[name] for name in SANITY if name in keywords}
+    trainer.attributes |= {name: keywords[name] for name in (*SANITY, "accumulate_grad_batches") if name in keywords}
     trainer.payload = fabric.placement(keywords)
     return NONE
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gradlint.autograd import forward
-from gradlint.autograd.state import Device, Freed, Tensor
+from gradlint.autograd.state import Device, Freed, Stale, Tensor
 from gradlint.interpret import calls, classes, containers, iteration
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
-from gradlint.interpret.values import NONE, Arguments, Foreign, Instance, Keywords, Value
+from gradlint.interpret.values import NONE, Arguments, Foreign, Instance, Keywords, Value, integer
 from gradlint.model.guards import NEVER, Guard
 from gradlint.torch_api.overlay import training
 from gradlint.torch_api.session import Provenance, session
 
 COUNT = 2
 """Enough for one step to meet what the step before has left."""
+SHORT_WINDOW = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +42,31 @@ class Freeze(Foreign):
         self.start(run)
         body(NONE)
         self.end(run)
+
+
+@dataclass(slots=True, eq=False)
+class Window(Foreign):
+    """Gradient accumulation, as a block around each batch. Which batches end with a step is not known."""
+
+    size: Value
+    ends: list[int] = field(default_factory=list)
+
+    def count(self) -> int:
+        """How many batches to run: enough to leave a short window."""
+        size = integer(self.size) or 1
+        return max(size + 1, COUNT) if size <= SHORT_WINDOW else COUNT
+
+    def within(self, run: Run, body: Callable[[Value], None]) -> None:
+        tape, size = session(run).tape, integer(self.size) or math.inf
+        first = len(tape.hazards)
+        body(NONE)
+        for hazard in tape.hazards[first:]:
+            if type(hazard) is Stale and hazard.write.form == "step":
+                since = [end for end in self.ends if end > hazard.save.time]
+                if 0 < len(since) < size and hazard.write.time < since[-1]:  # the graph may be used in one window
+                    tape.hazards.remove(hazard)
+                    tape.risks.append((hazard.guard, hazard.write))
+        self.ends.append(run.tick())
 
 
 def batch(run: Run, device: Device = None) -> Value:

@@ -107,8 +107,8 @@ def _train(run: Run, trainer: Instance, *_: object) -> Value:
     trainer.attributes.setdefault("optimizer", NONE)  # not before, as a step that runs alone does have one
     steps.call_if_defined(run, trainer, "create_optimizer", [], {})
     optimizer = attributes.get(run, trainer, "optimizer")
-    _hook(run, trainer, "on_train_begin", "on_epoch_begin")
-    for _step in range(steps.COUNT):
+
+    def train_batch(_: Value) -> None:
         _hook(run, trainer, "on_step_begin")
         steps.call_if_defined(run, trainer, "training_step", [model, steps.batch(run)], {})
         _hook(run, trainer, "on_pre_optimizer_step")
@@ -116,6 +116,11 @@ def _train(run: Run, trainer: Instance, *_: object) -> Value:
         _hook(run, trainer, "on_optimizer_step")
         calls.call_method(run, optimizer, "zero_grad", [], {})
         _hook(run, trainer, "on_step_end")
+
+    _hook(run, trainer, "on_train_begin", "on_epoch_begin")
+    window = steps.Window(given.get("gradient_accumulation_steps", Const(1)))
+    for _batch in range(window.count()):
+        window.within(run, train_batch)
     _hook(run, trainer, "on_epoch_end", "on_train_end")
     return run.unknown("it is what `train` returns", "object")
 
