@@ -316,6 +316,25 @@ programs = each(
     """,
     accelerator_retains_in_a_window=ACCUMULATED.format(2, ""),
     accelerator_retains_beyond_a_window=ACCUMULATED.format(4, "  # GL102"),
+    accelerator_prepares_one_model="""
+        from accelerate import Accelerator
+        accelerator = Accelerator(cpu=True)
+        y = accelerator.prepare_model(model=nn.Tanh())(w) + 0
+        y = accelerator.prepare_model(nn.Tanh(), True)(y)
+        y += 1  # GL101
+        accelerator.backward(y.sum())
+    """,
+    accelerator_without_autocast="""
+        from accelerate import Accelerator, AutocastKwargs
+        accelerator, net, x = Accelerator(cpu=True, mixed_precision="bf16"), nn.Linear(4, 4), c + 1
+        with accelerator.autocast(AutocastKwargs(cache_enabled=False)):
+            y = net(x)
+        with accelerator.autocast(AutocastKwargs(enabled=False)):
+            z = net(c)
+        x += 1
+        c += 1  # GL101
+        accelerator.backward((y + z).sum())
+    """,
     accelerator_unwraps="""
         from accelerate import Accelerator
         accelerator = Accelerator(cpu=True, mixed_precision="bf16")

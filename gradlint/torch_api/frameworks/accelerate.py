@@ -5,6 +5,7 @@ from __future__ import annotations
 from gradlint.interpret import attributes, calls
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, TRUE, Arguments, Const, Instance, Keywords, Value, string
+from gradlint.model.guards import NEVER
 from gradlint.torch_api.frameworks import steps
 from gradlint.torch_api.frameworks.placement import PLAIN, Placement
 from gradlint.torch_api.overlay import modes, modules, training, writers
@@ -29,6 +30,10 @@ def _prepare(run: Run, accelerator: Instance, arguments: Arguments, keywords: Ke
     return training.unchanged(run, accelerator, arguments, keywords)
 
 
+def _prepare_model(run: Run, accelerator: Instance, arguments: Arguments, keywords: Keywords) -> Value:
+    return _prepare(run, accelerator, [calls.named(arguments, keywords, "model")[0] or NONE], {})
+
+
 def _unwrap(run: Run, _: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     model, keeps_wrapper = calls.named(arguments, keywords, "model", "keep_fp32_wrapper")
     if type(model) is Instance and PLAIN in model.attributes and keeps_wrapper is FALSE:
@@ -40,8 +45,11 @@ def _clip(name: str) -> modules.Method:
     return lambda run, _, arguments, keywords: writers.MODELS[f"torch.nn.utils.{name}"](run, arguments, keywords)
 
 
-def _autocast(run: Run, accelerator: Instance, *_: object) -> Value:
+def _autocast(run: Run, accelerator: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     """Unless the program names a precision, the launcher chooses it."""
+    (handler,) = calls.named(arguments, keywords, "autocast_handler")
+    if type(handler) is Instance and handler.attributes.get("enabled") is FALSE:
+        return modes.Mode(modes.autocast(run, NEVER))
     if string(accelerator.attributes.get("mixed_precision")) is None:
         return modes.Mode(modes.autocast(run, run.condition((accelerator, "autocast"))))
     return modes.Mode((accelerator.payload or Placement()).autocast(run))
@@ -53,13 +61,16 @@ ACCELERATOR = modules.native_class(
     {
         **{name: _clip(name) for name in ("clip_grad_norm_", "clip_grad_value_")},
         **dict.fromkeys(("print", "log"), training.nothing),
-        **dict.fromkeys(("prepare", "prepare_model", "prepare_optimizer", "prepare_data_loader"), _prepare),
+        **dict.fromkeys(("prepare", "prepare_optimizer", "prepare_data_loader"), _prepare),
         "__init__": _initialize,
         "accumulate": lambda run, accelerator, *_: attributes.get(run, accelerator, "<window>"),
         "autocast": _autocast,
         "backward": training.backward_of_first,
         "no_sync": lambda *_: modes.Mode({}),
+        "prepare_model": _prepare_model,
         "unwrap_model": _unwrap,
     },
 )
-ACCELERATOR.opaque = True
+AUTOCAST_SETTINGS = modules.native_class("AutocastKwargs", None, {})
+ACCELERATOR.opaque = AUTOCAST_SETTINGS.opaque = True
+CLASSES = dict.fromkeys(("accelerate.AutocastKwargs", "accelerate.utils.AutocastKwargs"), AUTOCAST_SETTINGS)

@@ -7,8 +7,7 @@ from gradlint.interpret.choices import each, on_paths
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, TRUE, Arguments, Class, Const, Instance, Keywords, Mapping, Sequence, Value
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api.frameworks import steps
-from gradlint.torch_api.frameworks.accelerate import ACCELERATOR, PRECISIONS
+from gradlint.torch_api.frameworks import accelerate, steps
 from gradlint.torch_api.frameworks.placement import Placement
 from gradlint.torch_api.overlay import modules, training
 
@@ -26,7 +25,7 @@ def _initialize(run: Run, trainer: Instance, arguments: Arguments, keywords: Key
         attributes.put(run, trainer, "compute_loss_func", keywords["compute_loss_func"])
     if "optimizers" in keywords:
         attributes.put(run, trainer, "optimizer", operators.subscript(run, keywords["optimizers"], Const(0)))
-    attributes.put(run, trainer, "accelerator", calls.call(run, ACCELERATOR, [], {}))
+    attributes.put(run, trainer, "accelerator", calls.call(run, accelerate.ACCELERATOR, [], {}))
     return NONE
 
 
@@ -94,9 +93,8 @@ def _training_step(run: Run, trainer: Instance, arguments: Arguments, keywords: 
 def _train(run: Run, trainer: Instance, *_: object) -> Value:
     model, settings = attributes.get(run, trainer, "model"), trainer.attributes.get("args")
     given = settings.attributes if type(settings) is Instance else {}
-    Placement(mixed=next((low for flag, low in PRECISIONS.items() if given.get(flag) is TRUE), None)).prepare(
-        run, model
-    )
+    mixed = next((low for flag, low in accelerate.PRECISIONS.items() if given.get(flag) is TRUE), None)
+    Placement(mixed=mixed).prepare(run, model)
     options = [given.get("gradient_checkpointing_kwargs", NONE)]
     on_paths(
         run,
@@ -142,6 +140,7 @@ TRAINER = modules.native_class(
 ARGUMENTS = modules.native_class("TrainingArguments", None, {})
 TRAINER.opaque = ARGUMENTS.opaque = True
 CLASSES = {
+    **accelerate.CLASSES,
     **dict.fromkeys(("transformers.Trainer", "transformers.trainer.Trainer", "transformers.Seq2SeqTrainer"), TRAINER),
     **dict.fromkeys(("transformers.TrainingArguments", "transformers.Seq2SeqTrainingArguments"), ARGUMENTS),
 }
