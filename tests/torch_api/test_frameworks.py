@@ -124,6 +124,14 @@ SHARED = """
         return (self.kept * batch).sum()
     def backward(self, loss): loss.backward(retain_graph=True)
 """
+SET_UP = """
+import lightning as L
+fabric, net = L.Fabric(accelerator="cpu", precision="bf16-mixed"), nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+wrapper = fabric.setup_module(net, False)
+y = {}(c)
+y += 1{}
+fabric.backward(y.sum())
+"""
 ACCUMULATED = """
 from accelerate import Accelerator
 accelerator, net = Accelerator(cpu=True, gradient_accumulation_steps=2), nn.Linear(4, 4)
@@ -360,6 +368,10 @@ programs = each(
         accelerator.clip_grad_norm_([w], 0.1)  # GL101
         accelerator.backward(loss)
     """,
+    fabric_leaves_the_original=SET_UP.format("net", "  # GL101"),
+    fabric_offers_the_original=SET_UP.format("wrapper.module", "  # GL101"),
+    fabric_wraps=SET_UP.format("wrapper", ""),
+    fabric_shares_the_weights=SET_UP.format("wrapper.requires_grad_(False).module", "").replace("y.sum", "(y * w).sum"),
     fabric_casts_keywords="""
         import lightning as L
         fabric = L.Fabric(accelerator="cpu", precision="bf16-true")

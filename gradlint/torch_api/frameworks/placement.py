@@ -30,25 +30,20 @@ class Placement(NamedTuple):
         if modules.is_module(model) and given:
             calls.call_method(run, model, "to", given, {})
 
-    def prepare(self, run: Run, model: Value, casts_inputs: bool = False) -> None:
-        """Move a model, and make its `forward` run under autocast and give results in float32."""
+    def call(self, run: Run, model: Value, name: str, arguments: Arguments, keywords: Keywords) -> Value:
+        """Run a method under autocast, with results in float32."""
+        with modes.scoped(run, **self.autocast(run)):
+            result = calls.call_method(run, model, name, arguments, keywords)
+        return casts.floats_to(run, result, DType("float32")) if self.mixed or self.dtype else result
+
+    def prepare(self, run: Run, model: Value) -> None:
+        """Move a model, and make its own `forward` run in this precision."""
         self.move(run, model)
         if type(model) is not Instance or not modules.is_module(model) or not (self.mixed or self.dtype):
             return
 
         def forward(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-            own, *arguments = arguments
-            if casts_inputs:
-                low = DType(self.mixed or self.dtype)
-                arguments = [casts.floats_to(run, value, low) for value in arguments]
-                keywords = keywords | {
-                    name: casts.floats_to(run, value, low)
-                    for name, value in keywords.items()
-                    if name != calls.MORE_KEYWORDS
-                }
-            with modes.scoped(run, **self.autocast(run)):
-                result = calls.call_method(run, own, PLAIN, arguments, keywords)
-            return casts.floats_to(run, result, DType("float32"))
+            return self.call(run, arguments[0], PLAIN, arguments[1:], keywords)
 
         attributes.put(run, model, PLAIN, model.attributes.get(PLAIN) or attributes.get(run, model, "forward"))
         attributes.put(run, model, "forward", Bound(Native("forward", forward), model))  # so a deep copy runs itself
