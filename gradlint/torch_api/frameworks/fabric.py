@@ -51,7 +51,7 @@ def _wrap(run: Run, place: Placement, model: Value) -> Value:
 
     cls = modules.native_class(model.cls.name, model.cls, dict.fromkeys(("__call__", "forward"), forward))
     cls.attributes["module"], cls.opaque = Descriptor("property", modules.method("module", inner)), model.cls.opaque
-    return replace(model, cls=cls)
+    return replace(model, cls=cls, payload=modules.state_of(model))
 
 
 def _set_up_module(run: Run, fabric: Instance, arguments: Arguments, keywords: Keywords) -> Value:
