@@ -132,6 +132,7 @@ y = {}(c)
 y += 1{}
 fabric.backward(y.sum())
 """
+RENEWED = CACHED_GRAPH + "    def on_train_epoch_start(self): self.scale = None\n"
 ACCUMULATED = """
 from accelerate import Accelerator
 accelerator, net = Accelerator(cpu=True, gradient_accumulation_steps=2), nn.Linear(4, 4)
@@ -234,6 +235,14 @@ programs = each(
     ),
     graph_retained_in_a_window=accumulating(SHARED.format(2)),
     graph_retained_beyond_a_window=accumulating(SHARED.format(4), "  # GL102"),
+    epochs_of_one_batch=system(RENEWED).replace("max_epochs=1", "max_epochs=2, limit_train_batches=1"),
+    epochs_of_all_batches=system(RENEWED.replace("exp()", "exp()  # GL103")).replace(
+        "max_epochs", "limit_train_batches=1.0, max_epochs"
+    ),
+    state_carried_between_epochs=system(CARRY.format("  # GL103")).replace(
+        "max_epochs=1", "max_epochs=2, limit_train_batches=1"
+    ),
+    one_batch_in_all=system(CARRY.format("")).replace("max_epochs=1", "fast_dev_run=True"),
     hook_after_backward=system(STEP + CLAMP.format("on_after_backward", "", "self", "")),
     callback_before_backward=system(
         STEP + "class Clamp(L.Callback):" + CLAMP.format("on_before_backward", "trainer, own, ", "own", "  # GL101"),

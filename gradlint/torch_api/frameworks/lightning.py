@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Native,
     Sequence,
     Value,
+    integer,
 )
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
@@ -34,6 +35,7 @@ PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 EVALUATIONS = {"validate": "validation", "test": "test", "predict": "predict"}
 SANITY = ("num_sanity_val_steps", "limit_val_batches")
 """Either switches the sanity check off if it is 0."""
+PACING = ("accumulate_grad_batches", "fast_dev_run", "limit_train_batches")
 
 
 def _optimizers(run: Run, module: Instance) -> list[Value]:
@@ -179,12 +181,19 @@ def _fit(run: Run, trainer: Instance, module: Instance, data: list[Value | None]
     if _has_validation(run, module, data):  # what the sanity check leaves behind has no graph
         checks = run.logic.both(*(read.flag(run, trainer.attributes.get(name), ALWAYS) for name in SANITY))
         on_paths(run, checks, lambda: _evaluate("validation", run, trainer, module, data, NEVER))
-    for name in ("on_train_start", "on_train_epoch_start"):
-        _hook(run, module, name)
     window = steps.Window(trainer.attributes.get("accumulate_grad_batches", Const(1)))
-    for _batch in range(window.count()):
-        window.within(run, lambda _: _train_batch(run, trainer, module, Const(len(window.ends))))
-    for name in ("on_train_epoch_end", "on_train_end", "on_fit_end"):
+    epochs, batches = 1, window.count()
+    if trainer.attributes.get("fast_dev_run") is TRUE:
+        batches = 1
+    elif integer(trainer.attributes.get("limit_train_batches")) == 1:
+        epochs, batches = batches, 1
+    _hook(run, module, "on_train_start")
+    for _epoch in range(epochs):
+        _hook(run, module, "on_train_epoch_start")
+        for index in range(batches):
+            window.within(run, lambda _: _train_batch(run, trainer, module, Const(index)))  # noqa: B023
+        _hook(run, module, "on_train_epoch_end")
+    for name in ("on_train_end", "on_fit_end"):
         _hook(run, module, name)
     return NONE
 
@@ -234,7 +243,7 @@ def _initialize_trainer(run: Run, trainer: Instance, _: Arguments, keywords: Key
     trainer.attributes["callbacks"] = steps.listed(run, keywords.get("callbacks"))
     default = run.unknown("it may be among the trainer's settings", "flag") if calls.MORE_KEYWORDS in keywords else TRUE
     trainer.attributes["inference_mode"] = keywords.get("inference_mode", default)
-    trainer.attributes |= {name: keywords[name] for name in (*SANITY, "accumulate_grad_batches") if name in keywords}
+    trainer.attributes |= {name: keywords[name] for name in SANITY + PACING if name in keywords}
     trainer.payload = fabric.placement(keywords)
     return NONE
 
