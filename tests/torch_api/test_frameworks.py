@@ -379,7 +379,9 @@ programs = each(
     """,
     fabric_leaves_the_original=SET_UP.format("net", "  # GL101"),
     fabric_offers_the_original=SET_UP.format("wrapper.module", "  # GL101"),
-    fabric_shares_the_hooks=SET_UP.format("wrapper.register_forward_hook(lambda *all: all[2] * 2)\ny = net", ""),
+    fabric_keeps_its_hooks=SET_UP.format(
+        "wrapper.register_forward_hook(lambda *all: all[2] * 2)\ny = net", "  # GL101"
+    ),
     fabric_wraps=SET_UP.format("wrapper", ""),
     fabric_shares_the_weights=SET_UP.format("wrapper.requires_grad_(False).module", "").replace("y.sum", "(y * w).sum"),
     fabric_casts_keywords="""

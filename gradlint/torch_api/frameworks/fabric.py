@@ -10,7 +10,7 @@ from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Const, Descriptor, Instance, Keywords, Value, string
 from gradlint.torch_api.frameworks import steps
 from gradlint.torch_api.frameworks.placement import Placement
-from gradlint.torch_api.overlay import casts, modes, modules, training
+from gradlint.torch_api.overlay import casts, modes, module_calls, modules, training
 from gradlint.torch_api.tensors import DType
 
 ACCELERATORS = {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda", "mps": "mps"}
@@ -33,14 +33,14 @@ def _initialize(run: Run, fabric: Instance, _: Arguments, keywords: Keywords) ->
 
 
 def _wrap(run: Run, place: Placement, model: Value) -> Value:
-    """The wrapper shares the module's attributes, but only its own calls run in Fabric's precision."""
+    """The wrapper shares the module's attributes, but Fabric's precision and its hooks are its own."""
     place.move(run, model)
     if type(model) is not Instance or not modules.is_module(model):
         return model
 
     def inner(_: Run, wrapper: Instance, *__: object) -> Value:
         """A deep copy has attributes of its own."""
-        return model if wrapper.attributes is model.attributes else replace(wrapper, cls=model.cls)
+        return model if wrapper.attributes is model.attributes else replace(model, attributes=wrapper.attributes)
 
     def forward(run: Run, wrapper: Instance, arguments: Arguments, keywords: Keywords) -> Value:
         def cast(value: Value) -> Value:
@@ -49,9 +49,9 @@ def _wrap(run: Run, place: Placement, model: Value) -> Value:
         named = {name: value if name == calls.MORE_KEYWORDS else cast(value) for name, value in keywords.items()}
         return place.call(run, inner(run, wrapper), "__call__", [cast(value) for value in arguments], named)
 
-    cls = modules.native_class(model.cls.name, model.cls, dict.fromkeys(("__call__", "forward"), forward))
+    cls = modules.native_class(model.cls.name, model.cls, {"__call__": module_calls.call, "forward": forward})
     cls.attributes["module"], cls.opaque = Descriptor("property", modules.method("module", inner)), model.cls.opaque
-    return replace(model, cls=cls, payload=modules.state_of(model))
+    return replace(model, cls=cls, payload=replace(modules.state_of(model), hooks=[]))
 
 
 def _set_up_module(run: Run, fabric: Instance, arguments: Arguments, keywords: Keywords) -> Value:
