@@ -324,6 +324,7 @@ def settle_hazards(
     results.doubts |= {site_of(write).node: MAYBE_EXPANDED for write in writes if _may_overlap(write)}
     results.doubts |= {site_of(write).node: MAYBE_FROZEN for write in writes if _may_be_refused(write)}
     results.doubts |= {site_of(write).node: CAUGHT for write in state.caught_writes}
+    results.doubts |= {site_of(write).node: reason for write, reason in state.doubted_writes.items()}
     _note_risks(run, results, sure, writes, literals)
     unassumed = assumptions.settled(run, trained=False)[1:]
     for write in writes:

@@ -65,6 +65,8 @@ class Limits:
     """The longest chain of queries, such as `mask.sum() > 0`, that is known to give the same answer twice."""
     window: int = 2
     """The last items of a list that count as adjacent, however many passes the loop that fills it has skipped."""
+    accumulation: int = 4
+    """The most batches between two optimizer steps that a framework's loop is run through."""
     pieces: int = 4
     """The most pieces of a split that are told apart."""
     scopes: int = 300

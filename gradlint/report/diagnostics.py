@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -87,12 +88,12 @@ def edits_of(before: Document, after: Document) -> Iterator[Edit]:
     bodies = {cell.number: cell.body for cell in after.cells}
     parts: list[tuple[int | None, int, str, str]]
     parts = [(cell.number, cell.skipped_lines, cell.body, bodies.get(cell.number, "")) for cell in before.cells]
-    newline = "\r\n" if not before.cells and b"\r\n" in before.data else "\n"
+    ends = [] if before.cells else re.findall(rb"\r\n?|\n", before.data)
     for cell, skipped, old, new in parts or [(None, 0, before.text, after.text)]:
         for edit in edits_between(old, new):
             (line, column), (end_line, end_column) = place(old, edit.start), place(old, edit.end)
             where = Location(before.path, line + skipped, column + 1, end_line + skipped, end_column + 1, cell)
-            yield Edit(where, edit.text.replace("\n", newline))
+            yield Edit(where, edit.text.replace("\n", ends[:line][-1].decode() if ends else "\n"))
 
 
 def location(span: Span, read: Read) -> Location:

@@ -99,8 +99,8 @@ def _class(name: str) -> Value | None:
     package, _, last = name.rpartition(".")
     if name.partition(".")[0] in lightning.PACKAGES:
         return lightning.CLASSES.get(last)
-    if name in ("accelerate.Accelerator", "accelerate.accelerator.Accelerator"):
-        return accelerate.ACCELERATOR
+    if name.startswith("accelerate."):
+        return accelerate.CLASSES.get(last)
     if name == "peft.LoraConfig":
         return peft.CONFIG
     if not name.startswith("torch."):

@@ -161,6 +161,8 @@ class Session:
     unknown_methods: dict[str, bool] = field(default_factory=dict)
     """The methods that were called on unknown objects or handed to unknown code, and whether ever with grad mode on."""
 
+    doubted_writes: dict[Write, str] = field(default_factory=dict)
+    """Those whose hazard may not happen, and why."""
     excluded_then: dict[Hazard, tuple[Guard, ...]] = field(default_factory=dict)
     """The paths that had raised when the `try` statement around a hazard ended, which takes them back in."""
     caught_writes: set[Write] = field(default_factory=set)

@@ -20,7 +20,10 @@ def json_edits(finding):
     return [(*(edit["location"][key] for key in keys), edit["content"]) for edit in finding["fix"]["edits"]]
 
 
-@pytest.mark.parametrize("source", [BUG.replace("weights.mul_", "'😀'; weights.mul_"), LEAF.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    "source",
+    [BUG.replace("weights.mul_", "'😀'; weights.mul_"), LEAF.replace("\n", "\r\n"), LEAF.replace("\n", "\r\n", 1)],
+)
 def test_the_edits_make_what_fix_makes(tmp_path, source):
     write(tmp_path, {"a.py": source})
     (finding,) = json.loads(in_process(tmp_path, "--output-format", "json").stdout)

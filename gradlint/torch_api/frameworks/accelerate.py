@@ -73,4 +73,4 @@ ACCELERATOR = modules.native_class(
 )
 AUTOCAST_SETTINGS = modules.native_class("AutocastKwargs", None, {})
 ACCELERATOR.opaque = AUTOCAST_SETTINGS.opaque = True
-CLASSES = dict.fromkeys(("accelerate.AutocastKwargs", "accelerate.utils.AutocastKwargs"), AUTOCAST_SETTINGS)
+CLASSES = {cls.name: cls for cls in (ACCELERATOR, AUTOCAST_SETTINGS)}

@@ -14,12 +14,13 @@ from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, Foreign, Instance, Keywords, Value, integer
 from gradlint.model.guards import NEVER, Guard
+from gradlint.model.limits import LIMITS
 from gradlint.torch_api.overlay import training
 from gradlint.torch_api.session import Provenance, session
 
 COUNT = 2
 """Enough for one step to meet what the step before has left."""
-SHORT_WINDOW = 4
+IN_ONE_WINDOW = "its optimizer accumulates gradients, and may not step between the save and its use"
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +55,7 @@ class Window(Foreign):
     def count(self) -> int:
         """How many batches to run: enough to leave a short window."""
         size = integer(self.size) or 1
-        return max(size + 1, COUNT) if size <= SHORT_WINDOW else COUNT
+        return max(size + 1, COUNT) if size <= LIMITS.accumulation else COUNT
 
     def within(self, run: Run, body: Callable[[Value], None]) -> None:
         tape, size = session(run).tape, integer(self.size) or math.inf
@@ -65,7 +66,7 @@ class Window(Foreign):
                 since = [end for end in self.ends if end > hazard.save.time]
                 if 0 < len(since) < size and hazard.write.time < since[-1]:  # the graph may be used in one window
                     tape.hazards.remove(hazard)
-                    tape.risks.append((hazard.guard, hazard.write))
+                    session(run).doubted_writes[hazard.write] = IN_ONE_WINDOW
         self.ends.append(run.tick())
 
 

@@ -140,7 +140,6 @@ TRAINER = modules.native_class(
 ARGUMENTS = modules.native_class("TrainingArguments", None, {})
 TRAINER.opaque = ARGUMENTS.opaque = True
 CLASSES = {
-    **accelerate.CLASSES,
     **dict.fromkeys(("transformers.Trainer", "transformers.trainer.Trainer", "transformers.Seq2SeqTrainer"), TRAINER),
     **dict.fromkeys(("transformers.TrainingArguments", "transformers.Seq2SeqTrainingArguments"), ARGUMENTS),
 }
