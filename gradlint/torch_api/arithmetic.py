@@ -23,7 +23,7 @@ def _apply(run: Run, method: str, operands: Arguments, call: Call) -> Value:
     row = operations.row_of(f"Tensor.__{method}__")
     bound: Keywords = dict(zip(row.parameters, operands, strict=False))
     if method.endswith("pow") and type(operands[1]) is not Const and not tensors.is_tensor(run, operands[1]):
-        bound[row.parameters[1]] = Const(2)  # an exponent that is not known to be a tensor is a number
+        bound[row.parameters[1]] = run.unknown("it is not known to be a tensor", "number")
     if method == "matmul" and (refine := refiners.refiner(method)):
         call = refine(run, bound, call)
     return operations.apply(run, row, bound, call)

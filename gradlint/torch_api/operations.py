@@ -9,6 +9,7 @@ from gradlint.autograd import forward, signs, strides, vanishing
 from gradlint.autograd.state import Forbidden, Node, Tape, Tensor, Uses
 from gradlint.autograd.strides import Layout
 from gradlint.interpret import containers, loops
+from gradlint.interpret.choices import options
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Arguments, Const, Keywords, Sequence, Value
 from gradlint.model.events import WriteForm
@@ -427,10 +428,10 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
                 sources.append(tensor)
     policy = autocast.policy(run, call.name, sources)
     node = _record(run, form, operands, call, policy)
-    numbers = [bound[name] for name in _facts(row).possible if name in bound]
+    numbers = [each for name in _facts(row).possible if name in bound for _, each in options(run, bound[name])]
 
     def make(result: Result) -> Value:
-        shape = call.layout if made else call.first_layout or call.layout
+        shape = (result is form.results[0] and call.first_layout) or call.layout
         shape = shape or result_types.layout_of(run, result, row, form, operands, bound)
         dtype = result_types.dtype_of(result, form, operands, bound, numbers, call.dtype)
         if policy and not (call.dtype or read.given(bound.get("dtype"))):

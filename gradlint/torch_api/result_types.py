@@ -28,7 +28,7 @@ def dtype_of(
     chosen = [found for key, found in operands.items() if key in form.grad_from] or list(operands.values())[:1]
     if any(t.dtype in LOW for _, t in operands.get("input", ())) and "self.weight" in operands:
         chosen = [operands["input"]]  # a norm's weights do not widen its input
-    elif any(t.dtype == "float64" or t.dtype in LOW for _, t in operands.get("self.weight", ())):
+    elif any(t.dtype == "float64" or (t.dtype in LOW and None in dtypes) for _, t in operands.get("self.weight", ())):
         chosen = [operands["self.weight"]]
     known = [t for found in chosen for _, t in found if t.memory.proven or len(chosen) == 1]
     if any(t.layout.sizes and t.dtype in read.FLOATS for t in known):  # a scalar does not widen a float tensor

@@ -8,8 +8,10 @@ from functools import reduce
 from gradlint.autograd import backward, forward
 from gradlint.autograd.state import Device, Node, Tensor, Uses
 from gradlint.index import effects
+from gradlint.index.summary import Scope
 from gradlint.interpret import attributes, containers, shortcuts
 from gradlint.interpret.choices import options
+from gradlint.interpret.handlers import REPORTS
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FROM_OUTSIDE,
@@ -120,7 +122,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     if run.site.node is run.discarded and any(tensor.has_graph() for _, tensor in found):
         state.graph_lent_at = run.clock  # a call whose result is not used is there to store or to change something
     if run.site.node is run.discarded and is_method and receiver:
-        _renew_tensors(receiver)
+        _renew_tensors(run, receiver, str(getattr(callee, "key", "")))
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
@@ -192,8 +194,8 @@ def _may_detach(run: Run, method: Value, given: Uses) -> bool:
     name, is_alone = getattr(method, "key", None), run.stays_local or session(run).receiver is not None
     if is_alone or type(name) is not str or not any(tensor.has_graph() for _, tensor in given) or _is_modelled(name):
         return False
-    found = [*run.graph.scopes_with(name, lambda scope: scope.kind == "method" and scope.name == name)]
-    return bool(found) and all("detach" in run.graph.scope(each).attributes for each in found)
+    found = _methods_named(run, name)
+    return bool(found) and all("detach" in each.attributes for each in found)
 
 
 def _is_modelled(method: str) -> bool:
@@ -251,7 +253,7 @@ def _builds_layer(run: Run, callee: Value, given: Uses) -> bool:
 
 
 def _within_reach(run: Run, callee: Value, given: list[Value]) -> list[Value]:
-    """What else a call may save: what was stored on the callee, the tensors of its modules, and what a lambda names."""
+    """What else a call may save: what is stored on the callee, its modules' weights and buffers, a lambda's names."""
     found: list[Value] = []
     if type(callee) is Unknown:
         found += [each for each in callee.members.values() if type(each) is TensorValue]
@@ -283,12 +285,19 @@ def _forget(run: Run, given: list[Value]) -> None:
             _forget_state(run, module)
 
 
-def _renew_tensors(owner: Unknown) -> None:
+def _renew_tensors(run: Run, owner: Unknown, method: str) -> None:
     """A method may have put other tensors in the place of those that were read from its object and saved."""
     for key, part in list(owner.members.items()):
         tensor = part.as_tensor.tensor if type(part) is Unknown and part.parent is owner and part.as_tensor else None
-        if type(key) is str and tensor and tensor.memory.saves and not tensor.is_parameter:
-            del owner.members[key]
+        if type(key) is str and tensor and tensor.memory.saves and not tensor.is_parameter and method not in REPORTS:
+            own = _methods_named(run, method)
+            if not own or any(key in each.stored for each in own):
+                del owner.members[key]
+
+
+def _methods_named(run: Run, name: str) -> list[Scope]:
+    found = run.graph.scopes_with(name, lambda scope: scope.kind == "method" and scope.name == name)
+    return [*map(run.graph.scope, found)]
 
 
 def _forget_state(run: Run, module: Instance) -> None:

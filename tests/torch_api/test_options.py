@@ -63,6 +63,13 @@ DISTRIBUTIONS = "from torch.distributions import *\nmean, scale = w.tanh(), nn.P
         y += 1
         y.sum().backward()
     """,
+    a_power_of_an_unknown_number="""
+        import time
+        decay = min(0.9, time.time()) ** torch.arange(4)
+        y = w * decay.float()
+        decay /= 2  # GL101
+        y.sum().backward()
+    """,
     an_axis="y = (torch.randn(2, 3, 4) * w[0]).unbind(axis=1)[0].reshape(-1)\ny += 1\ny.sum().backward()",
     new_data_brings_its_dtype="""
         layer = nn.Linear(4, 4)
@@ -217,6 +224,25 @@ def test_gradients(source):
         y += 1
         y.sum().backward()
     """,
+    a_kernel_size_is_a_tuple="""
+        y = w.exp()
+        if nn.Conv2d(1, 1, 3).kernel_size != (3, 3):
+            y += 1
+        y.sum().backward()
+    """,
+    a_reset_that_is_not_called="""
+        class Attention(nn.MultiheadAttention):
+            def reset_parameters(self):
+                self.requires_grad_(False)
+        Attention(4, 2)(c, c, c)[0].exp().add_(1).sum().backward()  # GL101
+    """,
+    weights_that_are_not_assigned="""
+        layer = nn.Linear(4, 4)
+        y = layer(w)
+        layer.load_state_dict({"bias": c[0]}, strict=False, assign=True)
+        layer.weight.detach().mul_(2)  # GL101
+        y.sum().backward()
+    """,
     an_own_reset="""
         class Fixed(nn.Linear):
             def reset_parameters(self):
@@ -264,6 +290,8 @@ def test_layers(source):
     an_area_of_one="y = w[None, None] * 2\ny += F.interpolate(y, size=1, mode='area')\ny.sum().backward()",
     a_side_is_kept="y = w[None] * 2\ny += nn.AdaptiveAvgPool2d((None, 1))(y)  # GL101\ny.sum().backward()",
     an_even_kernel="y = w[None] * 2\ny += nn.Conv1d(4, 4, 4, padding='same')(y)\ny.sum().backward()",
+    an_even_dilation="y = w[None] * 2\ny += nn.Conv1d(4, 4, 2, 1, 'same', 2)(y)  # GL101\ny.sum().backward()",
+    matrices_are_not_copied="y = w * 2\ny += torch.tensordot(y, w, ([1], [0]))  # GL101\ny.sum().backward()",
     an_odd_kernel="y = w[None] * 2\ny += nn.Conv1d(4, 4, 3, padding='same')(y)  # GL101\ny.sum().backward()",
     a_bound_beside_a_number="top = torch.tensor(0.5)\ny = w.clamp(min=0, max=top)\ntop *= 0.9\ny.sum().backward()",
     named_axes="y = torch.randn(2, 4, 4) + w\ny += torch.tensordot(y, w, ([1], [0]))\ny.sum().backward()",

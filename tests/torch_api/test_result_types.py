@@ -29,6 +29,11 @@ CONTIGUOUS = [
     "torch.einsum('bnc,cm->bnm', rows, c)",
     "torch.einsum('mc,bnc->bnm', c, rows)",
     "c.inverse().mT",
+    "F.adaptive_avg_pool2d(images, 1)",
+    "F.pad(images, (1, 1, 1, 1), 'circular')",
+    "torch.stack([images, images], -1)",
+    "nn.GRU(4, 4, batch_first=True)(rows[:, :1])[0]",
+    "torch.einsum('bnc,nm->bmc', rows, torch.randn(5, 1))",
 ]
 SCATTERED = [
     "nn.LSTM(4, 4, batch_first=True)(rows)[0]",
@@ -37,7 +42,6 @@ SCATTERED = [
     "F.max_pool2d(images, 2)",
     "F.interpolate(images, scale_factor=2)",
     "torch.cat([images, images], 1)",
-    "torch.stack([images, images])",
     "c.inverse()",
     "torch.linalg.qr(c).Q",
 ]

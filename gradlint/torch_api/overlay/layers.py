@@ -6,9 +6,9 @@ import functools
 
 from gradlint.autograd import forward, strides
 from gradlint.autograd.strides import Layout
-from gradlint.interpret import attributes, calls, classes, conditions
+from gradlint.interpret import attributes, calls, classes, conditions, containers
 from gradlint.interpret.calls import Spread, named
-from gradlint.interpret.choices import on_paths, or_else
+from gradlint.interpret.choices import each, on_paths, or_else
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
@@ -23,6 +23,7 @@ from gradlint.interpret.values import (
     Keywords,
     Model,
     Native,
+    Unknown,
     Value,
     constant,
     integer,
@@ -44,6 +45,8 @@ SETTINGS = (
     "batch_first", "beta", "bidirectional", "dilation", "inplace", "kernel_size", "label_smoothing", "max_norm", "mode",
     "norm_first", "output_size", "p", "padding", "padding_mode", "reduction",
 )  # fmt: skip
+PER_DIMENSION = ("dilation", "kernel_size", "output_padding", "padding", "stride")
+"""A convolution keeps these as tuples."""
 FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
 STAND_INS = {"_BatchNorm": "BatchNorm2d", "_InstanceNorm": "InstanceNorm2d"}
@@ -68,6 +71,9 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
     for key, value in given.items():
         fallback = values.get(key, NONE)
         values[key] = or_else(run, value, lambda: fallback) if type(value) is Choice else value  # noqa: B023
+    for key in PER_DIMENSION if name.removeprefix("Lazy").startswith("Conv") else ():
+        if key in values:
+            values[key] = each(run, values[key], functools.partial(_per_dimension, run, int(name[-2])))
     plain = FALSE in (values.get("affine"), values.get("elementwise_affine"))
     is_unbiased = values.get("bias") is FALSE
     placed: Keywords = {key: given[key] for key in ("device", "dtype") if key in given}
@@ -97,9 +103,15 @@ def _initialize(name: str, row: Layer, run: Run, layer: Instance, arguments: Arg
     else:
         for key, value in values.items():
             attributes.put(run, layer, key, value)
-    if row.weights and type(classes.lookup(run, layer.cls, "reset_parameters")) is Function:
+    is_composite = name.startswith(("Multihead", "Transformer"))
+    if row.weights and not is_composite and type(classes.lookup(run, layer.cls, "reset_parameters")) is Function:
         calls.call_method(run, layer, "reset_parameters", [], {})
     return NONE
+
+
+def _per_dimension(run: Run, count: int, value: Value) -> Value:
+    is_number = integer(value) is not None or (type(value) is Unknown and value.kind == "number")
+    return containers.sequence(run, "tuple", [value] * count) if is_number else value
 
 
 def _rank_of(name: str) -> int | None:

@@ -23,7 +23,7 @@ from gradlint.interpret.values import (
 from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
-from gradlint.torch_api.overlay import casts, factories, modes, views
+from gradlint.torch_api.overlay import casts, factories, modes
 from gradlint.torch_api.overlay.modules import Method, held_tensors, walk
 from gradlint.torch_api.session import session
 
@@ -57,9 +57,6 @@ def zero_grad(run: Run, tensor: Tensor, arguments: Arguments, keywords: Keywords
 
 def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -> Value:
     state, strict, assign = named(arguments, keywords, "state_dict", "strict", "assign")
-    if read.flag(run, assign):
-        _adopt(run, module, state)
-        return module
     names = None
     if strict is FALSE and type(state) is Mapping and not any(map(containers.is_vague, state.entries)):
         listed = {key for _, key, _ in containers.pairs(run, state)}
@@ -69,16 +66,20 @@ def load(run: Run, module: Instance, arguments: Arguments, keywords: Keywords) -
         for _, name, value in own if names else ():
             if name not in listed:
                 session(run).doubt(value.tensor.memory)
-    rewrite_all(run, module, "ps", "load_state_dict", names)
+    assigns = read.flag(run, assign)
+    on_paths(run, assigns, lambda: _adopt(run, module, state, names))
+    on_paths(run, run.logic.negate(assigns), lambda: rewrite_all(run, module, "ps", "load_state_dict", names))
     return module
 
 
-def _adopt(run: Run, module: Instance, state: Value | None) -> None:
+def _adopt(run: Run, module: Instance, state: Value | None, names: Container[object] | None) -> None:
     """The module gets new tensors over the memory of the state dict's."""
     given = {key: value for _, key, value in containers.pairs(run, state)} if type(state) is Mapping else {}
     for _, prefix, owner in walk(run, module):
         for guard, name, old in held_tensors(run, owner, "ps", recurse=False):
-            data = given.get(prefix + name) or factories.make(run, "load_state_dict", old.tensor.layout, None, {})
+            if names is not None and prefix + name not in names:
+                continue
+            data = given.get(prefix + name) or factories.make(run, "load", old.tensor.layout, old.tensor.dtype, {})
             if old.tensor.is_parameter:
                 data = calls.call(run, tensors.PARAMETER, [data, conditions.boolean(run, old.tensor.needs)], {})
             on_paths(run, guard, functools.partial(attributes.put, run, owner, name, data))
@@ -114,8 +115,8 @@ def converting(name: str) -> Method:
         is_certain = run.logic.implies(module.born, run.guard)
         for _, _, value in held_tensors(run, module, "pb"):
             tensor = value.tensor
-            if is_certain and views.is_channels_last(keywords):
-                tensor.layout = strides.channels_last(tensor.layout)
+            if is_certain and strides.rank(tensor.layout) in (4, 5):
+                tensor.layout = read.in_format(tensor.layout, keywords)
             if dtype != tensor.dtype if dtype else device != "cpu":
                 may_be_replaced(run, tensor)
             if dtype and tensor.dtype not in forward.NOT_DIFFERENTIABLE and tensor.dtype != dtype:

@@ -117,22 +117,28 @@ def einsum(run: Run, arguments: Arguments, _: Keywords) -> Value:
         if not tensors.every(run, operand, lambda tensor: _survives_einsum(tensor, own, other, output)):  # noqa: B023
             copied.append(name)
     is_product = len(terms) == 2 and bool(set(terms[0]) & set(terms[1]) - set(output))
-    shape = _einsum_result(terms[0], terms[1], output) if is_product else Layout((strides.SOME,) * len(output))
+    sizes = dict.fromkeys(output, strides.SOME)
+    for term, operand in zip(terms, operands, strict=False):
+        known = zip(term, tensors.sizes_of(run, operand) or (), strict=False)
+        sizes |= {letter: 1 for letter, size in known if size == 1 and inputs.count(letter) == 1}
+    shape = _einsum_result(terms[0], terms[1], output, sizes) if is_product else Layout((strides.SOME,) * len(output))
     shape = shape if output and "." not in output else strides.UNKNOWN
     # Without a sum it multiplies, which only CUDA's autocast lowers.
-    uncast = frozenset(() if is_product or session(run).autocast_on_cuda else ("input", "other"))
+    uncast = frozenset(() if is_product or not equation or session(run).autocast_on_cuda else ("input", "other"))
     call = Call("einsum", unsaved=frozenset(copied), uncast=uncast, layout=shape, saves_views=True)
     return operations.apply(run, operations.row_of("Tensor.matmul"), {"input": operands[0], "other": operands[1]}, call)
 
 
-def _einsum_result(left: str, right: str, output: str) -> Layout:
+def _einsum_result(left: str, right: str, output: str, sizes: dict[str, int]) -> Layout:
     """It lies as the batched product does. The operands change places if that spares a transposition."""
     batch = [letter for letter in output if letter in left and letter in right]
     rows, columns = ([letter for letter in output if letter not in other] for other in (right, left))
     if rows and columns and output.index(columns[-1]) < output.index(rows[0]):
         rows, columns = columns, rows
     order = batch + rows + columns
-    return strides.permuted(strides.UNKNOWN, [order.index(letter) for letter in output])
+    return strides.permuted(
+        Layout(tuple(sizes[letter] for letter in order)), [order.index(letter) for letter in output]
+    )
 
 
 def _survives_einsum(tensor: Tensor, own: str, other: str, output: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from itertools import cycle
 
 from gradlint.autograd import forward, regions, signs, strides
 from gradlint.autograd.state import Tensor
@@ -93,10 +94,10 @@ def convolution(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     padding, source = string(bound.get("padding_mode")), tensors.peek(run, bound.get("input"))
     is_mirrored = padding in ("reflect", "replicate")  # the padding saves the input, but only for the input's gradient
-    is_copied = padding == "circular" or (
-        source and not source.base.needs if is_mirrored else _pads_unevenly(run, bound)
-    )
-    call = call._replace(unsaved=frozenset(["input"] * bool(is_copied)), uncast=frozenset(["input"] * is_mirrored))
+    if is_mirrored:
+        call = call._replace(uncast=frozenset({"input"}))
+    if padding == "circular" or (is_mirrored and source and not source.base.needs) or _pads_unevenly(run, bound):
+        call = call._replace(unsaved=frozenset({"input"}))
     sizes, spatial = tensors.sizes_of(run, bound.get("input")), call.name[-2]
     is_unbatched = sizes is not None and str(len(sizes) - 1) == spatial  # it gets a batch dimension, and loses it again
     shape = strides.in_format_of(Layout((strides.SOME,) * len(sizes)), source.layout) if source and sizes else None
@@ -105,10 +106,14 @@ def convolution(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _pads_unevenly(run: Run, bound: Keywords) -> bool:
     """The kernel pads both sides alike, so what one side has more is added to a copy."""
-    weight = tensors.sizes_of(run, bound.get("weight")) or ()
-    kernel = read.integers(run, bound.get("kernel_size")) or weight[2:]
-    is_spread = all(step % 2 == 0 for step in read.integers(run, bound.get("dilation")) or [1])
-    return string(bound.get("padding")) == "same" and not is_spread and any(k > 0 and k % 2 == 0 for k in kernel)
+    if string(bound.get("padding")) != "same":
+        return False
+    kernel = read.integers(run, bound.get("kernel_size")) or (tensors.sizes_of(run, bound.get("weight")) or ())[2:]
+    dilation = read.integers(run, bound.get("dilation", Const(1)))
+    if dilation is None and any(size % 2 == 0 for size in kernel):
+        for _, tensor in tensors.uses(run, bound.get("input")):
+            session(run).doubt(tensor.memory)
+    return any(size > 0 and step * (size - 1) % 2 for size, step in zip(kernel, cycle(dilation or [1])))
 
 
 def _by_mode(saving: tuple[str, ...], default: str) -> Refiner:
@@ -127,14 +132,29 @@ def _gumbel(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _adaptive_pool(run: Run, bound: Keywords, call: Call) -> Call:
     """To a size of 1 it is a mean."""
-    given = bound.get("output_size") or bound.get("size")
-    size, keeps_side = read.integers(run, given), NONE in (containers.exact(run, given) or ())
-    return call._replace(sure=keeps_side or (None if size is None else any(side != 1 for side in size)))
+    given, sizes = bound.get("output_size"), tensors.sizes_of(run, bound.get("input"))
+    if _is_one(run, given):
+        spatial = int(call.name[-2])
+        return call._replace(sure=False, layout=Layout((*sizes[:-spatial], *[1] * spatial)) if sizes else None)
+    is_known = read.integers(run, given) is not None or NONE in (containers.exact(run, given) or ())
+    return call._replace(sure=is_known or None)
+
+
+def _is_one(run: Run, size: Value | None) -> bool:
+    return set(read.integers(run, size) or ()) == {1}
 
 
 def _resize(run: Run, bound: Keywords, call: Call) -> Call:
-    call = _by_mode(("area",), "nearest")(run, bound, call)
-    return call._replace(sure=False) if _adaptive_pool(run, bound, call).sure is False else call
+    if _is_one(run, bound.get("size")):
+        return call._replace(sure=False)
+    return _by_mode(("area",), "nearest")(run, bound, call)
+
+
+def _pad(run: Run, bound: Keywords, call: Call) -> Call:
+    """A circular padding fills a new tensor, whatever the format of its input."""
+    if string(bound.get("mode")) == "circular" and (sizes := tensors.sizes_of(run, bound.get("input"))):
+        call = call._replace(layout=Layout((strides.SOME,) * len(sizes)))
+    return _by_mode(("reflect", "replicate"), "constant")(run, bound, call)
 
 
 def _attention(run: Run, bound: Keywords, call: Call) -> Call:
@@ -247,7 +267,7 @@ def _transformer(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _attention_layer(run: Run, bound: Keywords, call: Call) -> Call:
     """Weights that are not averaged are a view of what its softmax, or its product with the values, has saved."""
-    for _, mask in tensors.uses(run, bound.get("attn_mask")) if "need_weights" in bound else ():
+    for _, mask in tensors.uses(run, bound.get("attn_mask")) if bound.get("need_weights", TRUE) is not TRUE else ():
         session(run).doubt(mask.memory)  # without weights, a fused kernel may save it
     call = _transposing(run, bound, sequence_layer(run, bound, call), "query")
     return call._replace(saves_last=bound.get("average_attn_weights") is FALSE)
@@ -255,7 +275,8 @@ def _attention_layer(run: Run, bound: Keywords, call: Call) -> Call:
 
 def _transposing(run: Run, bound: Keywords, call: Call, name: str) -> Call:
     """With `batch_first` it works by time all the same, and transposes its output."""
-    sizes = tensors.sizes_of(run, bound.get(name)) or (strides.SOME,) * 3
+    source = tensors.peek(run, bound.get(name))
+    sizes = strides.with_rank(source.layout if source else strides.UNKNOWN, 3).sizes or ()
     if read.flag(run, bound.get("batch_first")) != ALWAYS or len(sizes) != 3:
         return call
     return call._replace(first_layout=strides.transposed(Layout((sizes[1], sizes[0], strides.SOME)), 0, 1))
@@ -309,7 +330,7 @@ def _join(run: Run, bound: Keywords, call: Call) -> Call:
         sizes[dims[0]] = sum(lengths) if min(lengths) >= 0 else strides.SOME
     found = [tensor for part in parts or () if (tensor := tensors.peek(run, part))]
     formats = {strides.in_format_of(Layout(tuple(sizes)), each.layout) for each in found}
-    return call._replace(layout=formats.pop() if len(formats) == 1 else Layout(tuple(sizes)))
+    return call._replace(layout=formats.pop() if len(formats) == 1 and call.name != "stack" else Layout(tuple(sizes)))
 
 
 def _batch_norm(run: Run, bound: Keywords, call: Call) -> Call:
@@ -354,9 +375,10 @@ def _tensordot(run: Run, bound: Keywords, call: Call) -> Call:
     """Dimensions that are named may have to be moved, which copies."""
     if type(bound.get("dims")) is not Sequence:
         return _may_copy("b")(run, bound, call)
-    for _, tensor in tensors.inside(run, [bound.get("a", NONE), bound.get("b", NONE)]):
+    moved = [name for name in "ab" if len(tensors.sizes_of(run, bound.get(name)) or ()) not in (1, 2)]
+    for _, tensor in tensors.inside(run, [bound.get(name, NONE) for name in moved]):
         session(run).doubt(tensor.memory)
-    return call._replace(unsaved=frozenset("ab"))
+    return call._replace(unsaved=frozenset(moved))
 
 
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
@@ -399,7 +421,7 @@ _REFINERS: dict[str, Refiner] = {
     "lstmcell": _lstm_cell,
     "multiheadattention": _attention_layer,
     "multiheadattentionforward": sequence_layer,
-    "pad": _by_mode(("reflect", "replicate"), "constant"),
+    "pad": _pad,
     "scaleddotproductattention": _attention,
     "tensordot": _tensordot,
     "tensorsolve": _may_copy("input"),

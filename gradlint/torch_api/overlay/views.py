@@ -219,11 +219,6 @@ def _narrow(run: Run, name: str, source: Tensor, arguments: Arguments, keywords:
     return viewed(run, name, source, shape, object() if start is None else (name, dim, start, length))
 
 
-def is_channels_last(keywords: Keywords) -> bool:
-    given = keywords.get("memory_format")
-    return type(given) is External and "channels_last" in given.name
-
-
 def in_format(run: Run, name: str, source: Tensor, keywords: Keywords) -> Tensor:
     """A channels-last `memory_format` copies, unless the tensor has it already, as after a layer that keeps it."""
     given = keywords.get("memory_format", NONE)
