@@ -125,6 +125,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         _renew_tensors(run, receiver, str(getattr(callee, "key", "")))
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
+    model = None if _is_inherited_method(run, callee) else model
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
     weight = stand_ins.weights(run, model) if model and is_fed and (model is receiver or not is_method) else None
     if weight is not None:
@@ -241,6 +242,15 @@ def _unread_weights(run: Run, module: Value) -> Tensor | None:
 
 def _is_given_up(run: Run, callee: Value) -> bool:
     return run.focus is not None and type(callee) is Function and callee.definition in run.too_costly
+
+
+def _is_inherited_method(run: Run, callee: Value) -> bool:
+    """What others call on an object that is no module, and has that from a base without source, is hardly a layer."""
+    owner = run.site.first
+    if type(owner) is not Instance or type(callee) is not Unknown or callee.key == "forward":
+        return False
+    is_inherited = owner.cls.opaque and callee.parent is owner.rest is not None
+    return is_inherited and not modules.is_module(owner) and owner is not run.frame.receiver
 
 
 def _builds_layer(run: Run, callee: Value, given: Uses) -> bool:

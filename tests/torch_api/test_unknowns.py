@@ -42,6 +42,9 @@ def kit(monkeypatch):
     class World:
         state = torch.zeros(4)
 
+        def observe(self, action):
+            return action + 1
+
         def advance(self):
             self.state = self.state + 1
 
@@ -539,6 +542,14 @@ def test_a_method_only_has_a_known_name(source):
             loss = loss + (w @ world.state.clamp_(-1, 1)).sum()
             world.advance()
         loss.backward()
+    """,
+    an_inherited_method_is_no_model="""
+        import kit
+        class Maze(kit.World):
+            pass
+        returns = Maze().observe(c.clone()) * c
+        c.zero_()
+        (w.sum() - returns).sum().backward()
     """,
     else_it_is_the_same="""
         import kit
