@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 
 from gradlint.analysis import assumptions, optional_arguments
 from gradlint.analysis.reports import ONLY_WITH_GRAD, Assumption, Entry
@@ -230,6 +230,12 @@ def _thinned(run: Run, hazards: list[Hazard]) -> list[Hazard]:
     return kept
 
 
+def _raises_first(run: Run, search: PathSearch, hazard: Hazard, premises: list[Guard]) -> bool:
+    """Asks with every exclusion. A search starts with only the few that mostly decide."""
+    raised = (*run.logic.excluded, *session(run).excluded_then.get(hazard, ()))
+    return search.has_path([*premises, hazard.guard, *map(run.logic.negate, raised)]) is False
+
+
 def _searched(
     run: Run, search: PathSearch, hazards: list[Hazard], premises: dict[Hazard, list[Guard]]
 ) -> tuple[list[Hazard], list[Hazard]]:
@@ -237,6 +243,7 @@ def _searched(
     sure = [hazard for hazard in hazards if not run.logic.is_vague(hazard.guard)]
     found, failures = {place_of(hazard).node for hazard in sure}, Counter[ir.Node]()
     unsure, told = [], set[Hashable]()
+    second_search = cache(partial(PathSearch, run.logic, LIMITS.second_searches))
     for hazard in hazards:
         node = place_of(hazard).node
         story = _story(hazard)
@@ -244,9 +251,7 @@ def _searched(
             continue  # one save tells its story, and no repair has to cover the others
         if run.logic.is_vague(hazard.guard) and failures[node] < LIMITS.failed_searches and story not in told:
             has_path = search.has_path([*premises[hazard], hazard.guard])
-            # A search starts with only the few exclusions that mostly decide.
-            raised = (*run.logic.excluded, *session(run).excluded_then.get(hazard, ()))
-            if has_path and search.has_path([*premises[hazard], hazard.guard, *map(run.logic.negate, raised)]) is False:
+            if has_path and _raises_first(run, second_search(), hazard, premises[hazard]):
                 continue
             failures[node] += has_path is None
             if has_path:

@@ -57,8 +57,10 @@ class Limits:
     """Of those that tell one story."""
     searches: int = 400_000
     """The steps of a run's searches for paths. Each may take half of what is left."""
+    second_searches: int = 50_000
+    """The same for those that ask whether a path which was found has raised on the way."""
     search: int = 2_000
-    """And this many in any case."""
+    """Each may take this many in any case."""
     failed_searches: int = 8
     """For a path to one place."""
     queries: int = 3

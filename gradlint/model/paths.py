@@ -17,8 +17,8 @@ Nogood = tuple[Guard, ...]
 class PathSearch:
     """What one search learns serves the next, as long as no further paths are excluded."""
 
-    def __init__(self, logic: Logic) -> None:
-        self.logic = logic
+    def __init__(self, logic: Logic, budget: int = LIMITS.searches) -> None:
+        self.logic, self.budget = logic, budget
         self.trail: list[Guard] = []
         self.held: dict[Guard, tuple[int, Nogood]] = {}
         """Each guard of the trail, with its decision level and the nogood that forced it."""
@@ -35,7 +35,7 @@ class PathSearch:
     def has_path(self, guards: list[Guard]) -> bool | None:
         """Whether some path satisfies them all, with each stand-in taken for its formula. None if that is too hard."""
         self._back_to(0)
-        last = self.steps + max(LIMITS.search, (LIMITS.searches - self.steps) // 2)
+        last = self.steps + max(LIMITS.search, (self.budget - self.steps) // 2)
         while self.steps < last:
             while (conflict := self._propagate()) is None:
                 choice = next((each for each in guards if each not in self.held), None)
