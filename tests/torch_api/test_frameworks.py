@@ -589,3 +589,11 @@ def test_the_package_agrees(source):
     for package in re.findall(r"(?m)^(?:from|import) (\w+)", source):
         pytest.importorskip(package)
     assert_agreement(source)
+
+
+def test_a_costly_pattern_of_targets_is_not_matched():
+    assert_reported(f"""{HEAD}import peft
+model = nn.ModuleDict({{"{"a" * 60}": nn.Linear(4, 4)}})
+peft.get_peft_model(model, peft.LoraConfig(target_modules="(a*)*b"))
+w.exp().add_(1).sum().backward()  # GL101
+""")

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from contextlib import suppress
 from functools import partial
 
 from gradlint.interpret import attributes, calls, conditions, containers, operators
 from gradlint.interpret.choices import each, on_paths
-from gradlint.interpret.models import builtins
+from gradlint.interpret.models import builtins, matching
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
@@ -24,7 +22,7 @@ from gradlint.interpret.values import (
     Value,
     string,
 )
-from gradlint.model.guards import NEVER
+from gradlint.model.guards import ALWAYS, NEVER
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
 from gradlint.torch_api.frameworks import steps, transformers
@@ -52,8 +50,8 @@ def _selects(run: Run, config: Value | None, setting: str, path: str) -> bool | 
     """Whether a setting, which is a list of last names or one pattern, names this layer. None if that is not known."""
     pattern = string(config.attributes.get(setting)) if type(config) is Instance else None
     if pattern and pattern != "all-linear":
-        with suppress(re.error):
-            return bool(re.fullmatch(pattern, path.removesuffix(".")))
+        match = matching.MODELS["re.fullmatch"](run, [Const(pattern), Const(path.removesuffix("."))], {})
+        return {ALWAYS: True, NEVER: False}.get(conditions.truth(run, match))
     names = _names(run, config, setting)
     return any(f".{path}".endswith(f".{name}.") for name in names) if names else None
 
