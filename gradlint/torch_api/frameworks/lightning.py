@@ -305,5 +305,4 @@ TRAINER = modules.native_class(
     },
 )
 CLASSES = {cls.name: cls for cls in (MODULE, CALLBACK, TRAINER, fabric.FABRIC)}
-for _cls in CLASSES.values():
-    _cls.opaque = True  # each has many more members than these
+MODULE.opaque = CALLBACK.opaque = TRAINER.opaque = fabric.FABRIC.opaque = True  # each has many more members than these
