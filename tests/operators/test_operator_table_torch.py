@@ -22,7 +22,8 @@ KNOWN_CHANGES = {
     "2.14": {
         "F.group_norm", "GroupNorm", "Tensor.cholesky", "Tensor.nanquantile", "Tensor.qr", "Tensor.quantile",
         "cholesky", "linalg_matrix_sqrth", "qr", "torch.cholesky", "torch.combinations", "torch.group_norm",
-        "torch.linalg.matrix_sqrth", "torch.linalg.polar", "torch.nanquantile", "torch.qr", "torch.quantile",
+        "torch.linalg.matrix_sqrth", "torch.linalg.polar", "torch.nanquantile", "torch.native_group_norm", "torch.qr",
+        "torch.quantile",
     },
 }  # fmt: skip
 """The rows that differ on a later torch. The page says how."""
