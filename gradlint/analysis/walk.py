@@ -49,7 +49,7 @@ class Walk:
         """The last word of each chain of callers on a site, and on the calls of the layer that it builds."""
         self._focus = place
         if site.kind == "keeps":
-            for entry in filter(self._is_affordable, self._two_steps(place, site)):
+            for entry in self._two_steps(place, site):
                 once = self.runs.sketch(entry, (place.outermost,))
                 if {each.state for each in _about(once, site)} != {"plain"} and (once.is_sketch or not once.exhausted):
                     self.runs.report(replace(entry, mode="twice", kept=site.span))
@@ -202,13 +202,6 @@ class Walk:
     def _is_spent(self, work: int) -> bool:
         return work > LIMITS.trainers or (work > LIMITS.callers and not self.runs.whole.is_application)
 
-    def _is_affordable(self, entry: Entry) -> bool:
-        """The training loops that a class inherits share one budget, since a family of trainers can have hundreds."""
-        is_own = entry.method in self.graph.summary(entry.path).members.get(entry.key, {})
-        if is_own or not entry.method or not self.entries.has_backward(entry):
-            return True
-        return sum(it.work for each, it in self.runs.reports.items() if each.place == entry.place) <= LIMITS.trainers
-
     def _unrun(self, site: Site, program: Entry) -> list[Observation]:
         """What a program that need not run shows of a site."""
         found = Observation(site.span, site.span, "safe", "", is_tensor=site.is_tensor, reason=UNTRAINED)
@@ -246,8 +239,7 @@ class Walk:
     def lead_from_bases(self, path: str) -> None:
         """Runs a file's classes that call an inherited in-place layer, whose own walk ends at the base."""
         for cls in (Place(path, scope.key) for scope in self.graph.summary(path).scopes if scope.kind == "class"):
-            entries = self.entries.own(cls) if self.entries.calls_inherited_layer(cls) else ()
-            for entry in filter(self._is_affordable, entries):
+            for entry in self.entries.own(cls) if self.entries.calls_inherited_layer(cls) else ():
                 if any(each.state in _AT_RISK for each in self.runs.sketch(entry, (cls,)).observations):
                     self.runs.report(entry)
 
@@ -283,8 +275,7 @@ class Walk:
         if holds and scope.kind != "variable" and any(site.kind == "backward" for site in scope.sites):
             self._open[place] = True
         elif holds or any(self._is_open(callee, home, is_checked, depth) for callee in callees):
-            entries = filter(self._is_affordable, self.entries.own(place))
-            answers = [self._hands_on(entry, home) for entry in entries]  # each must run
+            answers = [self._hands_on(entry, home) for entry in self.entries.own(place)]  # each must run
             self._open[place] = any(answers)
         return self._open[place]
 
