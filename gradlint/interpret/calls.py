@@ -219,6 +219,8 @@ def _run_body(run: Run, frame: Frame, body: ir.Body) -> None:
     statements.execute(run, body.statements)
     run.stack.pop()
     run.frame, run.site = caller, site
+    for action in frame.at_exit:
+        action()
 
 
 def resume(run: Run, generator: Generator, consume: Callable[[Value], None]) -> bool:

@@ -158,6 +158,23 @@ def overwrite(run: Run, old: Value, new: Value, scope: Guard, guard: Guard | Non
     return new if taken == ALWAYS else merge(run, [(taken, new), (run.logic.negate(taken), old)])
 
 
+def when_joined(run: Run, blur: Callable[[], None], scope: Guard = ALWAYS) -> None:
+    """For a fact that has no guard, and was just set on the current paths: blur it before any others see it.
+
+    Those that have returned early come back only when their function ends. The fact exists on the paths of `scope`.
+    """
+    others = run.logic.without(scope, run.guard)
+
+    def check() -> None:
+        if not run.stack or run.logic.both(run.stack[-1].live, others):
+            blur()
+        else:
+            run.stack[-1].at_exit += (check,)
+
+    if others:
+        check()
+
+
 def each(run: Run, value: Value, action: Callable[[Value], Value]) -> Value:
     """Do something with each option of a value, under its guard, and merge the results."""
     if type(value) is not Choice:

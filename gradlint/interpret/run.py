@@ -69,6 +69,7 @@ class Frame:
     is_comprehension: bool = False
     broke: Guard = NEVER
     continued: Guard = NEVER
+    at_exit: tuple[Callable[[], None], ...] = ()
     began: int = 0
     """The work that had been done when it was entered, and that of the calls in it which were given up."""
 

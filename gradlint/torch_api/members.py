@@ -28,7 +28,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.operators import table
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, functions, stand_ins, tensors
-from gradlint.torch_api.overlay import arrays, factories, hooks, training, views
+from gradlint.torch_api.overlay import arrays, casts, factories, hooks, training, views
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import DType, TensorValue
 
@@ -329,7 +329,7 @@ def _assign_data(run: Run, tensor: Tensor, new: Tensor | None, guard: Guard) -> 
             write.shifts = _is_shifted(run, new, tensor)
         session(run).may_share(tensor, new)
         if new.dtype != tensor.dtype and new.dtype in read.FLOATS:
-            tensor.dtype = new.dtype if run.under(guard) == ALWAYS else "float"
+            casts.retype(run, tensor, new.dtype if guard == ALWAYS else "float")
     if new and (new.inference or tensor.inference):
         tensor.versioned = run.logic.either(tensor.versioned, run.logic.negate(tensor.inference))
         tensor.inference = run.logic.choose(run.under(guard), new.inference, tensor.inference)

@@ -66,3 +66,33 @@ def test_the_dtype(made, dtype, cast):
 @pytest.mark.parametrize("made", CONTIGUOUS + SCATTERED)
 def test_the_strides(made):
     assert_agreement(program(made, "contiguous", made in CONTIGUOUS))
+
+
+RETYPED = {
+    "default": "torch.set_default_dtype(torch.float64)",
+    "data": "for weight in net.parameters(): weight.data = weight.data.double()",
+    "module": "net.double()",
+}
+WIDE = "made = torch.ones(4) * net.bias.detach(); y = w.sum() * made.float(); made.zero_(); y.sum().backward()"
+
+
+@pytest.fixture
+def default_dtype():
+    torch = pytest.importorskip("torch")
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("default_dtype")
+@pytest.mark.parametrize("change", RETYPED)
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "def main():\n    if len(sys.argv) > 999: return\n    {}\n    {}\nmain()",
+        "def widen():\n    {}\ndef main():\n    if len(sys.argv) > 999: return\n    widen()\n    {}\nmain()",
+        "def widen():\n    if len(sys.argv) < 999: return\n    {}\nwiden()\n{}  # GL101",
+        "def main():\n    if len(sys.argv) > 999:\n        {}\n    {}  # GL101\nmain()",
+    ],
+)
+def test_a_dtype_that_is_set_after_an_early_return_holds_until_the_paths_join(calls, change):
+    assert_agreement(f"{HEAD}import sys\nnet = nn.Linear(4, 4)\n{calls.format(RETYPED[change], WIDE)}")

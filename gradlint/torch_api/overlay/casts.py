@@ -6,7 +6,7 @@ import re
 
 from gradlint.autograd import forward, strides
 from gradlint.autograd.state import Device, Tensor
-from gradlint.interpret.choices import options
+from gradlint.interpret.choices import options, when_joined
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     FALSE,
@@ -22,7 +22,7 @@ from gradlint.interpret.values import (
     Value,
     string,
 )
-from gradlint.model.guards import ALWAYS
+from gradlint.model.guards import ALWAYS, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import devices, tensors
 from gradlint.torch_api.overlay import views
@@ -59,6 +59,12 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
         return copy
     source.memory.was_cast |= old is None and dtype in read.FLOATS
     return tensors.wrap(run, source)
+
+
+def retype(run: Run, tensor: Tensor, dtype: str, scope: Guard = ALWAYS) -> None:
+    """Give another float dtype to the tensor itself, which exists on the paths of `scope`."""
+    tensor.dtype = dtype
+    when_joined(run, lambda: setattr(tensor, "dtype", "float"), scope)
 
 
 def _named(run: Run, name: str, source: Tensor, _: Arguments, keywords: Keywords) -> Value:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gradlint.interpret import patches
 from gradlint.interpret.calls import named
+from gradlint.interpret.choices import when_joined
 from gradlint.interpret.models import builtins
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, External, Foreign, Keywords, Model, Value
@@ -20,14 +21,16 @@ from gradlint.torch_api.tensors import DType
 def _set_dtype(run: Run, dtype: str | None) -> Value:
     state = session(run)
     if dtype != state.default_dtype:
-        state.default_dtype = dtype if dtype and run.guard == ALWAYS else "float"
+        state.default_dtype = dtype or "float"
+        when_joined(run, lambda: setattr(state, "default_dtype", "float"))
     return NONE
 
 
 def _set_device(run: Run, device: str | None) -> Value:
     state = session(run)
     if device != state.default_device:
-        state.default_device = device if device is None or run.guard == ALWAYS else "either"
+        state.default_device = device
+        when_joined(run, lambda: setattr(state, "default_device", device and "either"))
     return NONE
 
 

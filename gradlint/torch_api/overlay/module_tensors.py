@@ -120,7 +120,7 @@ def converting(name: str) -> Method:
             if dtype != tensor.dtype if dtype else device != "cpu":
                 may_be_replaced(run, tensor)
             if dtype and tensor.dtype not in forward.NOT_DIFFERENTIABLE and tensor.dtype != dtype:
-                tensor.dtype = dtype if is_certain else "float"
+                casts.retype(run, tensor, dtype, module.born)
             if device and device != tensor.device:
                 tensor.device = device if is_certain else "either" if device != "cpu" or tensor.device else None
             if device != "cpu" and strides.is_expanded(tensor.layout):
