@@ -426,7 +426,7 @@ def _fresh(run: Run, row: Operator, form: Form, operands: dict[str, Uses], bound
             proven = proven or (tensor.memory.proven and not name.startswith("self."))
             if call.reads_statistics or name not in STATISTICS:
                 sources.append(tensor)
-    policy = autocast.policy(run, call.name, sources)
+    policy = "" if call.uncast.issuperset(operands) else autocast.policy(run, call.name, sources)
     node = _record(run, form, operands, call, policy)
     numbers = [each for name in _facts(row).possible if name in bound for _, each in options(run, bound[name])]
 

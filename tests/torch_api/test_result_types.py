@@ -20,7 +20,15 @@ DTYPES = {
         "2**steps",
         "steps.masked_fill(flags, 0.0)",
     ],
-    "float": ["steps.log()", "steps.cos()", "steps**-0.5", "steps / 2", "flags * 0.5", "torch.true_divide(steps, 2)"],
+    "float": [
+        "steps.log()",
+        "steps.cos()",
+        "steps**-0.5",
+        "steps / 2",
+        "flags * 0.5",
+        "torch.true_divide(steps, 2)",
+        "torch.autocast('cpu')(lambda: torch.einsum('i,j->ij', c[0], c[1]))()",
+    ],
 }
 CONTIGUOUS = [
     "nn.LSTM(4, 4)(rows)[0]",
@@ -29,6 +37,8 @@ CONTIGUOUS = [
     "torch.einsum('bnc,cm->bnm', rows, c)",
     "torch.einsum('mc,bnc->bnm', c, rows)",
     "c.inverse().mT",
+    "torch.stft(torch.randn(2, 64), 16, return_complex=True).abs().transpose(1, 2)",
+    "torch.stft(torch.randn(2, 64), 16, return_complex=False).transpose(1, 2)",
     "F.adaptive_avg_pool2d(images, 1)",
     "F.pad(images, (1, 1, 1, 1), 'circular')",
     "torch.stack([images, images], -1)",
@@ -44,6 +54,8 @@ SCATTERED = [
     "torch.cat([images, images], 1)",
     "c.inverse()",
     "torch.linalg.qr(c).Q",
+    "torch.stft(torch.randn(64), 16, return_complex=True).abs()",
+    "torch.stft(torch.randn(2, 64), 16, window=torch.ones(16), return_complex=False)",
 ]
 
 

@@ -381,6 +381,14 @@ def _tensordot(run: Run, bound: Keywords, call: Call) -> Call:
     return call._replace(unsaved=frozenset(moved))
 
 
+def _stft(run: Run, bound: Keywords, call: Call) -> Call:
+    """The frames are transformed as rows, and then change places with the frequencies."""
+    rank, is_complex = len(tensors.sizes_of(run, bound.get("input")) or ()), bound.get("return_complex") is not FALSE
+    sizes = (strides.SOME,) * (rank + 1) + (() if is_complex else (2,))
+    frames = -1 if is_complex else -2
+    return call._replace(layout=strides.transposed(Layout(sizes) if rank else strides.UNKNOWN, frames - 1, frames))
+
+
 def _activation(run: Run, bound: Keywords, call: Call) -> Call:
     operations.note_activation(run, bound.get("input"))
     return call
@@ -423,6 +431,7 @@ _REFINERS: dict[str, Refiner] = {
     "multiheadattentionforward": sequence_layer,
     "pad": _pad,
     "scaleddotproductattention": _attention,
+    "stft": _stft,
     "tensordot": _tensordot,
     "tensorsolve": _may_copy("input"),
 }
