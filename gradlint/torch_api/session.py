@@ -65,6 +65,8 @@ class Session:
     fused_attention: Guard = ALWAYS
     default_dtype: str = "float32"
     default_device: Device = "cpu"
+    recast: set[str | None] = field(default_factory=set)
+    """The dtypes of the tensors that may have got another out of sight, and so of all that is computed from them."""
     devices: dict[Value, Device] = field(default_factory=dict)
     """What the unknowns that were used as devices name."""
     assumptions: list[tuple[Assumption, Memory]] = field(default_factory=list)

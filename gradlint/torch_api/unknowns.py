@@ -317,6 +317,7 @@ def _forget_state(run: Run, module: Instance) -> None:
     for name, held in list(module.attributes.items()):
         if type(held) is TensorValue and held.tensor.is_parameter:
             held.tensor.may_be_frozen = True
+            session(run).recast.add(held.tensor.dtype)
         elif type(held) is TensorValue and held.tensor.base.needs:
             attributes.put(run, module, name, run.unknown(MAY_BE_RESET))
         elif isinstance(held, (Choice, Mapping, Sequence)) and tensors.holds_graph(run, [held]):

@@ -65,6 +65,8 @@ def kit(monkeypatch):
         Speaker=Speaker,
         limits=(torch.full((4,), 2.0), torch.ones(4)),
         settings=lambda: SimpleNamespace(weight=0.5, buffer=lambda example: SimpleNamespace(draw=example.clone)),
+        dtype=lambda: torch.float32,
+        widen=lambda model: model.float(),
         look_at=lambda model: None,
         unfreeze=lambda model: model.requires_grad_(True),
         solve=lambda function, x: function(x),
@@ -582,3 +584,26 @@ def test_what_unknown_code_may_break_is_not_called_safe(body):
     with pytest.raises(RuntimeError, match=r"inplace|out="):
         exec(source, {})
     assert verdict_of_last_write(source) == "undecided"
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "net.to(kit.dtype())(c)",
+        "net.to(dtype=kit.dtype())(c)",
+        "net.to(torch.float32 if kit.dtype() else torch.bfloat16)(c)",
+        "(kit.widen(net), net(c))[1]",
+        "w.bfloat16().to(kit.dtype())",
+        "w.bfloat16().type(kit.dtype())",
+        "w.bfloat16().to(torch.relu(c).dtype)",
+    ],
+)
+def test_a_cast_is_no_proven_copy_after_one_that_is_not_known(made):
+    body = f"net, c = nn.Linear(4, 4).bfloat16(), kit.tool().get(4)\ny = {made}.tanh().float()\ny += 1"
+    test_what_unknown_code_may_break_is_not_called_safe(body)
+
+
+def test_a_move_to_a_device_leaves_a_cast_a_copy():
+    source = f"{HEAD}y = w.bfloat16().to(torch.device('cpu')).tanh().float()\ny += 1\ny.sum().backward()"
+    assert_agreement(source)
+    assert verdict_of_last_write(source) == "safe"

@@ -45,7 +45,12 @@ def cast(run: Run, name: str, source: Tensor, dtype: str | None) -> Value:
     else:
         differs = old in read.FLOATS and dtype in read.FLOATS and old != dtype
     if differs:
-        return views.copied(run, name, source, strides.like(source.layout), dtype or "float")
+        copy = views.copied(run, name, source, strides.like(source.layout), dtype or "float")
+        for _, tensor in (
+            tensors.uses(run, copy) if {old, dtype} <= {*read.FLOATS} and old in session(run).recast else ()
+        ):
+            session(run).may_alias(tensor, source)
+        return copy
     if dtype in ("bool", "int") and old is None:
         alias = forward.detached(session(run).tape, source, name)
         alias.dtype = dtype
@@ -123,8 +128,21 @@ def _may_name_a_device(run: Run, arguments: Arguments, keywords: Keywords) -> bo
     return isinstance(given, (Unknown, Choice)) and not tensors.is_tensor(run, given)
 
 
+def may_hide_a_dtype(run: Run, name: str, arguments: Arguments, keywords: Keywords) -> bool:
+    """Whether an argument of `to` or its kin could give a dtype that is not known. Mostly it is a device."""
+    given = [*arguments[:2], keywords.get("dtype", NONE)] if name in ("to", "type", "type_as") else []
+    found = (option for each in given for _, option in options(run, each))
+    return any(
+        (type(each) is Unknown and not (each.kind or devices.named_by(run, each)))
+        or (type(each) is tensors.DType and (each.name is None or each not in given))
+        for each in found
+    )
+
+
 def to(run: Run, name: str, source: Tensor, arguments: Arguments, keywords: Keywords) -> Value:
     device = destination(run, name, arguments, keywords)
+    if may_hide_a_dtype(run, name, arguments, keywords):
+        session(run).recast.add(source.dtype)
     if device or (name == "to" and _may_name_a_device(run, arguments, keywords)):
         source = _moved(run, name, source, device)
     result = _to_dtype(run, name, views.in_format(run, name, source, keywords), arguments, keywords)

@@ -113,8 +113,10 @@ def converting(name: str) -> Method:
         dtype = (dtypes[0] or "float") if dtypes else "float" if name == "type" else read.DTYPES.get(name)
         device = casts.destination(run, name, arguments, keywords) if name in ("to", "cuda", "cpu") else None
         is_certain = run.logic.implies(module.born, run.guard)
+        may_recast = casts.may_hide_a_dtype(run, name, arguments, keywords)
         for _, _, value in held_tensors(run, module, "pb"):
             tensor = value.tensor
+            session(run).recast.update([tensor.dtype] * may_recast)
             if is_certain and strides.rank(tensor.layout) in (4, 5):
                 tensor.layout = read.in_format(tensor.layout, keywords)
             if dtype != tensor.dtype if dtype else device != "cpu":
