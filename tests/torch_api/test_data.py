@@ -121,3 +121,16 @@ def test_a_permutation_takes_each_graph_once(order, given, epochs, mark):
     losses = f"losses = [net({given}).sum(), net({given}).mean(), net({given}).max()]"
     loop = f"for _ in range({epochs}):\n    for at in {order}:\n        losses[at].backward(){mark}"
     assert_agreement(f"{PRELUDE}{losses}\n{loop}")
+
+
+def test_a_batch_size_that_is_some_length_proves_no_single_batch():
+    source = f"""{PRELUDE}
+classes, loss = ["cat", "dog"], (w * c).sum()
+for _ in DataLoader(range(4), batch_size=len(classes)):
+    loss.backward(retain_graph=True)
+    c += 1
+"""
+    assert verdict_of_last_write(source) == "undecided"
+    pytest.importorskip("torch")
+    with pytest.raises(RuntimeError, match="inplace"):
+        exec(source, {})

@@ -9,6 +9,7 @@ from gradlint.interpret.calls import named
 from gradlint.interpret.loops import PASSES
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Arguments, External, Instance, Keywords, Model, Sequence, Unknown, Value
+from gradlint.model.guards import ALWAYS
 from gradlint.source import ir
 from gradlint.source.bindings import last_name
 from gradlint.torch_api import tensors
@@ -72,10 +73,11 @@ def batches(run: Run, source: Unknown, count: int | None) -> Sequence | None:
         item = operators.subscript(run, loader.dataset, run.unknown("it is a sampler's index", "number"))
         return tensors.mapped(run, item, stacked)
 
-    is_single = loader is not None and loader.has_one_batch
-    return containers.sequence(
-        run, "list", [batch() for _ in range(1 if is_single else count or PASSES)], not is_single
-    )
+    if loader is None or not loader.has_one_batch:
+        return containers.sequence(run, "list", [batch() for _ in range(count or PASSES)], True)
+    has_more = run.condition((source, "has more batches"))  # the length may be that of something else
+    run.unlikely.append(has_more)
+    return containers.from_entries(run, "list", [(ALWAYS, batch()), (has_more, batch())], False)
 
 
 MODELS: dict[str, Model] = {"torch.utils.data.DataLoader": _loader, "torch.utils.data.TensorDataset": _tensor_dataset}
