@@ -201,6 +201,8 @@ def _while(run: Run, node: ir.While) -> None:
                 one_pass()
         # A loop that is cut short still ends only once its flag is set.
         flag = node.test.operand if type(node.test) is ir.Unary else node.test
+        while type(flag) is ir.Subscript and type(flag.index) is ir.Constant:
+            flag = flag.value
         if run.guard and ir.dotted(flag) and run.under(logic.negate(holds := expressions.test(run, node.test))):
             run.guard = logic.without(run.guard, holds)
         run.guard = logic.either(run.guard, left)

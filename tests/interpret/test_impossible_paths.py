@@ -275,10 +275,11 @@ def test_an_expected_error_is_still_expected_inside_a_try(tmp_path):
     agree(tmp_path, program(f"import pytest\n{INTERRUPTIBLE.format(check)}net.weight.add_(1)  # fails"))
 
 
-def test_a_loop_ends_only_once_the_flag_of_its_object_is_set(tmp_path):
+@pytest.mark.parametrize("flag", ["game.is_over", "game.status['over']"])
+def test_a_loop_ends_only_once_the_flag_of_its_object_is_set(tmp_path, flag):
     body = """
     import types
-    game, state = types.SimpleNamespace(), x
+    game, state = types.SimpleNamespace(status={}), x
     for _ in range(3):
         game.is_over = False
         while not game.is_over:
@@ -288,4 +289,4 @@ def test_a_loop_ends_only_once_the_flag_of_its_object_is_set(tmp_path):
                 state = state.detach()
         loss.backward()
     """
-    agree(tmp_path, program(body))
+    agree(tmp_path, program(body.replace("game.is_over", flag)))
