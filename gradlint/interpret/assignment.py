@@ -39,6 +39,16 @@ def assign(run: Run, target: ir.Expression, value: Value, statement: ir.Node) ->
             assign(run, item.value if type(item) is ir.Starred else item, part, statement)
 
 
+def held_by(run: Run, place: ir.Node) -> Value | None:
+    """What a variable of the running function, or an attribute or an entry of one, holds. It runs no code."""
+    if type(place) is ir.Attribute and type(owner := held_by(run, place.value)) is Instance:
+        return owner.attributes.get(place.name, MISSING)
+    if type(place) is ir.Subscript and type(place.index) is ir.Constant:
+        table = held_by(run, place.value)
+        return table.entries.get(place.index.value, MISSING) if type(table) is Mapping else None
+    return run.frame.variables.get(place.name) if type(place) is ir.Name else None
+
+
 def rebind(run: Run, expression: ir.Expression, before: Value, after: Value) -> None:
     """Let a variable that was written through stand for the written value, as if it had been assigned."""
     if after is not before and type(expression) is ir.Name and expression.name in run.frame.variables:

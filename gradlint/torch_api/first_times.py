@@ -7,7 +7,7 @@ from functools import partial
 from itertools import takewhile
 
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
-from gradlint.interpret import loops
+from gradlint.interpret import assignment, loops
 from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Bound, Function, Instance, Mapping, Native, Sequence, Value
@@ -44,7 +44,7 @@ def note_backward(run: Run, done: Backward) -> None:
 def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> None:
     """A tensor of an earlier pass may be on its way, through variables or a queue, to a write or a backward pass."""
     state, born = session(run), value.tensor.memory.born if type(value) is TensorValue else 0
-    is_filling = type(place) is ir.Name and run.frame.variables.get(place.name) is NONE  # its users have yet to run
+    is_filling = assignment.held_by(run, place) is NONE  # its users have yet to run
     trained_at = state.tape.backwards[-1].time if state.tape.backwards else 0
     written_at = state.tape.writes[-1].time if state.tape.writes else 0
     moved = None

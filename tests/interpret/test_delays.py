@@ -143,3 +143,21 @@ def test_a_setting_that_takes_several_passes_to_change(tmp_path, start, is_late,
         {advance}
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize("slot", ["net.{}", "past['{}']"])
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize(("made", "mark"), [("net(net(x))", "  # fails"), ("net(x)", "")])
+def test_a_loss_on_its_way_through_slots_that_start_empty(tmp_path, slot, loop, made, mark):
+    a, b, c = map(slot.format, "abc")
+    body = f"""
+import random
+optimizer, past = torch.optim.SGD(net.parameters(), lr=0.1), {{}}
+{a} = {b} = {c} = None
+{LOOPS[loop]}
+    {c} = {b}; {b} = {a}; {a} = {made}.sum()
+    if {c} is not None:
+        {c}.backward()
+        optimizer.step(){mark}
+"""
+    agree(tmp_path, program(body))
