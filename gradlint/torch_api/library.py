@@ -189,7 +189,9 @@ class Torch(Session):
             )
         if not tensors.is_tensor(run, value):
             is_looped = type(run.site.node) is not ir.Assign
-            return data.batches(run, value, count) if type(value) is Unknown and is_looped else None
+            if type(value) is not Unknown or not is_looped:
+                return None
+            return stand_ins.children(run, value) or data.batches(run, value, count)
         name = "unpacking" if type(run.site.node) is ir.Assign else "iteration"
 
         def unbind(source: Tensor) -> Value:

@@ -7,13 +7,16 @@ from functools import reduce
 
 from gradlint.autograd import backward, forward, strides
 from gradlint.autograd.state import Node, Tensor, Write
+from gradlint.interpret.loops import PASSES
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Instance, Mapping, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
+from gradlint.source.bindings import last_name
 from gradlint.torch_api.session import session, trained_models
 
 PARAMETER_NAMES = ("weight", "bias")
+LISTINGS = ("children", "named_children", "modules", "named_modules")
 
 
 def weights(run: Run, model: Unknown) -> Tensor:
@@ -25,6 +28,19 @@ def weights(run: Run, model: Unknown) -> Tensor:
         tensor.inference, tensor.memory.unknown_source = NEVER, model
         tensor.leaf = NEVER  # until something shows that it is not frozen
     return state.stand_ins[model]
+
+
+def children(run: Run, listing: Unknown) -> Sequence | None:
+    """For a loop right over an unknown model's `children()`: their weights are its own, so it freezes with them."""
+    site = listing.site
+    if site is None or site.node is not run.site.node or type(site.node) is not ir.Call or listing.parent:
+        return None
+    if type(site.first) is not Unknown or (name := last_name(site.node)) not in LISTINGS:
+        return None
+    found = [listing.derived() for _ in range(PASSES)]
+    session(run).stand_ins |= dict.fromkeys(found, weights(run, site.first))
+    named: list[Value] = [Sequence("tuple", [run.unknown("it is a name", "text"), each]) for each in found]
+    return Sequence("iterator", named if name.startswith("named") else [*found], open=True)
 
 
 def of_module(run: Run, module: Instance, needs: Guard) -> Tensor:

@@ -510,6 +510,38 @@ def test_a_reentrant_checkpoint_detaches_what_an_unknown_layer_gave():
             for weight in teacher.parameters():
                 weight.mul_(0.99)
     """,
+    its_children_are_frozen="""
+        import kit
+        teacher = kit.Layer()
+        for child in teacher.children():
+            for weight in child.parameters():
+                weight.requires_grad = False
+        y = teacher(c).tanh()
+        y += 1
+        (y * w).sum().backward()
+    """,
+    its_named_children_are_frozen="""
+        import kit
+        teacher = kit.Layer()
+        optimizer = torch.optim.SGD(teacher.parameters(), 0.1)
+        for _, child in teacher.named_children():
+            child.requires_grad_(False)
+        target = teacher(c)
+        for _ in range(3):
+            (target * w).sum().backward()
+    """,
+    some_of_its_children_are_frozen="""
+        import kit
+        model = kit.Layer()
+        for name, child in model.named_children():
+            if name == "0":
+                child.requires_grad_(False)
+        for child in list(model.children())[:1]:
+            child.requires_grad_(False)
+        y = model(c).tanh()
+        y += 1  # GL101
+        y.sum().backward()
+    """,
     a_copy_is_frozen_too="""
         import copy, kit
         teacher = copy.deepcopy(kit.Layer().requires_grad_(False))
@@ -571,6 +603,7 @@ def test_an_attribute_of_an_unknown_object(source):
         "layer = nn.Linear(4, 4)\ny = kit.wrap(layer)(w)\nlayer.weight.detach().mul_(2)",
         "y = kit.solve(nn.Linear(4, 4), c).sigmoid()\ny *= 2",
         "y = kit.solve(lambda x: x * c, w)\nc *= 2",
+        "net = kit.Layer()\nfor part in net.children(): part.requires_grad_(False); break\ny = net(c).exp()\ny *= 2",
         "layer = nn.BatchNorm1d(4).eval()\ny = kit.wrap(layer)(w)\nlayer.running_var.mul_(2)",
         "layer = nn.Linear(4, 4).requires_grad_(False)\nkit.unfreeze(layer)\ny = layer(c).relu()\ny += 1",
         "x = w * 2\ny = kit.tool().eval(x)\nx += 1",
