@@ -1,5 +1,7 @@
 """Arguments, attributes and overrides that change what a call of torch makes or saves."""
 
+import pytest
+
 from tests.torch_api.snippets import HEAD, assert_agreement, each, verdict_of_last_write
 
 TWO_LAYERS = """
@@ -414,3 +416,35 @@ def test_what_is_not_followed_is_not_called_safe(source):
 def test_data_that_goes_back_and_forth_costs_little():
     swaps = "w.data, c.data = c.data, w.data\n" * 200
     assert_agreement(f"{HEAD}{swaps}y = w.exp()\ny += 1  # GL101\ny.sum().backward()")
+
+
+@pytest.mark.parametrize(
+    ("clips", "read", "mark"),
+    [
+        ("False", "ctx.saved_tensors", ""),
+        ("True", "ctx.saved_tensors", "  # GL101"),
+        ("False", "saved(ctx)", ""),
+        ("True", "saved(ctx)", "  # GL101"),
+        ("True", "reduce(getattr, pickle.loads(pickle.dumps(['saved_tensors'])), ctx)", "  # GL101"),
+        ("True", "pickle.loads(pickle.dumps(attrgetter))('saved_tensors')(ctx)", "  # GL101"),
+    ],
+)
+def test_saves_are_checked_only_where_a_custom_backward_reads_them(clips, read, mark):
+    assert_agreement(f"""{HEAD}
+import pickle
+from functools import reduce
+from operator import attrgetter
+def saved(ctx): return ctx.saved_tensors
+class Sign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, clips):
+        ctx.clips = clips
+        ctx.save_for_backward(x)
+        return x.sign()
+    @staticmethod
+    def backward(ctx, grad):
+        return (grad * ({read}[0].abs() < 1) if ctx.clips else grad), None
+h = w * 2
+h += Sign.apply(h, {clips}){mark}
+h.sum().backward()
+""")

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection
 
 from gradlint.autograd import forward, signs
-from gradlint.autograd.state import Node, Tensor, ViewRestriction
+from gradlint.autograd.state import Node, Stale, Tensor, ViewRestriction
 from gradlint.interpret import attributes, calls, classes, conditions, containers
 from gradlint.interpret.calls import Spread
 from gradlint.interpret.choices import each, on_paths
@@ -43,12 +43,20 @@ def _remember(slot: str) -> modules.Method:
     return model
 
 
-SLOTS = {"save_for_backward": "saved_tensors", "mark_dirty": "<dirty>", "mark_non_differentiable": "<constant>"}
+def _unpack(run: Run, context: Instance, *_: object) -> Value:
+    """The payload holds the paths on which the saves are asked for, and so checked."""
+    context.payload = run.logic.either(context.payload or NEVER, run.guard)
+    return attributes.get(run, context, "<saved>")
+
+
+READERS = ("saved_tensors", "saved_variables")
+SLOTS = {"save_for_backward": "<saved>", "mark_dirty": "<dirty>", "mark_non_differentiable": "<constant>"}
 CONTEXT = modules.native_class(
     "FunctionCtx",
     None,
     {**{name: _remember(slot) for name, slot in SLOTS.items()}, "set_materialize_grads": lambda *_: NONE},
 )
+CONTEXT.attributes |= {name: Descriptor("property", modules.method(name, _unpack)) for name in READERS}
 
 
 def _marked(run: Run, context: Instance, slot: str) -> set[Tensor]:
@@ -64,7 +72,7 @@ def _reads_saved(run: Run, cls: Class) -> bool:
     owners = {each.value for each in nodes if type(each) is ir.Attribute}
     handed_on = {each.name for each in nodes if type(each) is ir.Name and each not in owners}
     read = {each.name for each in nodes if type(each) is ir.Attribute}
-    return any(each.name in handed_on for each in context) or not read.isdisjoint(("saved_tensors", "saved_variables"))
+    return any(each.name in handed_on for each in context) or not read.isdisjoint(READERS)
 
 
 def _needs_grad(run: Run, value: Value) -> Value:
@@ -94,7 +102,7 @@ def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     node.time = run.tick()
     dirty, constant = _marked(run, context, "<dirty>"), _marked(run, context, "<constant>")
     result, outputs = attach(run, result, node, {tensor for found in inputs for _, tensor in found}, dirty, constant)
-    saved = tensors.uses(run, context.attributes.get("saved_tensors"))
+    saved = tensors.uses(run, context.attributes.get("<saved>"))
     node.keeps = bool(saved) and _reads_saved(run, cls)
     for guard, tensor in saved if node.keeps else ():
         for save in forward.save(tape, node, [(guard, tensor)], ALWAYS, "result" if tensor in outputs else "operand"):
@@ -102,7 +110,7 @@ def _apply(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     kept = [value for name, value in context.attributes.items() if name not in SLOTS.values()]
     for _, tensor in tensors.inside(run, kept):  # `backward` may need their old values, or share them on purpose
         session(run).doubt(tensor.memory)
-    forward.on_backward(tape, node, functools.partial(_run_backward, run, cls, context, list(outputs.values())))
+    forward.on_backward(tape, node, functools.partial(_run_backward, run, cls, context, node, [*outputs.values()]))
     return result
 
 
@@ -147,15 +155,22 @@ def _run_backward(
     run: Run,
     cls: Class,
     context: Instance,
+    node: Node,
     outputs: list[Tensor],
     guard: Guard,
     gradient_of: Callable[[Tensor], Tensor],
 ) -> None:
-    site = run.site
+    site, tape, escaped = run.site, session(run).tape, len(run.escaped)
     gradients: Arguments = [tensors.wrap(run, gradient_of(output)) for output in outputs]
     with modes.scoped(run, grad=NEVER):
         on_paths(run, guard, lambda: calls.call_method(run, cls, "backward", [context, *gradients], {}))
     run.site = site
+    is_lost = run.abandoned or context.rest or context in run.escaped[escaped:]  # to unknown code, or a computed name
+    if node.saves and not is_lost and (unread := run.logic.without(run.under(guard), context.payload or NEVER)):
+        for hazard in [it for it in tape.hazards if type(it) is Stale and it.save.node is node]:
+            hazard.guard = run.logic.without(hazard.guard, unread)
+            if not hazard.guard:
+                tape.hazards.remove(hazard)
 
 
 def _custom_forward(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
