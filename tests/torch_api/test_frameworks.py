@@ -132,6 +132,19 @@ y = {}(c)
 y += 1{}
 fabric.backward(y.sum())
 """
+SHIFTED = """
+    backbone = property(lambda self: self.other)
+    def training_step(self, batch, index):
+        features = self.other(batch).relu()
+        features += 1{}
+        return self.net(features).sum()
+"""
+TUNED = """
+class Tuned(L.pytorch.callbacks.BaseFinetuning):
+    def freeze_before_training(self, module): self.freeze([module.other], train_bn=False)
+    def finetune_function(self, module, epoch, optimizer): {}
+"""
+THAW = "epoch == 1 and self.unfreeze_and_add_param_group(module.other, optimizer)"
 RENEWED = CACHED_GRAPH + "    def on_train_epoch_start(self): self.scale = None\n"
 ACCUMULATED = """
 from accelerate import Accelerator
@@ -242,6 +255,18 @@ programs = each(
     state_carried_between_epochs=system(CARRY.format("  # GL103")).replace(
         "max_epochs=1", "max_epochs=2, limit_train_batches=1"
     ),
+    frozen_for_finetuning=system(SHIFTED.format("") + TUNED.format("pass"), "Tuned()"),
+    thawed_in_a_later_epoch=system(SHIFTED.format("  # GL101") + TUNED.format(THAW), "Tuned()").replace(
+        "max_epochs=1", "max_epochs=2"
+    ),
+    norms_stay_trained=system(SHIFTED.format("  # GL101") + TUNED.format("pass"), "Tuned()")
+    .replace(", train_bn=False", "")
+    .replace(", nn.Linear(4, 4)\n", ", nn.BatchNorm1d(4)\n"),
+    backbone_frozen=system(
+        SHIFTED.format("").replace("features += 1", "if self.current_epoch < 10: features += 1"),
+        "L.pytorch.callbacks.BackboneFinetuning()",
+    ),
+    backbone_thawed=system(SHIFTED.format("  # GL101"), "L.pytorch.callbacks.BackboneFinetuning(0)"),
     one_batch_in_all=system(CARRY.format("")).replace("max_epochs=1", "fast_dev_run=True"),
     hook_after_backward=system(STEP + CLAMP.format("on_after_backward", "", "self", "")),
     callback_before_backward=system(
@@ -572,6 +597,11 @@ def test_a_module_with_no_trainer_in_sight(source):
 def test_a_backward_hook_of_lightning_1_hands_on_its_keywords():
     hook = "    def backward(self, loss, optimizer, index, **rest): super().backward(loss, optimizer, index, **rest)"
     assert_reported(HEAD + system(TWICE.format(", retain_graph=True") + hook, manual=True))
+
+
+def test_what_an_earlier_epoch_may_have_thawed_is_not_called_safe():
+    step = SHIFTED.format("").replace("features += 1", "if self.current_epoch > 1: features += 1")
+    assert verdict_of_last_write(HEAD + system(step + TUNED.format(THAW), "Tuned()")) != "safe"
 
 
 def test_a_write_to_an_adapters_input_is_not_called_safe():

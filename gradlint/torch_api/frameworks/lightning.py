@@ -15,7 +15,6 @@ from gradlint.interpret.values import (
     TRUE,
     Arguments,
     Bound,
-    Class,
     Const,
     Instance,
     Keywords,
@@ -29,6 +28,7 @@ from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.torch_api import arguments as read
 from gradlint.torch_api import tensors
 from gradlint.torch_api.frameworks import fabric, steps
+from gradlint.torch_api.frameworks.finetuning import BACKBONE, BASE, CALLBACK
 from gradlint.torch_api.overlay import factories, modes, modules, training
 
 PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
@@ -294,7 +294,6 @@ MODULE = modules.native_class(
     },
 )
 MODULE.attributes["automatic_optimization"] = TRUE
-CALLBACK = Class("Callback")
 TRAINER = modules.native_class(
     "Trainer",
     None,
@@ -304,5 +303,5 @@ TRAINER = modules.native_class(
         "fit": _stage("fit", _fit),
     },
 )
-CLASSES = {cls.name: cls for cls in (MODULE, CALLBACK, TRAINER, fabric.FABRIC)}
-MODULE.opaque = CALLBACK.opaque = TRAINER.opaque = fabric.FABRIC.opaque = True  # each has many more members than these
+CLASSES = {cls.name: cls for cls in (MODULE, CALLBACK, BASE, BACKBONE, TRAINER, fabric.FABRIC)}
+MODULE.opaque = TRAINER.opaque = fabric.FABRIC.opaque = True  # each has many more members than these
