@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradlint.interpret import facts
+from gradlint.interpret.choices import merge
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Const, Sequence, Unknown, Value, integer
 from gradlint.model.guards import ALWAYS, Guard
@@ -315,7 +316,7 @@ def _against_end(symbol: str, count: Count, bound: Unknown) -> Guard | None:
     return None
 
 
-def remainder(run: Run, value: Const, period: Unknown) -> list[tuple[Guard, Value]] | None:
+def remainder(run: Run, value: Const, period: Unknown) -> Value | None:
     """`value % period`, by the periods that the counter has reached. Skipped passes make up whole periods."""
     if value.count is None or integer(value) is None:
         return None
@@ -329,7 +330,8 @@ def remainder(run: Run, value: Const, period: Unknown) -> list[tuple[Guard, Valu
     longer = ALWAYS
     for guard, _ in found:
         longer = run.logic.without(longer, guard)
-    return [*found, (longer, Const(at))]
+    # Many remainders merge into an unknown. `(t + 1) % k` and the next pass's `t % k` must get the same one.
+    return run.memo.setdefault(("remainder", at, period), merge(run, [*found, (longer, Const(at))]))
 
 
 def note_settings(run: Run, index: Const, items: list[Value]) -> None:

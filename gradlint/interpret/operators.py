@@ -24,7 +24,7 @@ from gradlint.interpret import (
     sets,
     splices,
 )
-from gradlint.interpret.choices import cases, each, is_plain, member_of, merge, options, or_else, overwrite
+from gradlint.interpret.choices import cases, each, is_plain, member_of, options, or_else, overwrite
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     NONE,
@@ -108,8 +108,8 @@ def binary(run: Run, symbol: str, left: Value, right: Value) -> Value:
     if _is_structured(left) or _is_structured(right):
         return each(run, left, lambda one: each(run, right, lambda other: _structured(run, symbol, one, other)))
     is_counted = symbol == "%" and type(left) is Const and type(right) is Unknown
-    if is_counted and (remainders := counters.remainder(run, left, right)):  # type: ignore[arg-type]
-        return merge(run, remainders)
+    if is_counted and (remainder := counters.remainder(run, left, right)):  # type: ignore[arg-type]
+        return remainder
     if own := run.library.operate(symbol, [left, right]):
         return _as_number(run, own, symbol, left, right)
     if type(left) is Choice and type(right) is Const:

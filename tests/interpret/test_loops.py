@@ -330,3 +330,19 @@ def test_a_test_of_the_counter_is_reached_in_a_loop_over_a_tensor(tmp_path, rows
             state.sum().backward(){mark}
     """
     agree(tmp_path, program(body))
+
+
+@pytest.mark.parametrize(("cut", "mark"), [("t % k == 0", ""), ("t == 0", "  # fails")])
+def test_an_unknown_period_stays_in_step_over_many_passes(tmp_path, cut, mark):
+    body = f"""
+kept, k = {{"net": net, "state": x}}, n // 3
+for t in range(60):
+    if {cut}:
+        kept["state"] = kept["state"].detach()
+    kept["state"] = kept["net"](kept["state"]).tanh()
+    if (t + 1) % k == 0:
+        kept["state"].sum().backward(){mark}
+    if t == 37:
+        print(t)
+"""
+    agree(tmp_path, program(UNKNOWN + body))
