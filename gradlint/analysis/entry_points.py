@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import chain, tee
+from itertools import chain, takewhile, tee
 
 from gradlint.analysis.reports import Entry
 from gradlint.index import effects
@@ -14,6 +14,9 @@ from gradlint.index.summary import MAIN_METHODS, STEP_HOOKS, Scope, Site
 
 CONSTRUCTOR = "__init__"
 FOR_INFERENCE = re.compile(r"(?:on_)?(?:validation|test|predict)_(?:step|epoch|batch)\w*|predict(?:_proba)?")
+_HOOK = re.compile(r"on_(?:fit|train|before|after)_\w+")
+_PREPARING = ("setup", "configure_model", "configure_optimizers", "on_fit_start", "on_train_start")
+"""Lightning calls these before its steps and its other hooks, in this order."""
 _GRAD_OFF = ("no_grad", "inference_mode")
 
 
@@ -310,7 +313,7 @@ class EntryPoints:
         return outermost or [each for each in others if method in self.scopes(each)[0].attributes] or entries
 
     def is_used_outside(self, cls: Place, name: str) -> bool:
-        if name.startswith("__") or name in ("backward", *STEP_HOOKS):
+        if name.startswith("__") or name == "backward" or _HOOK.fullmatch(name):
             return True  # Python, autograd or Lightning calls it
         lineage = set(self.graph.lineage(cls))
         users = self.graph.scopes_with(name, lambda scope: name in scope.attributes or name in scope.own)
@@ -322,7 +325,7 @@ class EntryPoints:
         return False
 
     def setup(self, entry: Entry) -> list[str]:
-        """The methods to run after the constructor, because they alone assign attributes that the entry point reads."""
+        """The methods to run after the constructor, because they freeze weights or alone assign what it reads."""
         methods = self.methods(entry.place)
         scopes = [*self.scopes(entry), *self.scopes(Entry(entry.path, entry.key, CONSTRUCTOR))]
         lacking = {name for scope in self.scopes(entry) for name in scope.own} - methods.keys()
@@ -336,7 +339,14 @@ class EntryPoints:
             if stored and is_outermost and not name.startswith("_") and not _differentiates(own, or_steps=True):
                 found.append(name)
                 lacking -= stored
-        return found
+        is_hook = entry.method == "training_step" or _HOOK.fullmatch(entry.method)
+        earlier = takewhile(entry.method.__ne__, _PREPARING if is_hook else ())
+        freezing = (name for name in earlier if any(map(_freezes, self.scopes(Entry(entry.path, entry.key, name)))))
+        return [*dict.fromkeys((*found, *freezing))]
+
+
+def _freezes(scope: Scope) -> bool:
+    return "requires_grad" in scope.stored or not {"requires_grad_", "freeze"}.isdisjoint(scope.attributes + scope.own)
 
 
 def _fits(scope: Scope) -> bool:

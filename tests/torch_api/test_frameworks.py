@@ -145,6 +145,12 @@ class Tuned(L.pytorch.callbacks.BaseFinetuning):
     def finetune_function(self, module, epoch, optimizer): {}
 """
 THAW = "epoch == 1 and self.unfreeze_and_add_param_group(module.other, optimizer)"
+HALVED = STEP + "    def on_train_batch_end(self, *_): self.other.weight.mul_(0.5){}\n"
+FROZEN_LATE = """
+    def configure_optimizers(self):
+        self.other.requires_grad_(False)
+        return torch.optim.SGD(self.net.parameters(), 0.1)
+"""
 RENEWED = CACHED_GRAPH + "    def on_train_epoch_start(self): self.scale = None\n"
 ACCUMULATED = """
 from accelerate import Accelerator
@@ -267,6 +273,9 @@ programs = each(
         "L.pytorch.callbacks.BackboneFinetuning()",
     ),
     backbone_thawed=system(SHIFTED.format("  # GL101"), "L.pytorch.callbacks.BackboneFinetuning(0)"),
+    hook_writes_a_weight=system(HALVED.format("  # GL201")),
+    hook_writes_what_a_callback_froze=system(HALVED.format("") + TUNED.format("pass"), "Tuned()"),
+    hook_writes_what_an_earlier_one_froze=system(HALVED.format("") + FROZEN_LATE),
     one_batch_in_all=system(CARRY.format("")).replace("max_epochs=1", "fast_dev_run=True"),
     hook_after_backward=system(STEP + CLAMP.format("on_after_backward", "", "self", "")),
     callback_before_backward=system(
@@ -588,6 +597,7 @@ def forget_the_precision():
 
 @each(
     reset_for_each_epoch=system(CARRY.format("  # GL103") + "    def on_train_epoch_start(self): self.state = 0"),
+    frozen_by_an_earlier_hook=system(HALVED.format("") + FROZEN_LATE),
     graph_retained=system(CARRY.format("") + "    def backward(self, loss): loss.backward(retain_graph=True)"),
 )
 def test_a_module_with_no_trainer_in_sight(source):
