@@ -20,7 +20,7 @@ from gradlint.interpret import (
     scopes,
     shortcuts,
 )
-from gradlint.interpret.choices import each, on_paths
+from gradlint.interpret.choices import each, on_paths, split_missing
 from gradlint.interpret.run import Evaluation, Run
 from gradlint.interpret.values import NONE, Const, Foreign, Generator, Instance, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
@@ -120,12 +120,20 @@ def _if(run: Run, node: ir.If) -> None:
 
 
 def _was_exhaustive(run: Run, node: ir.If) -> bool:
-    """A chain that gave a variable its first value lists all the cases, so no later pass keeps the old one."""
-    frame, key = run.frame, (node, run.frame)
-    if key in run.conditions:
-        return True
-    if not all(run.under(frame.partly_bound.get(name, name in frame.variables)) for name in node.chain_binds):
-        run.conditions[key] = ALWAYS
+    """A chain that gave a variable or an attribute its first value lists all cases, so none keeps the old one."""
+    frame, first = run.frame, list[object]()
+    for target in (target for it in node.then if type(it) is ir.Assign for target in it.targets):
+        if (name := ir.dotted(target)) not in node.chain_binds:
+            continue
+        owner: object = frame
+        is_set = frame.partly_bound.get(name, name in frame.variables)
+        if type(target) is ir.Attribute:
+            owner = assignment.held_by(run, target.value)
+            is_set = split_missing(run, assignment.held_by(run, target) or NONE)[0]
+        if (node, owner) in run.conditions:
+            return True
+        first += [] if run.under(is_set) else [owner]
+    run.conditions |= {(node, owner): ALWAYS for owner in first}
     return False
 
 

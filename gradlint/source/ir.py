@@ -338,7 +338,7 @@ class If(Statement):
     closes_types: bool = False
     """It ends a chain of `isinstance` tests of one name, whose author lists every type that it can have."""
     chain_binds: frozenset[str] = frozenset()
-    """If it ends a chain that has no `else`: the variables that it and the arm before it assign."""
+    """If it ends a chain that has no `else`: the variables and attributes that it and the arm before it assign."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -100,7 +100,7 @@ def _if(node: cst.If, body: ir.Body) -> Statements:
 
 def _assigned(block: Statements) -> frozenset[str]:
     targets = (target for each in block if type(each) is ir.Assign for target in each.targets)
-    return frozenset(each.name for each in targets if type(each) is ir.Name)
+    return frozenset(map(ir.dotted, targets)) - {""}
 
 
 def _tested_name(test: ir.Expression) -> str | None:

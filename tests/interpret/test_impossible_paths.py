@@ -290,3 +290,25 @@ def test_a_loop_ends_only_once_the_flag_of_its_object_is_set(tmp_path, flag):
         loss.backward()
     """
     agree(tmp_path, program(body.replace("game.is_over", flag)))
+
+
+@pytest.mark.parametrize(
+    ("start", "last", "mark"), [("pass", "b", ""), ("self.loss = net(x).exp().sum()", "c", "  # fails")]
+)
+def test_a_chain_that_gives_an_attribute_its_first_value_lists_all_cases(tmp_path, start, last, mark):
+    body = f"""
+    import pickle
+    class Learner:
+        def __init__(self):
+            {start}
+        def learn(self, kind):
+            if kind == "a":
+                self.loss = net(x).tanh().sum()
+            elif kind == "b":
+                self.loss = net(x).relu().sum()
+            self.loss.backward(){mark}
+    learner = Learner()
+    for kind in pickle.loads(pickle.dumps(["a", "{last}"])):
+        learner.learn(kind)
+    """
+    agree(tmp_path, program(body))
