@@ -61,6 +61,7 @@ def waking(runs: Runs, entry: Entry, hazard: Observation, heard: Heard) -> str:
     if found := _untaken_option(runs, entry, hazard):
         return found
     is_named = entry.method not in MAIN_METHODS and entry.function.key in graph.summary(entry.path).by_key
+    is_named &= bool(entry.method) or not runs.report(entry).has_layers  # a factory's users do not run its model
     if found := _undifferentiated(runs, entry.function, hazard) if heard.needs_training and is_named else "":
         return found
     retaining = (flags.is_ever_set(graph.project, name) for name in ("retain_graph", "retain_variables"))

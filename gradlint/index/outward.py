@@ -34,13 +34,19 @@ def reach(graph: CallGraph, place: Place) -> Reach | None:
         is_handed_on = not uses and (each == place or (each.key and scope.returned))
         if is_handed_on or len(found) > LIMITS.scopes or (each != place and effects.may_differentiate(graph, each)):
             return None
-        if scope.kind == "function" and graph.has_unseen_users(each):
+        if scope.kind == "function" and (graph.has_unseen_users(each) or any(_hands_over(graph, *it) for it in uses)):
             return None
         ends += [] if uses else [each]
         with_grad = [user for user, names in uses if not (names and set(names) <= set(graph.scope(user).without_grad))]
         is_served |= len(with_grad) < len(uses)
         found += [user for user in with_grad if user not in found]
     return Reach([each for each in found if each not in steps + ends], steps, ends, is_served)
+
+
+def _hands_over(graph: CallGraph, user: Place, names: list[str]) -> bool:
+    """Whether a module's top level names a function without calling it, as when it registers one."""
+    scope = graph.scope(user)
+    return scope.kind in ("program", "variable") and not set(names) <= set(scope.called)
 
 
 def _uses(graph: CallGraph, place: Place) -> list[tuple[Place, list[str]]]:

@@ -779,3 +779,47 @@ class Tracker(torch.nn.Module):
 )
 def test_a_comment_sets_nothing(tmp_path, files, comment, code):
     assert codes(tmp_path, files | {"notes.py": f"# {comment}\n"}) == [code]
+
+
+FACTORY = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(3, width)
+
+    def forward(self, x):
+        y = self.linear(x).relu()
+        y *= 2
+        return y
+
+def wide():
+    return Net(8)
+"""
+
+
+@pytest.mark.parametrize("builder", ["wide", "Net"])
+@pytest.mark.parametrize(
+    "use",
+    ["import somewhere\nsomewhere.register({})", "TABLE = dict(net={})", "import torch\nprint({}(*SIZES))"],
+    ids=["registered", "in a table", "printed"],
+)
+def test_a_model_is_taken_to_be_trained_whether_a_class_or_a_function_builds_it(tmp_path, builder, use):
+    user = f"from net import {builder}\nfrom sizes import SIZES\n{use.format(builder)}\n"
+    assert codes(tmp_path, {"net.py": FACTORY, "use.py": user, "train.py": TRAINER}) == ["GL101"]
+
+
+LOSS = """
+import torch
+def penalty(model):
+    scores = model(torch.ones(3)).sigmoid()
+    scores *= 2
+    return scores.sum()
+"""
+
+
+@pytest.mark.parametrize(("use", "code"), [("somewhere.fit(penalty)", "GL101"), ("penalty(somewhere.net)", "GL903")])
+def test_a_function_that_is_handed_to_unknown_code_may_be_differentiated_there(tmp_path, use, code):
+    user = f"import somewhere\nfrom loss import penalty\n{use}\n"
+    assert codes(tmp_path, {"loss.py": LOSS, "use.py": user, "train.py": TRAINER}) == [code]
