@@ -160,7 +160,7 @@ def _run_callbacks(run: Run, results: Results, entry: Entry) -> None:
         while outermost.parent is not None and outermost.parent.function is not None:
             outermost = outermost.parent
         key = outermost.function.definition.key if outermost.function else ""
-        is_own = frame.unit is run.project.main and key in (entry.key, f"{entry.key}.{entry.method}")
+        is_own = frame.unit is run.project.main and entry.key in (key, key.rpartition(".")[0])
         if (
             not (is_own or not entry.key)
             or definition is None

@@ -323,3 +323,30 @@ def test_a_plain_class_keeps_a_graph_from_step_to_step(tmp_path):
     """
     driver = unseen("import cells; cell = cells.Cell()\nfor _ in range(2): cell.forward(x).backward()")
     agree(tmp_path, {"cells.py": library} | driver)
+
+
+BUILT_STEP = """
+import torch
+class Agent:
+    def build(self, model):
+        self.step = self._make_step(model)
+        def act(x):
+            with torch.no_grad():
+                return model(x.float())
+        self.act = act
+
+    def _make_step(self, model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        def step(x):
+            loss = model(x.float()).sum()
+            loss.backward(retain_graph=True)
+            optimizer.step()  # fails
+            loss.backward()
+        return step
+"""
+
+
+@pytest.mark.parametrize("part", ["", "        self.act = act\n"])
+def test_a_training_step_that_a_helper_method_returns(tmp_path, part):
+    marked = lay_out(tmp_path, {"agent.py": BUILT_STEP.replace(part, "")})
+    assert reported(tmp_path) == marked
