@@ -63,7 +63,7 @@ def disagreement(source, plain, path):
             return f"false alarm: {outcome.kind} {sorted(loud)}"
         if not identical(outcome.gradients, plain.gradients) or not identical(outcome.values, plain.values):
             return "the numbers differ"
-        if silent and not plain.overwritten:
+        if silent and plain.kind == "runs" and not plain.overwritten:
             return "false alarm: no saved value changed"
         return "missed a wrong gradient" if plain.kind == "silent" and not silent else ""
     kind = "saved" if is_stale_piece(source, plain) else plain.kind
