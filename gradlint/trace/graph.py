@@ -18,6 +18,7 @@ _SAVES = "gradlint.saves"
 _FREED = "gradlint.freed"
 _OVERLAP = "gradlint.overlap"
 _STORE = "gradlint.store"
+BLOCK = "gradlint.block"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ def note_freed(graph: list[Node], backward: Pass) -> None:
     for node in graph:
         if type(node) is not ACCUMULATOR:  # it lasts as long as its leaf
             node.metadata.setdefault(_FREED, backward)
+            node.metadata.pop(BLOCK, None)  # or the next step would copy the block's weights
 
 
 def note_freed_toward(roots: list[Node], inputs: Sequence[Any], backward: Pass) -> None:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradlint.model.events import Route
-from gradlint.trace import graph, memory, recording
+from gradlint.trace import graph, memory, modes, recording
+from gradlint.trace.blocks import Block
 from gradlint.trace.graph import Node
 from gradlint.trace.memory import Lent, Saved
 
@@ -27,8 +28,8 @@ Function = Callable[..., Any]
 class _Observed:
     """One of the program's hooks, with the tracer's part around it. torch still finds its attributes."""
 
-    def __init__(self, hook: Function, call: Function) -> None:
-        self._hook, self._call = hook, call
+    def __init__(self, hook: Function, call: Function, block: Block | None) -> None:
+        self._hook, self._call, self.block = hook, call, block
 
     def __call__(self, value: Any) -> Any:
         return self._call(value)
@@ -39,6 +40,7 @@ class _Observed:
 
 def observed(session: Session, pack: Function, unpack: Function) -> tuple[Function, Function]:
     """Return hooks that do what the program's do, and report a value that a write has changed on the way."""
+    is_checkpoint = getattr(pack, "__module__", "") == "torch.utils.checkpoint"
 
     def observed_pack(tensor: torch.Tensor) -> tuple[Lent, Any]:
         with _C.DisableTorchFunction():
@@ -57,15 +59,21 @@ def observed(session: Session, pack: Function, unpack: Function) -> tuple[Functi
                     and memory.differs(tensor, saved.copy)
                     and not graph.is_unread(packed)
                 ):
-                    session.report_silent(saved.seen, saved.suspect, _route(pack, tensor, saved))
+                    route = _route_in_checkpoint(tensor, saved) if is_checkpoint else "hooks"
+                    session.report_silent(saved.seen, saved.suspect, route)
         return tensor
 
-    return _Observed(pack, observed_pack), _Observed(unpack, observed_unpack)
+    block = Block(session.doubt_gradients, by_value=False) if is_checkpoint else None
+    return _Observed(pack, observed_pack, block), _Observed(unpack, observed_unpack, block)
 
 
-def _route(pack: Function, unpacked: torch.Tensor, saved: Saved) -> Route:
-    if getattr(pack, "__module__", "") != "torch.utils.checkpoint":
-        return "hooks"
+def running_block() -> Block | None:
+    """The checkpointed block that this thread is in."""
+    hooks = modes.top_hooks()
+    return recording.running.block or (hooks[0].block if hooks and type(hooks[0]) is _Observed else None)
+
+
+def _route_in_checkpoint(unpacked: torch.Tensor, saved: Saved) -> Route:
     # What the block makes is made anew. What it only reads is still in the same memory.
     return "recomputation" if memory.storage_of(unpacked) is memory.storage_of(saved.tensor) else "checkpoint"
 

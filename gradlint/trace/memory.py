@@ -45,6 +45,8 @@ class Saved:
     """Set if the program has taken this tensor over with hooks of its own."""
     is_exposed: bool = False
     """NumPy or a raw pointer could write it unseen before a copy was taken."""
+    earlier_write: SeenWrite | None = None
+    """Set if a checkpoint saves this in its second run, and that write has changed it since the first."""
 
 
 @dataclass(eq=False)
@@ -58,6 +60,7 @@ class Lent:
     """Set at the first write to its memory, if it has a region."""
     write: SeenWrite | None = None
     """The first write to its memory that moved a version."""
+    on_write: Callable[[], None] | None = None
 
 
 class Memory:

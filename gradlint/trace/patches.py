@@ -19,7 +19,8 @@ from typing import Any
 
 import torch
 
-from gradlint.trace import compiling, lent, modes, recording, sites, tracer
+from gradlint.trace import compiling, graph, lent, modes, recording, sites, tracer
+from gradlint.trace.blocks import Block
 from gradlint.trace.calls import Callee, all_tensors
 from gradlint.trace.imports import after_import
 from gradlint.trace.memory import Saved
@@ -86,6 +87,8 @@ def _gain_sight(replace: Function, wrap: Function) -> None:
         wrap(module, module.__name__.rpartition(".")[2], _watch_update)
     wrap(_C, "_increment_version", _watch_increment)
     wrap(_C._autograd, "_push_saved_tensors_default_hooks", _watch_hooks)
+    if hasattr(checkpoints := sys.modules.get("torch.utils.checkpoint"), "_make_saved_tensor"):
+        wrap(checkpoints, "_make_saved_tensor", _watch_input)
     _sight.callback(after_import(compiling.MODULE, lambda: compiling.run_eagerly(replace, wrap)))
 
 
@@ -194,6 +197,20 @@ def _watch_hooks(real: Function) -> Function:
     return push
 
 
+def _watch_input(real: Function) -> Function:
+    """No mode sees a checkpoint save its inputs, but torch may refuse one."""
+
+    def save(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return real(*arguments, **keywords)
+        except RuntimeError as error:
+            if session := tracer.current_session():
+                session.explain(error, (Callee("checkpoint", "plain"), (), {"input": arguments[0]}))
+            raise
+
+    return save
+
+
 def _drop_finished_mode(real: Function) -> Function:
     """torch puts a mode back by this function after a call. That is the chance to leave a thread after `steps`."""
 
@@ -221,18 +238,27 @@ def _holder_of_apply() -> type:
 
 def _watch_apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """No mode sees the call of a custom Function, but torch checks its inputs and outputs."""
-    outer = running.call
+    outer, session, block = (running.call, running.block), tracer.current_session(), None
+    # A reentrant checkpoint, torch's or a library's, is a Function that is given the code to run.
+    if session and torch.is_grad_enabled() and any(map(callable, arguments)):
+        running.block = block = Block(session.doubt_gradients, by_value=True)
     called = Callee(function.__name__, "custom", clock=_C._autograd._get_sequence_nr())
     running.call = call = called, arguments, keywords
     try:
-        return vars(_C._FunctionBase)["apply"](function, *arguments, **keywords)
+        result = vars(_C._FunctionBase)["apply"](function, *arguments, **keywords)
     except RuntimeError as error:
         is_own = error.__traceback__ is not None and error.__traceback__.tb_next is None
-        if is_own and (session := tracer.current_session()):
+        if is_own and session:
             session.explain(error, call)
         raise
     finally:
-        running.call = outer
+        running.call, running.block = outer
+    if block:
+        with _C.DisableTorchFunction():
+            for node in graph.roots_of(tensor for _, tensor in all_tensors((result,), {})):
+                if node._sequence_nr() >= called.clock:
+                    node.metadata[graph.BLOCK] = block
+    return result
 
 
 _watch_apply.__name__ = "apply"  # dynamo knows the method by its name

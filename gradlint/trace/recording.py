@@ -14,6 +14,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gradlint.trace import graph, memory, sites
+from gradlint.trace.blocks import Block
 from gradlint.trace.calls import Argument, Arguments, Callee, Keywords, all_tensors
 from gradlint.trace.memory import Lent, Memory, Saved
 from gradlint.trace.observations import Means, Operation, Position, SeenSave, SeenStore, SeenView, SeenWrite
@@ -52,6 +53,8 @@ class Writing:
 class _Running(threading.local):
     call: Call | None = None
     writing: Writing | None = None
+    block: Block | None = None
+    """Set in the first run of a reentrant checkpoint."""
     lifted_hooks: tuple[tuple[Any, Any], ...] = ()
     """The tracer's, while a transform of `torch.func` forbids them."""
 
@@ -74,7 +77,10 @@ def see_save(tensor: torch.Tensor, call: Call | None = None) -> tuple[SeenSave, 
     called, arguments, keywords = call or _UNKNOWN_CALL
     codes, layers, program = sites.inside_torch(sys._getframe(2))
     operation, layer = _operation(called, codes, layers)
-    node = tensor.grad_fn
+    try:
+        node = tensor.grad_fn
+    except RuntimeError:  # a spoilt view has no node to give, but a checkpoint takes it as an input
+        node = None
     is_result = False
     if called.kind == "custom":
         is_new = node is not None and node._sequence_nr() >= called.clock
@@ -128,14 +134,16 @@ def record_save(tensor: torch.Tensor, original: Saved | None) -> Saved:
         saved.is_exposed = saved.copy is None
     held = memory.memory_of(tensor)
     memory.remember(held.saves, saved)
-    writing = running.writing
-    if writing and saved.is_read:
-        # `x *= x` saves its own target before it writes.
-        for target in writing.targets:
-            if target.memory is held and target.tensor._version == target.version:
-                target.saves.append((saved, saved.version))
-                memory.before_write([saved], writing.seen)
+    if running.writing and saved.is_read:
+        for target in _yet_to_write(running.writing, held):
+            target.saves.append((saved, saved.version))
+            memory.before_write([saved], running.writing.seen)
     return saved
+
+
+def _yet_to_write(writing: Writing, held: Memory) -> list[Target]:
+    """`x *= x` saves its own target before it writes."""
+    return [target for target in writing.targets if target.memory is held and target.tensor._version == target.version]
 
 
 def is_read(seen: SeenSave, call: Call | None) -> bool:
@@ -146,7 +154,11 @@ def is_read(seen: SeenSave, call: Call | None) -> bool:
 def record_lent(tensor: torch.Tensor, *, by_value: bool) -> Lent:
     seen, _ = see_save(tensor, running.call)
     lent = Lent(seen, memory.region_of(tensor) if by_value and is_read(seen, running.call) else None)
-    memory.remember(memory.memory_of(tensor).lent, lent)
+    held = memory.memory_of(tensor)
+    memory.remember(held.lent, lent)
+    if running.writing and _yet_to_write(running.writing, held):
+        memory.recall_lent(held, tensor)
+        memory.before_write([lent.saved] if lent.saved else [], running.writing.seen)
     return lent
 
 
@@ -195,6 +207,9 @@ def _is_sharding() -> bool:
 def finish_write(writing: Writing) -> None:
     for target in writing.targets:
         target.memory.is_overwritten = True
+        for lent in target.lent:
+            if lent.on_write:
+                lent.on_write()
         if target.tensor._version != target.version:
             target.memory.last_write = writing.seen
             for lent in target.lent:

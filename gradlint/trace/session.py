@@ -24,9 +24,7 @@ __tracebackhide__ = True
 _C: Any = torch._C
 _FREED = "backward through the graph a second time"
 _STALE = "one of the variables needed for gradient computation has been modified by an inplace operation"
-_HALTED = (
-    f"{_STALE}. gradlint went on from there with a copy, and stops now because another write has made a gradient wrong."
-)
+_HALTED = f"{_STALE}. gradlint went on with a copy, and stops now because a write may have made a gradient wrong."
 
 
 class Session:
@@ -41,7 +39,7 @@ class Session:
         self._steps_left = steps
         self._notes: set[str] = set()
         self._lock = threading.RLock()
-        self._went_past_an_error = self._has_wrong_gradient = False
+        self._went_past_an_error = self._may_be_wrong = False
 
     @property
     def can_report(self) -> bool:
@@ -54,8 +52,13 @@ class Session:
     @modes.own_hook
     def pack(self, tensor: torch.Tensor) -> Saved:
         with _C.DisableTorchFunction():
-            backward = modes.running_backward() if _C._current_autograd_node() is not None else None
-            return recording.record_save(tensor, backward.original_of(tensor) if backward else None)
+            if (node := _C._current_autograd_node()) is None:
+                return recording.record_save(tensor, None)
+            backward = modes.running_backward()
+            saved = recording.record_save(tensor, backward.original_of(tensor) if backward else None)
+            if block := node.metadata.get(graph.BLOCK):
+                saved.earlier_write = block.write_behind(tensor)
+            return saved
 
     def unpack(self, saved: Saved) -> torch.Tensor:
         if saved.restore:
@@ -70,6 +73,8 @@ class Session:
                 return self._replacement(saved)
             if saved.copy is not None and saved.is_read and memory.has_changed(saved) and not graph.is_unread(saved):
                 self.report_silent(saved.seen, saved.suspect, describe.silent_route(saved.suspect))
+            elif saved.earlier_write and saved.is_read and not graph.is_unread(saved):
+                self.report_silent(saved.seen, saved.earlier_write, "recomputation")
             return saved.tensor  # as plain torch would, changed or not
 
     def _replacement(self, saved: Saved) -> torch.Tensor:
@@ -82,12 +87,16 @@ class Session:
         self._report_stale(saved.seen, saved.write, "", error)
         raise error
 
+    def doubt_gradients(self) -> None:
+        """A write has hit what a checkpoint reads. That need not reach a gradient, so it is no finding yet."""
+        self._may_be_wrong = True
+
     def report_silent(self, save: SeenSave, write: SeenWrite | None, route: Route) -> None:
-        self._has_wrong_gradient |= self._report_stale(save, write, route)
+        self._may_be_wrong |= self._report_stale(save, write, route)
 
     def report_shared_gradient(self, write: SeenWrite, fork: sites.Stack | None) -> None:
         key = write.site.key, "shared"
-        self._has_wrong_gradient |= self._report(key, lambda: describe.shared_gradient(self._sources, write, fork))
+        self._may_be_wrong |= self._report(key, lambda: describe.shared_gradient(self._sources, write, fork))
 
     def _report_stale(
         self,
@@ -174,8 +183,7 @@ class Session:
         if self.can_report:
             with self._lock:
                 self.reporter.flush()
-        is_wrong, self._has_wrong_gradient = self._has_wrong_gradient, False
-        if is_wrong and self._went_past_an_error:
+        if self._may_be_wrong and self._went_past_an_error:
             raise RuntimeError(_HALTED)
         if self._steps_left is not None:
             self._steps_left -= 1

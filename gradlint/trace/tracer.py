@@ -57,6 +57,8 @@ class Watcher(OwnMode):
         try:
             if running.lifted_hooks:
                 return self._run_in_transform(func, call)
+            if block := lent.running_block():
+                return block.run(functools.partial(self._run, func, call), args, kwargs)
             if called.kind == "plain" and not kwargs:
                 return func(*args)
             # Most writes are an optimizer's, to its own state.

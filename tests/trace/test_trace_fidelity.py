@@ -85,6 +85,23 @@ CORRECT = {
         f = lambda x: F.dropout(x.sin().mul_(2), 0.5).exp()
         out = checkpoint(f, checkpoint(f, w, use_reentrant=True), use_reentrant=False)
         """,
+    "a spoilt view that a checkpoint is given and never reads": """
+        from torch.utils.checkpoint import checkpoint
+        out = w + 0
+        with torch.no_grad():
+            view = out[:]
+        checkpoint(lambda x, unused: x.sin(), out.mul_(2), view, use_reentrant=False)
+        """,
+    "state that a reentrant checkpoint writes in both of its runs": """
+        from torch.utils.checkpoint import checkpoint
+        norm, layer, cache = nn.BatchNorm1d(4), nn.Linear(4, 4), torch.ones(8, 4)
+        def block(x):
+            layer.weight.data.clamp_(-0.1, 0.1)
+            return layer(norm(x)) * cache[:4]
+        out = checkpoint(block, w, use_reentrant=True)
+        cache[4:] = 2
+        layer.bias.data.mul_(1)
+        """,
     "the program's own hooks": """
         with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().half(), lambda t: t.float()):
             out = w.exp()
@@ -279,6 +296,20 @@ def test_saved_memory_is_freed_when_autograd_lets_go(operation, ending):
         else:
             del loss
         assert [each() for each in storages] == [None, None]
+
+
+@pytest.mark.usefixtures("without_collector")
+def test_step_copies_no_weight_of_a_checkpoint_that_has_run_again(monkeypatch):
+    from torch.utils.checkpoint import checkpoint
+
+    from gradlint.trace import memory
+
+    layer = torch.nn.Linear(2, 2)
+    with watch():
+        loss = checkpoint(layer, torch.ones(2, requires_grad=True), use_reentrant=True).sum()
+        loss.backward()
+        monkeypatch.setattr(memory, "copy_of", lambda tensor: pytest.fail("copied"))
+        layer.weight.data.zero_()
 
 
 def test_tracing_stops_after_its_steps():

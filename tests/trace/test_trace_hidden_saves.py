@@ -37,10 +37,23 @@ def test_write_inside_a_checkpoint(tmp_path):
     assert "sigmoid (line 4)" in result.output and "inside a non-reentrant checkpoint" in result.output
 
 
-@pytest.mark.parametrize("write", ["layer.weight.detach().mul_(9)", "optimizer.step()"])
-def test_weight_changed_before_the_recomputation(tmp_path, write):
+def test_write_inside_a_checkpoint_that_saves_its_own_target(tmp_path):
     snippet = f"""
     {CHECKPOINT}
+    def square(x):
+        y = x + 1
+        y *= y
+        return y.sin()
+    block(square, w).sum().backward()
+    """
+    assert_silently_wrong(tmp_path, snippet, snippet.replace("y *= y", "y = y * y"), ("GL104", 5))
+
+
+@pytest.mark.parametrize("reentrant", ["False", "True"])
+@pytest.mark.parametrize("write", ["layer.weight.detach().mul_(9)", "layer.weight.data.mul_(9)", "optimizer.step()"])
+def test_weight_changed_before_the_recomputation(tmp_path, write, reentrant):
+    snippet = f"""
+    {CHECKPOINT.replace("False", reentrant)}
     layer = nn.Linear(4, 4); optimizer = torch.optim.SGD([layer.weight], lr=1); layer.weight.grad = torch.ones(4, 4)
     loss = block(layer, w + 0).sum()
     {write}
@@ -48,6 +61,39 @@ def test_weight_changed_before_the_recomputation(tmp_path, write):
     """
     result = assert_silently_wrong(tmp_path, snippet, snippet.replace(write, "pass"), ("GL104", 5))
     assert "computes its block again" in result.output
+
+
+@pytest.mark.parametrize("reentrant", ["False", "True"])
+@pytest.mark.parametrize(
+    ("work", "goes_on"),
+    [
+        ("(x + 1).mul_(2).sin()", True),
+        ("(x * count.add_(1).clone()).sin()", False),
+        ("x.detach().neg_() * x.sin()", False),
+    ],
+    ids=["writes what it makes", "writes state", "writes its input"],
+)
+def test_run_goes_on_only_if_a_checkpoint_computes_the_same_again(tmp_path, work, goes_on, reentrant):
+    snippet = f"""
+    {CHECKPOINT.replace("False", reentrant)}; count = torch.ones(())
+    y = block(lambda x: {work}, w + 0).exp()
+    y += 1
+    y.sum().backward()
+    """
+    result = watched(tmp_path, snippet)
+    assert ("GL101", 4) in result.places
+    if goes_on:
+        assert result.error is None
+        assert torch.equal(result.names["w"].grad, plain(tmp_path, snippet.replace("y += 1", "")).names["w"].grad)
+    else:
+        assert STALE in str(result.error)
+
+
+def test_inference_tensor_given_to_a_checkpoint(tmp_path):
+    snippet = f"{CHECKPOINT}\nwith torch.inference_mode(): x = w + 0\nblock(lambda x: x + w, x)\n"
+    expected, result = plain(tmp_path, snippet).error, watched(tmp_path, snippet)
+    assert "Inference tensors cannot be saved" in str(expected) and str(result.error) == str(expected)
+    assert result.places == [("GL205", 2)]
 
 
 def test_write_under_offloading_hooks(tmp_path):
