@@ -178,6 +178,34 @@ def test_signal_reaches_the_program(name, status, said):
         assert (process.communicate(timeout=30)[0], process.returncode) == (said, status)
 
 
+COUNTS_SIGNALS = """\
+import signal
+numbers = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+print("ready")
+while (number := signal.sigwait(numbers)) != signal.SIGUSR1:
+    print(number.name)
+    if signal.sigtimedwait(numbers - {signal.SIGUSR1}, 0.5):
+        print("again")
+    print("ready")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals")
+@pytest.mark.parametrize("start", ["", "import os; os.setpgrp()\n"], ids=["in the group", "in a group of its own"])
+def test_signal_arrives_once_whether_sent_to_the_group_or_to_gradlint(start):
+    command = ["gradlint", "run", "python", "-u", "-c", start + COUNTS_SIGNALS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            assert process.stdout.readline() == "ready\n"
+            for send, name in [(os.killpg, "SIGINT"), (os.kill, "SIGINT"), (os.killpg, "SIGTERM")]:
+                send(process.pid, getattr(signal, name))
+                assert [process.stdout.readline(), process.stdout.readline()] == [f"{name}\n", "ready\n"]
+        finally:
+            os.kill(process.pid, signal.SIGUSR1)
+    assert process.returncode == 0
+
+
 @needs_torch
 def test_users_own_sysconfig(tmp_path):
     write(

@@ -11,10 +11,10 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from gradlint.trace import RUN_VARIABLE
-from gradlint.trace.launch import boot, mailbox
+from gradlint.trace.launch import boot, mailbox, signals
 from gradlint.trace.launch.collector import Collector
 from gradlint.trace.launch.mailbox import Orders, Untraced
 from gradlint.trace.launch.strays import Strays
@@ -26,7 +26,6 @@ _KILLED = 128
 _GLANCE_SECONDS = 0.05
 _STRAY_SEARCH_SECONDS = 0.4
 _PR_SET_PDEATHSIG = 1
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _OUT_OF_REACH = "it is older than Python 3.10, or was started without the run's PYTHONPATH or GRADLINT_RUN"
 
 
@@ -37,7 +36,7 @@ def supervise(command: list[str], orders: Orders, collector: Collector) -> int:
     process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_die_with_parent())
     strays, next_search = Strays(process.pid), 0.0
     members: set[int] = set()
-    with _signals_passed_to(process):
+    with signals.passed_to(process, _GLANCE_SECONDS):
         try:
             while process.returncode is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -68,29 +67,3 @@ def _die_with_parent() -> Callable[[], object] | None:
     if sys.platform != "linux":
         return None
     return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-@contextlib.contextmanager
-def _signals_passed_to(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    def pass_on(number: int, frame: object) -> None:
-        # A terminal sends Ctrl-C to the command too, and a second one would cut its cleanup short.
-        if number != signal.SIGINT or not _is_in_foreground():
-            process.send_signal(number)
-
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    handlers = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    try:
-        with open("/dev/tty", "rb") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
