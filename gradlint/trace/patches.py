@@ -205,7 +205,8 @@ def _watch_input(real: Function) -> Function:
             return real(*arguments, **keywords)
         except RuntimeError as error:
             if session := tracer.current_session():
-                session.explain(error, (Callee("checkpoint", "plain"), (), {"input": arguments[0]}))
+                # The tensor's place among the checkpoint's arguments is not known here.
+                session.explain(error, (Callee("checkpoint", "plain"), (), {"": arguments[0]}))
             raise
 
     return save

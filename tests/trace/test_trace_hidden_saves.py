@@ -93,7 +93,7 @@ def test_inference_tensor_given_to_a_checkpoint(tmp_path):
     snippet = f"{CHECKPOINT}\nwith torch.inference_mode(): x = w + 0\nblock(lambda x: x + w, x)\n"
     expected, result = plain(tmp_path, snippet).error, watched(tmp_path, snippet)
     assert "Inference tensors cannot be saved" in str(expected) and str(result.error) == str(expected)
-    assert result.places == [("GL205", 2)]
+    assert result.places == [("GL205", 2)] and "lambda" not in result.output
 
 
 def test_write_under_offloading_hooks(tmp_path):
