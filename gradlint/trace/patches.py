@@ -9,17 +9,15 @@ import contextlib
 import functools
 import inspect
 import itertools
-import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from gradlint.trace import compiling, graph, lent, modes, recording, sites, tracer
+from gradlint.trace import compiling, graph, lent, modes, recording, sites, tracer, warned
 from gradlint.trace.blocks import Block
 from gradlint.trace.calls import Callee, all_tensors
 from gradlint.trace.imports import after_import
@@ -31,8 +29,6 @@ from gradlint.trace.tracer import Watcher
 __tracebackhide__ = True
 
 _C: Any = torch._C
-_warnings: Any = warnings
-_LET_THROUGH = "always", None, Warning, re.compile(r"gradlint\.trace\."), 0
 Function = Callable[..., Any]
 
 _lock = threading.RLock()
@@ -95,10 +91,7 @@ def _gain_sight(replace: Function, wrap: Function) -> None:
 def _keep_behaviour(replace: Function, wrap: Function) -> None:
     wrap(_C._autograd, "_saved_tensors_hooks_disable", _lift_hooks)
     wrap(_C._autograd, "_saved_tensors_hooks_enable", _restore_hooks)
-    wrap(warnings, "_showwarnmsg", _redirect_warning)
-    _warnings._add_filter(*_LET_THROUGH, append=False)
-    _fidelity.callback(lambda: _LET_THROUGH in _warnings.filters and _warnings.filters.remove(_LET_THROUGH))
-    wrap(warnings, "_add_filter", _keep_first_filter)
+    _fidelity.callback(warned.redirect(wrap))
     wrap(_C._autograd.SavedTensor, "register_hooks", _accept_hooks)
     replace(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
     for layer in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder):
@@ -330,33 +323,6 @@ def _restore_hooks(real: Function) -> Function:
             modes.push_hooks(*hooks)
 
     return enable
-
-
-def _redirect_warning(real: Function) -> Function:
-    """torch pins a warning on its caller, which is now the tracer. Issue it again for the caller that was meant."""
-
-    def show(warning: warnings.WarningMessage) -> None:
-        frame = sites.caller_behind_tracer(sites.here().f_back) if sites.is_tracer(warning.filename) else None
-        if frame is None:
-            real(warning)
-            return
-        for module in (tracer, recording):
-            vars(module).get("__warningregistry__", {}).clear()  # the next line to cause it has not been told yet
-        names = frame.f_globals
-        place = frame.f_code.co_filename, frame.f_lineno, names.get("__name__", "<string>")
-        warnings.warn_explicit(warning.message, warning.category, *place, names.setdefault("__warningregistry__", {}))
-
-    return show
-
-
-def _keep_first_filter(real: Function) -> Function:
-    """The program's filters name its modules, so they may judge a warning only once it has been redirected."""
-
-    def add(*item: Any, append: bool) -> None:
-        real(*item, append=append)
-        real(*_LET_THROUGH, append=False)
-
-    return add
 
 
 def _accept_hooks(real: Function) -> Function:
