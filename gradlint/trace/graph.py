@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,18 +58,38 @@ def is_unread(packed: object) -> bool:
     return any(getattr(getattr(node, f"_raw_saved_{slot}", None), "data", None) is packed for slot in slots)
 
 
+def cut_off(node: Node, leaf: torch.Tensor) -> None:
+    """Let no gradient reach a leaf through the graph that the running node makes of its formula."""
+    clock = torch._C._autograd._get_sequence_nr()
+
+    def cut(gradients: Sequence[torch.Tensor | None], received: object) -> None:
+        handle.remove()
+        with torch._C.DisableTorchFunction():
+            made = nodes(roots_of(gradients), lambda each: each._sequence_nr() >= clock)
+        for each in made:
+            if cuts := {i for i, (to, _) in enumerate(each.next_functions) if getattr(to, "variable", None) is leaf}:
+                each.register_hook(functools.partial(_without, cuts))
+
+    handle = node.register_hook(cut)
+
+
+def _without(cuts: set[int], gradients: Sequence[torch.Tensor | None], received: object) -> tuple[object, ...]:
+    return tuple(None if index in cuts else gradient for index, gradient in enumerate(gradients))
+
+
 def note_store(node: Node, store: SeenStore) -> None:
     node.metadata[_STORE] = store
 
 
-def nodes(roots: list[Node]) -> list[Node]:
-    """Return every node once, breadth first."""
-    order, seen = list(roots), {None, *roots}
+def nodes(roots: list[Node], is_wanted: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Return every node once, breadth first. The search ends at those that are not wanted."""
+    order, seen = list(filter(is_wanted, roots)), {None, *roots}
     for node in order:
         for following, _ in node.next_functions:
             if following not in seen:
                 seen.add(following)
-                order.append(following)
+                if is_wanted is None or is_wanted(following):
+                    order.append(following)
     return order
 
 

@@ -33,6 +33,8 @@ class Saved:
     seen: SeenSave
     is_original: bool
     """`tensor` is the program's own object. A saved result is held detached, since it refers to its node."""
+    needed_grad: bool = False
+    """Its `requires_grad` at the save. Under hooks torch goes by that, and otherwise by the present one."""
     is_read: bool = True
     """False if backward only checks its version, so that a write which keeps the version is harmless."""
     copy: torch.Tensor | None = None

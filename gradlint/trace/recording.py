@@ -124,7 +124,7 @@ def record_save(tensor: torch.Tensor, original: Saved | None) -> Saved:
     seen, is_original = see_save(tensor, call)
     if original is not None:
         tensor, is_original = original.tensor, True
-    saved = Saved(tensor if is_original else tensor.detach(), tensor._version, seen, is_original)
+    saved = Saved(tensor if is_original else tensor.detach(), tensor._version, seen, is_original, tensor.requires_grad)
     # The derivative of a backward formula reads no more than the formula does.
     saved.is_read = original.is_read if original and not call else is_read(seen, call)
     if saved.is_read and memory.is_exposed(tensor):

@@ -24,6 +24,7 @@ __tracebackhide__ = True
 _C: Any = torch._C
 _FREED = "backward through the graph a second time"
 _STALE = "one of the variables needed for gradient computation has been modified by an inplace operation"
+_THAWED = "a tensor that was frozen in the forward pass gets no second-order gradient while it is traced"
 _HALTED = f"{_STALE}. gradlint went on with a copy, and stops now because a write may have made a gradient wrong."
 
 
@@ -68,6 +69,7 @@ class Session:
             graph.note_use(node, saved.seen, backward.record)
             if saved.is_original and torch.is_grad_enabled():
                 backward.note_unpacked(saved)
+                self._follow_freezing(saved, node)
         with _C.DisableTorchFunction():
             if saved.tensor._version != saved.version:
                 return self._replacement(saved)
@@ -76,6 +78,14 @@ class Session:
             elif saved.earlier_write and saved.is_read and not graph.is_unread(saved):
                 self.report_silent(saved.seen, saved.earlier_write, "recomputation")
             return saved.tensor  # as plain torch would, changed or not
+
+    def _follow_freezing(self, saved: Saved, node: Node) -> None:
+        """An edge too many can be cut, but one that torch leaves out cannot be added."""
+        with _C.DisableTorchFunction():
+            if saved.needed_grad and not saved.tensor.requires_grad:
+                graph.cut_off(node, saved.tensor)
+            elif saved.tensor.requires_grad and not saved.needed_grad and saved.tensor._version == saved.version:
+                self.note(_THAWED)
 
     def _replacement(self, saved: Saved) -> torch.Tensor:
         """Return the value that was saved, if it is certain and the user is told. Otherwise raise as torch does."""

@@ -80,17 +80,18 @@ CORRECT = {
         out = Square.apply(w) * torch.func.jvp(Square.apply, (w.detach(),), (w.detach(),))[1]
         """,
     "double backward": "(out,) = torch.autograd.grad(w.tanh().square().sum(), w, create_graph=True)",
+    "a weight that is frozen for a pass with create_graph": """
+        x = torch.rand(4, 4, requires_grad=True)
+        loss = (x @ w).sin().mul(w).sum()
+        w.requires_grad_(False)
+        (frozen,) = torch.autograd.grad(loss, x, create_graph=True)
+        w.requires_grad_(True)
+        out = frozen + torch.autograd.grad(loss, x, create_graph=True)[0]
+        """,
     "checkpoints": """
         from torch.utils.checkpoint import checkpoint
         f = lambda x: F.dropout(x.sin().mul_(2), 0.5).exp()
         out = checkpoint(f, checkpoint(f, w, use_reentrant=True), use_reentrant=False)
-        """,
-    "a spoilt view that a checkpoint is given and never reads": """
-        from torch.utils.checkpoint import checkpoint
-        out = w + 0
-        with torch.no_grad():
-            view = out[:]
-        checkpoint(lambda x, unused: x.sin(), out.mul_(2), view, use_reentrant=False)
         """,
     "state that a reentrant checkpoint writes in both of its runs": """
         from torch.utils.checkpoint import checkpoint
@@ -228,11 +229,18 @@ def test_generated_programs_agree_with_torch(tmp_path):
     assert kinds["runs"] > 10 and kinds["saved"] > 10
 
 
-def test_warnings_keep_their_place(tmp_path):
+def test_weight_that_is_unfrozen_for_a_pass_with_create_graph_gets_a_note(tmp_path):
+    snippet = "v = torch.ones(4)\ny = (w * v).sum()\nv.requires_grad_()\ntorch.autograd.grad(y, w, create_graph=True)"
+    assert "no second-order gradient" in watched(tmp_path, snippet).output
+    assert watched(tmp_path, snippet.replace("create_graph", "retain_graph")).output == ""
+
+
+@pytest.mark.parametrize("start", ["", "import warnings; warnings.resetwarnings(); "])
+def test_warnings_keep_their_place(tmp_path, start):
     def places(run):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default")
-            run(tmp_path, "for _ in range(2): torch.tensor(w)\ntorch.tensor(w)\nF.mse_loss(w, w[0])\n")
+            run(tmp_path, f"{start}[torch.tensor(w) for _ in range(2)]\ntorch.tensor(w)\nF.mse_loss(w, w[0])\n")
         return [(each.filename, each.lineno) for each in caught]
 
     assert places(watched) == places(plain) == [(str(tmp_path / "snippet.py"), line) for line in (2, 3, 4)]

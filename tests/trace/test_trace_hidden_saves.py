@@ -96,6 +96,12 @@ def test_inference_tensor_given_to_a_checkpoint(tmp_path):
     assert result.places == [("GL205", 2)] and "lambda" not in result.output
 
 
+def test_spoilt_view_that_a_checkpoint_never_reads(tmp_path):
+    """Some releases of torch refuse it, and others do not look."""
+    snippet = f"{CHECKPOINT}\ny = w + 0\nwith torch.no_grad(): view = y[:]\ny *= 2\nblock(lambda _: w.sin(), view)\n"
+    assert str(watched(tmp_path, snippet).error) == str(plain(tmp_path, snippet).error)
+
+
 def test_write_under_offloading_hooks(tmp_path):
     snippet = "with torch.autograd.graph.save_on_cpu(): y = w.exp()\ny += 1\ny.sum().backward()\n"
     assert_silently_wrong(tmp_path, snippet, snippet.replace("y += 1", "y = y + 1"), ("GL104", 3))
