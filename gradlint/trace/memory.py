@@ -36,7 +36,7 @@ class Saved:
     needed_grad: bool = False
     """Its `requires_grad` at the save. Under hooks torch goes by that, and otherwise by the present one."""
     is_read: bool = True
-    """False if backward only checks its version, so that a write which keeps the version is harmless."""
+    """False if a write which keeps the version is to pass: backward checks no more, or the value is to be refilled."""
     copy: torch.Tensor | None = None
     """The saved value, from just before the first write."""
     write: SeenWrite | None = None
@@ -126,6 +126,16 @@ def follow(tensor: torch.Tensor, old: Memory) -> None:
     if storage is not None and (new := _memories.setdefault(storage, old)) is not old:
         for saved in alive(old.saves):
             remember(new.saves, saved)
+
+
+def note_shrinking(storage: torch.UntypedStorage) -> None:
+    """Sharded training frees a weight and fills it in again. What lies there before that write was never saved."""
+    if known := _memories.get(storage):
+        for saved in alive(known.saves):
+            if saved.copy is None:
+                saved.is_read, saved.is_exposed = False, True
+        for lent in alive(known.lent):
+            lent.region = None
 
 
 def is_exposed(tensor: torch.Tensor) -> bool:

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from gradlint.trace import compiling, graph, lent, modes, recording, sites, tracer, warned
+from gradlint.trace import compiling, graph, lent, memory, modes, recording, sites, tracer, warned
 from gradlint.trace.blocks import Block
 from gradlint.trace.calls import Callee, all_tensors
 from gradlint.trace.imports import after_import
@@ -81,6 +81,7 @@ def _gain_sight(replace: Function, wrap: Function) -> None:
         replace(torch.Tensor, part, _watch_part(part))
     for module in _modules_of_optimizers():
         wrap(module, module.__name__.rpartition(".")[2], _watch_update)
+    wrap(torch.UntypedStorage, "resize_", _watch_resize)
     wrap(_C, "_increment_version", _watch_increment)
     wrap(_C._autograd, "_push_saved_tensors_default_hooks", _watch_hooks)
     if hasattr(checkpoints := sys.modules.get("torch.utils.checkpoint"), "_make_saved_tensor"):
@@ -285,6 +286,15 @@ def _watch_update(real: Function) -> Function:
             return recording.run_write(Callee(real.__name__, "write"), "call", written, run)
 
     return update
+
+
+def _watch_resize(real: Function) -> Function:
+    def resize(storage: torch.UntypedStorage, size: int) -> Any:
+        if size < storage.nbytes():
+            memory.note_shrinking(storage)
+        return real(storage, size)
+
+    return resize
 
 
 def _watch_increment(real: Function) -> Function:

@@ -42,6 +42,14 @@ CORRECT = {
         w.data = torch.empty(0)
         w.data = values
         """,
+    "the storage of a saved weight is freed and refilled": """
+        from torch.utils.checkpoint import checkpoint
+        layer = nn.Linear(4, 4)
+        out = layer(w) + checkpoint(layer, w, use_reentrant=True) + checkpoint(layer, w, use_reentrant=False)
+        values, storage = layer.weight.detach().clone(), layer.weight.untyped_storage()
+        storage.resize_(0).resize_(values.nbytes).fill_(0)
+        layer.weight.data.copy_(values)
+        """,
     "running statistics": """
         norm = nn.BatchNorm1d(4)
         out = norm(w) * norm(w * 2)
