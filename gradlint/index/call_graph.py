@@ -125,20 +125,21 @@ class CallGraph:
         return own + [module.file for module in modules if module.file]
 
     def users(self, place: Place) -> list[Place]:
-        """The project's scopes that use a top-level definition or variable."""
+        """The project's scopes that use a top-level definition or variable, first those that name it."""
         if self._whole:
             return self._whole().users(place)
         if place not in self._users:
             names, files = self._visibility(place)
-            candidates = (
+            candidates = [
                 Place(path, summary.scopes[position].key)
                 for path in sorted(files)
                 for summary in [self.summary(path)]
                 for position in sorted({at for word in (*names, *REFLECTION) for at in summary.using.get(word, ())})
-            )
-            found = [user for user in candidates if self._uses(user, place, names)]
+            ]
+            found = [user for user in candidates if self._names(user, place, names)]
             if (scope := self.scope(place)).kind == "class" and scope.decorators:  # which may enter it in a registry
                 found += self.scopes_with(scope.name, lambda each: scope.name in each.labels)
+            found += [user for user in candidates if self._may_pick(user, place, names)]
             self._users[place] = [user for user in dict.fromkeys(found) if user != place]
         return self._users[place]
 
@@ -156,12 +157,13 @@ class CallGraph:
             and table not in self.places(user.path, self.scope(user).decorators)
         ]
 
-    def _uses(self, user: Place, place: Place, names: set[str]) -> bool:
-        """As `place in self.used_by(user)`, but no other name is resolved."""
+    def _names(self, user: Place, place: Place, names: set[str]) -> bool:
+        """With `_may_pick`, as `place in self.used_by(user)`, but no other name is resolved."""
         spelt = (name for name in self.scope(user).names if not names.isdisjoint(name.split(".")))
-        return place in self.places(user.path, spelt) + self._wrappers(user) or any(
-            place in self.places(file, names) for file in self._reflected(user) if not self._is_library(file)
-        )
+        return place in self.places(user.path, spelt) + self._wrappers(user)
+
+    def _may_pick(self, user: Place, place: Place, names: set[str]) -> bool:
+        return any(place in self.places(file, names) for file in self._reflected(user) if not self._is_library(file))
 
     def programs_using(self, places: Iterable[Place]) -> Iterator[Place]:
         """The top levels that act and lead to one of these scopes, the nearest first."""

@@ -1,7 +1,10 @@
 """Callers that reach a write through a process, a holder or a shared name, and show that it does no harm."""
 
 import pytest
+from judged import agree, unseen
 from small_projects import codes
+
+from gradlint.model.limits import LIMITS
 
 WORKER = """
 import torch
@@ -156,3 +159,30 @@ def test_a_save_is_a_nearer_story_than_another_callers_split(tmp_path):
         "whole.py": f"{start}scale(w * 2).sum().backward()\n",
     }
     assert codes(tmp_path, files) == ["GL101"]
+
+
+ZOO = """
+from torch import nn
+
+def initialise(model):
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.zero_()  # fails
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        initialise(self)
+
+    def forward(self, x):
+        return self.linear(x)
+"""
+
+
+def test_scripts_that_may_take_any_member_of_a_module_do_not_crowd_out_a_caller_that_names_one(tmp_path):
+    script = (
+        "import sys, torch, zoo\nx = torch.ones(3)\nzoo.__dict__[sys.argv[1]](x)\n" + "x = x + 1\n" * LIMITS.callers
+    )
+    driver = unseen("import zoo; zoo.Net()")
+    agree(tmp_path, {"evaluate.py": script + "x.backward()", "zoo.py": ZOO, **driver})
