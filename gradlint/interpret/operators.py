@@ -185,6 +185,8 @@ def _structured(run: Run, symbol: str, left: Value, right: Value) -> Value:
 def unary(run: Run, symbol: str, operand: Value) -> Value:
     if type(operand) is Const and isinstance(operand.value, (int, float)) and symbol in UNARY:
         return constant(UNARY[symbol](operand.value))
+    if type(operand) is Const and isinstance(operand.value, int):
+        return constant(~int(operand.value))  # true for either Boolean
     kind = "number" if symbol != "~" and is_plain(operand) else ""
     return run.library.operate(symbol, [operand]) or memoized(run, symbol, [operand], kind)
 

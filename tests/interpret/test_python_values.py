@@ -19,6 +19,7 @@ SEQUENCES = {
     "versions are compared": "tuple(map(int, '1.13'.split('.'))) >= (1, 8)",
     "an unknown version is older or not": "own = (torch.seed(), 0)\nown < (1, 8) or own >= (1, 8)",
     "a subclass of list": "class Rows(list):\n    pass\nRows([1, 2]) == [1, 2]",
+    "an inverted flag is true": "flags = (False, True)\n~flags[0] and ~flags[1] and ~3 == -4",
     "in a range": "2 in range(3) and 3 not in range(3) and 3 not in range(0, 9, 2)",
     "next leaves the list whole": "rows = [1, 2]\nnext(iter(rows))\nrows == [1, 2]",
     "next has a default": "next((each for each in [1, 2] if each > 5), None) is None",
