@@ -125,7 +125,8 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
         _renew_tensors(run, receiver, str(getattr(callee, "key", "")))
     model = None if type(callee) is not Unknown else receiver if callee.key == "forward" else callee
     model = None if _builds_layer(run, callee, found) or getattr(callee, "key", None) == "__class__" else model
-    model = None if _is_inherited_method(run, callee) else model
+    is_tokenizer = "return_tensors" in keywords  # or another of transformers' processors, which have no weights
+    model = None if is_tokenizer or _is_inherited_method(run, callee) else model
     is_fed = bool(found) or (bool(given) and model in state.stand_ins)  # what has `parameters()` is given tensors
     weight = stand_ins.weights(run, model) if model and is_fed and (model is receiver or not is_method) else None
     if weight is not None:
@@ -136,7 +137,7 @@ def call(run: Run, callee: Value, arguments: Arguments, keywords: Keywords, reas
     # A call that a sketch has given up may use weights that it is not handed.
     unseen = run.condition("weights were not seen") if _is_given_up(run, callee) else NEVER
     state.strangers_need_grad = state.strangers_need_grad or unseen
-    if is_method and (_may_give_other_data(run, callee, given) or _may_detach(run, callee, found)):
+    if is_tokenizer or (is_method and (_may_give_other_data(run, callee, given) or _may_detach(run, callee, found))):
         found = [
             (path, tensor) for guard, tensor in found if (path := run.logic.both(guard, state.strangers_need_grad))
         ]

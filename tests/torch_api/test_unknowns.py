@@ -74,6 +74,7 @@ def kit(monkeypatch):
         tool=lambda: SimpleNamespace(
             eval=torch.sin, backward=torch.sin, get=torch.randn, gain=torch.ones(4, requires_grad=True)
         ),
+        Tokenizer=lambda: lambda text, return_tensors: {"mask": torch.ones(4, 4)},
         make=lambda y, _: SimpleNamespace(total=y.sum),
     )
     monkeypatch.setitem(sys.modules, "kit", package)
@@ -640,3 +641,11 @@ def test_a_move_to_a_device_leaves_a_cast_a_copy():
     source = f"{HEAD}y = w.bfloat16().to(torch.device('cpu')).tanh().float()\ny += 1\ny.sum().backward()"
     assert_agreement(source)
     assert verdict_of_last_write(source) == "safe"
+
+
+@pytest.mark.parametrize("text", ["w.argmax(1)", "kit.Twin()(w)"])
+def test_a_tokenizer_is_no_model(text):
+    made = f"kit.Tokenizer()({text}, return_tensors='pt')['mask']"
+    source = f"{HEAD}import kit\nfor row in {made} * c:\n    row += 1\n(row * w).sum().backward()"
+    assert_agreement(source)
+    assert verdict_of_last_write(source) == "undecided"
