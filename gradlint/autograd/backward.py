@@ -214,7 +214,7 @@ def _execute(tape: Tape, node: Node, guard: Guard, run: Backward, buffers: gradi
 
 
 def _can_spoil(tape: Tape, node: Node, save: Save, write: Write, run: Backward) -> bool:
-    if save.memory.was_cast and write.operation.startswith(ON_INTEGERS):
+    if write.is_guessed or (save.memory.was_cast and write.operation.startswith(ON_INTEGERS)):
         return False
     if save.only_on_cuda and write.tensor.move is not save.tensor.move:
         return False

@@ -360,6 +360,8 @@ class Write:
     """It is made by a gradient hook that returns nothing, and so has no other way to take effect."""
     follows: Write | None = None
     """The latest earlier write to its memory that is sure to have run, in the same call or one that led to it."""
+    is_guessed: bool = False
+    """Only a guess leads it to this tensor, so it spoils no save."""
     rivals: list[Write] | None = None
     """The writes, this one among them, of which only one is sure to happen."""
 

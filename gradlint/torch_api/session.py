@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gradlint.autograd.state import Device, Hazard, Memory, Node, Tape, Tensor, Uses, Write
 from gradlint.interpret.counters import Loop
-from gradlint.interpret.run import Evaluation, Run
+from gradlint.interpret.run import Evaluation, Frame, Run
 from gradlint.interpret.values import Instance, Model, Unknown, Value
 from gradlint.model.guards import ALWAYS, NEVER, Guard
 from gradlint.source import ir
@@ -96,6 +96,8 @@ class Session:
     """The unknown `self` of a method that runs alone. Its layers may be named like a tensor's methods."""
     stand_ins: dict[Unknown, Tensor] = field(default_factory=dict)
     """The leaf that stands for the parameters of each unknown model."""
+    listings: dict[Frame, set[ir.Node]] = field(default_factory=dict)
+    """The calls of an unknown model's `children()` or the like that each frame has looped over."""
     trained: set[Tensor] = field(default_factory=set)
     """The stand-ins that an optimizer is known to own."""
     half_read: dict[Instance, Tensor] = field(default_factory=dict)

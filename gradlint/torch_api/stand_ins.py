@@ -35,7 +35,10 @@ def children(run: Run, listing: Unknown) -> Sequence | None:
     site = listing.site
     if site is None or site.node is not run.site.node or type(site.node) is not ir.Call or listing.parent:
         return None
-    if type(site.first) is not Unknown or (name := last_name(site.node)) not in LISTINGS:
+    if (name := last_name(site.node)) not in LISTINGS:
+        return None
+    session(run).listings.setdefault(run.frame, set()).add(site.node)
+    if type(site.first) is not Unknown:
         return None
     found = [listing.derived() for _ in range(PASSES)]
     session(run).stand_ins |= dict.fromkeys(found, weights(run, site.first))

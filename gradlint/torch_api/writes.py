@@ -10,7 +10,7 @@ from gradlint.index.summary import MAIN_METHODS
 from gradlint.interpret.choices import each
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Mapping, Sequence, Unknown, Value
-from gradlint.torch_api import out_of_place, tensors
+from gradlint.torch_api import layer_order, out_of_place, tensors
 from gradlint.torch_api.session import session
 from gradlint.torch_api.tensors import TensorValue
 
@@ -36,6 +36,8 @@ def describe(run: Run, write: Write, values: Uses) -> None:
     write.follows = _predecessor(run, write)
     for shared in filter(None, (target, target.memory.in_eval)):
         write.aliases += tuple([name for name, value in run.frame.variables.items() if _holds((value,), shared, 2)])
+    if run.frame in state.listings:
+        layer_order.note_write(run, write)
 
 
 def _predecessor(run: Run, write: Write) -> Write | None:

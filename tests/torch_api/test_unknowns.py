@@ -51,6 +51,7 @@ def kit(monkeypatch):
     package = SimpleNamespace(
         World=World,
         Layer=lambda: nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)),
+        Block=lambda: nn.Sequential(nn.Linear(4, 4), nn.ReLU()),
         Dense=lambda: nn.Linear(4, 4),
         frozen=lambda: nn.Linear(4, 4).requires_grad_(False),
         freeze=lambda model: model.requires_grad_(False),
@@ -648,4 +649,63 @@ def test_a_tokenizer_is_no_model(text):
     made = f"kit.Tokenizer()({text}, return_tensors='pt')['mask']"
     source = f"{HEAD}import kit\nfor row in {made} * c:\n    row += 1\n(row * w).sum().backward()"
     assert_agreement(source)
+    assert verdict_of_last_write(source) == "undecided"
+
+
+REPLAY = """\
+import kit
+x = {}
+penalty = (x * x).sum() + (w * c).sum()
+for {}:
+    if isinstance(part, nn.Linear):
+        x = F.linear(x, part.weight)
+    elif isinstance(part, nn.ReLU):
+        {}
+(x.sum() + penalty).backward()
+"""
+
+
+@pytest.mark.parametrize("start", ["w * 2", "w"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "part in kit.Block().children()",
+        "_, part in kit.Block().named_modules()",
+        "part in (kit.Block() if kit.dtype() else nn.Sequential(nn.Linear(4, 4))).children()",
+    ],
+)
+def test_no_finding_rests_on_the_order_of_unknown_layers(start, loop):
+    source = HEAD + REPLAY.format(start, loop, "x = F.relu(x, inplace=True)")
+    assert_agreement(source)
+    assert verdict_of_last_write(source) == "undecided"
+
+
+@pytest.mark.parametrize("step", ["x = x.relu().mul_(2)  # GL101", "c *= 2  # GL101"])
+def test_what_an_unknown_layer_breaks_in_any_place_is_reported(step):
+    assert_agreement(HEAD + REPLAY.format("w * 2", "part in kit.Block().children()", step))
+
+
+@each(
+    skip="""
+        import kit
+        x, skip = w * 2, w * 3
+        for name, part in kit.Block().named_modules():
+            if name == "":
+                skip = x
+            elif name == "0":
+                x = F.linear(x, part.weight)
+            else:
+                skip = skip.sin()
+                x += skip
+        x.sum().backward()
+    """
+)
+def test_nor_does_one_rest_on_an_alias_that_an_unknown_layer_has_left(source):
+    assert_agreement(source)
+
+
+def test_a_write_that_is_spared_for_the_order_is_not_called_safe():
+    source = HEAD + REPLAY.format("w * 2", "part in kit.Block().children()", "x = x.sin() + x.mul_(2)")
+    with pytest.raises(RuntimeError, match="inplace"):
+        exec(source, {})
     assert verdict_of_last_write(source) == "undecided"
