@@ -8,7 +8,21 @@ from itertools import chain
 
 from gradlint.autograd import gradients, vanishing
 from gradlint.autograd.silent_writes import depends_on_data, is_idempotent, may_alter_gradient
-from gradlint.autograd.state import Backward, Edge, Freed, Node, Part, Place, Save, Stale, Tape, Tensor, Uses, Write
+from gradlint.autograd.state import (
+    Backward,
+    Edge,
+    Forbidden,
+    Freed,
+    Node,
+    Part,
+    Place,
+    Save,
+    Stale,
+    Tape,
+    Tensor,
+    Uses,
+    Write,
+)
 from gradlint.model.events import Route
 from gradlint.model.guards import ALWAYS, NEVER, Guard, Logic
 
@@ -175,15 +189,33 @@ def _is_aside(run: Backward, node: Node) -> bool:
 
 def is_freed(tape: Tape, tensor: Tensor) -> bool:
     """Whether no backward pass can start from it any more, as from a metric of a loss that has had its own."""
-    if not (tape.backwards and (node := tensor.base.node)):
-        return False
-    logic = tape.at.logic
-    behind = reach(tape, [(node, node.guard)])
-    return any(guard and logic.implies(guard, freed) for each, guard in behind.items() for freed, _ in each.freed or ())
+    return any(tape.at.logic.implies(guard, freed) for guard, freed, _ in _freed_behind(tape, tensor))
 
 
-def assumed_backward(tape: Tape, roots: Uses) -> Backward:
+def _freed_behind(tape: Tape, tensor: Tensor) -> Iterator[tuple[Guard, Guard, Backward]]:
+    """When a gradient from this tensor gets to a freed node, when that was freed, and by which pass."""
+    if tape.backwards and (node := tensor.base.node):
+        behind = reach(tape, [(node, node.guard)])
+        yield from ((guard, *freeing) for each, guard in behind.items() if guard for freeing in each.freed or ())
+
+
+def _is_trained_on(tape: Tape, tensor: Tensor) -> bool:
+    """Whether its own maker's `backward()` frees its graph on some path. A caller could not count on that graph."""
+    found = _freed_behind(tape, tensor) if any(run.goals is None for run in tape.backwards) else ()
+    return any(run.goals is None and tape.at.logic.both(guard, freed) for guard, freed, run in found)
+
+
+def assumed_backward(tape: Tape, roots: Uses) -> None:
     """Differentiate what library code hands on, unless a real pass has been through it."""
+    first = len(tape.hazards)
+    if unlikely := [use for use in roots if _is_trained_on(tape, use[1])]:
+        _differentiate(tape, unlikely)
+        tape.spared += [each.write for each in tape.hazards[first:] if isinstance(each, (Stale, Forbidden))]
+        del tape.hazards[first:]
+    _differentiate(tape, [use for use in roots if use not in unlikely])
+
+
+def _differentiate(tape: Tape, roots: Uses) -> None:
     spent = {node for run in tape.backwards for node in run.reached}
     suspects = [save for write in tape.writes for save in write.tensor.memory.saves if save.time < write.time]
     run = Backward(None, tape.at.tick(), [], roots=roots)
@@ -195,7 +227,6 @@ def assumed_backward(tape: Tape, roots: Uses) -> Backward:
     for node, guard in run.reached.items():
         if node not in spent:
             _execute(tape, node, tape.at.logic.both(guard, node.guard), run, buffers)
-    return run
 
 
 def _execute(tape: Tape, node: Node, guard: Guard, run: Backward, buffers: gradients.Buffers) -> None:
@@ -270,6 +301,7 @@ def _is_on_the_way(node: Node | None, run: Backward) -> bool:
 
 def bypassed_writes(tape: Tape) -> Iterator[Write]:
     """Those that break if a pass does reach what it was taken not to."""
+    yield from tape.spared
     for node, time in tape.bypassed.items():
         for save in node.saves:
             yield from (write for write in save.memory.writes if write.bumps and save.time < write.time < time)

@@ -471,6 +471,8 @@ class Tape:
     """Hidden writes that make a gradient wrong for some data only."""
     bypassed: dict[Node, int] = field(default_factory=dict)
     """The spent nodes that a pass was taken not to reach, since code or a key in between is not known, and when."""
+    spared: list[Write] = field(default_factory=list)
+    """Those that break only if a caller differentiates a result whose graph may have been freed."""
     backwards: list[Backward] = field(default_factory=list)
     has_custom_nodes: bool = False
     is_importing: bool = False

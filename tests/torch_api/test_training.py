@@ -1,8 +1,10 @@
 """Autocast, checkpointing, computed weights, transforms and second-order passes, each also run under torch."""
 
+from textwrap import dedent
+
 import pytest
 
-from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each
+from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each, verdict_of_last_write
 
 
 @each(
@@ -543,3 +545,40 @@ def test_a_freed_graph_hides_a_step_only_on_its_own_path(source):
 
 def test_the_first_name_of_retain_graph_is_no_second_backward_error():
     assert_reported(f"{HEAD}loss = w.exp().sum()\nloss.backward(retain_variables=True)\nloss.backward()")
+
+
+ADAPTER = """
+    class Adapter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net, self.slot = nn.Linear(4, 4), torch.tensor([0])
+
+        def forward(self, x):
+            y = self.net(x)
+            {}
+            y = y[self.slot]
+            self.slot += 1{}
+            return y
+"""
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "if y.max() > 0: y.sum().backward()",
+        "(y.sum().backward() if y.max() > 0 else y.mean().backward())",
+    ],
+)
+def test_a_result_that_its_maker_may_train_on_is_not_differentiated_again(update):
+    source = HEAD + dedent(ADAPTER.format(update, ""))
+    assert_reported(source)
+    assert verdict_of_last_write(source) == "undecided"
+    exec(f"{source}Adapter()(c)", {})
+
+
+def test_a_result_whose_graph_is_kept_for_training_is_differentiated():
+    update = "torch.autograd.grad(y.sum(), self.net.weight, create_graph=self.training)"
+    source = HEAD + dedent(ADAPTER.format(update, "  # GL101"))
+    assert_reported(source)
+    with pytest.raises(RuntimeError, match="inplace"):
+        exec(f"{source}Adapter()(c).sum().backward()", {})
