@@ -32,7 +32,20 @@ def variants(project: Project, folder: str, name: str) -> list[Tree]:
         if os.path.dirname(path) == os.path.normpath(os.path.join(folder, group)) and path.endswith(".yaml")
         if (option := os.path.basename(path).removesuffix(".yaml")) != chosen
     ]
-    return [usual, *(_composed(project, folder, name, picks)[0] for picks in others[:MAX_FILES])]
+    added = dict.fromkeys(_added_keys(project, folder, groups) - usual.keys(), data.UNREAD) if usual else {}
+    picked = (_composed(project, folder, name, picks)[0] for picks in others[:MAX_FILES])
+    return [usual, *picked, *([usual | dict(sorted(added.items(), key=str))] if added else [])]
+
+
+def _added_keys(project: Project, folder: str, listed: dict[str, object]) -> set[Any]:
+    """What `+group=option` can put at the top of a configuration, for the groups that no defaults list names."""
+    composer, found = _Composer(project, folder, {}), set[Any]()
+    for document in project.data_documents():
+        name = os.path.relpath(document.path, folder).replace(os.sep, "/")
+        group = posixpath.dirname(name)
+        if group and group not in listed and name.endswith(".yaml") and not name.startswith("../"):
+            found.update(composer.file(name, group.replace("/", ".")))
+    return found
 
 
 def _composed(project: Project, folder: str, name: str, picks: dict[str, str]) -> tuple[Tree, dict[str, object]]:

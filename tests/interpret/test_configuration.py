@@ -362,3 +362,15 @@ for kind in os.path.normpath("block,block").split(","):
 nn.Sequential(*layers)(torch.ones(3)).sum().backward()
 """
     agree(tmp_path, {"main.py": HEAD + script})
+
+
+@pytest.mark.parametrize(("added", "fails"), [("# @package _global_\nlevel: 1", True), ("level: 1", False)])
+def test_hydra_adds_a_group_from_the_command_line(tmp_path, added, fails):
+    script = HYDRA.replace("    h = ", "    if 'level' not in cfg:\n        return\n    h = ")
+    files = {
+        "main.py": script.format("  # fails" * fails),
+        "conf/config.yaml": "model:\n  _target_: torch.nn.Tanh",
+        "conf/experiment/a.yaml": added,
+    }
+    marked = lay_out(tmp_path, files)
+    assert reported(tmp_path) == marked
