@@ -117,6 +117,8 @@ def _class(name: str) -> Value | None:
         return distributions.find(last)
     if package.startswith("torch.autograd") and last in ("Function", "InplaceFunction"):
         return custom.FUNCTION
+    if name == "torch.jit.ScriptModule":
+        return wrappers.CLASSES["Module"]
     return {"GradScaler": training.SCALER, "Tensor": tensors.TENSOR, "Variable": tensors.VARIABLE}.get(last)
 
 

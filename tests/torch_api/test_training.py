@@ -3,6 +3,7 @@
 from textwrap import dedent
 
 import pytest
+from judged import agree, program
 
 from tests.torch_api.snippets import HEAD, assert_agreement, assert_reported, each, verdict_of_last_write
 
@@ -582,3 +583,31 @@ def test_a_result_whose_graph_is_kept_for_training_is_differentiated():
     assert_reported(source)
     with pytest.raises(RuntimeError, match="inplace"):
         exec(f"{source}Adapter()(c).sum().backward()", {})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("base", "arguments"),
+    [
+        ("torch.jit.ScriptModule", ""),
+        ("nn.modules.loss._WeightedLoss", ""),
+        ("nn.modules.dropout._DropoutNd", ""),
+        ("nn.RNNCellBase", "3, 3, True, 1"),
+    ],
+)
+def test_a_subclass_of_one_of_torchs_other_bases_is_a_module(tmp_path, base, arguments):
+    body = f"""
+    class Model({base}):
+        def __init__(self):
+            super().__init__({arguments})
+            self.inner = nn.Linear(3, 3)
+        def loss(self, x):
+            return self.inner(self.inner(x))
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    loss = model.loss(x).sum()
+    loss.backward(retain_graph=True)
+    optimizer.step()  # fails
+    loss.backward()
+    """
+    agree(tmp_path, program(body))

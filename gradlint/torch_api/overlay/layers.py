@@ -49,6 +49,8 @@ PER_DIMENSION = ("dilation", "kernel_size", "output_padding", "padding", "stride
 """A convolution keeps these as tuples."""
 FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd": "Conv", "_Loss": "Loss"}
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
+OTHER_BASE = Class("Module", (modules.MODULE,), opaque=True)
+"""For torch's other abstract modules, whose own weights and settings are not known."""
 STAND_INS = {"_BatchNorm": "BatchNorm2d", "_InstanceNorm": "InstanceNorm2d"}
 
 
@@ -233,7 +235,7 @@ def _pretrained(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
 def find(name: str) -> Class | None:
     row = table.layer(STAND_INS.get(name, name))
     if row is None:
-        return BASES.get(name)
+        return BASES.get(name) or (OTHER_BASE if name.startswith("_") or name.endswith("Base") else None)
     row = _collapsed(row) if len(row.weights) > MAX_WEIGHTS else row
     methods: dict[str, modules.Method] = {
         "__init__": functools.partial(_initialize, name, row),
