@@ -199,3 +199,63 @@ def test_a_write_to_kept_state_is_safe_only_if_a_caller_shows_it(tmp_path, user,
     lay_out(tmp_path, {"bank.py": BANK, **program(user)})
     outcome = Checker().check(Task(str(tmp_path / "bank.py"), ("GL101",), audit=True), {})
     assert [each.verdict for each in outcome.verdicts] == [verdict]
+
+
+@pytest.mark.parametrize("steps", [10, 100])
+@pytest.mark.parametrize(
+    ("empty", "store", "read"),
+    [
+        ("{}", "[t] = y", "[t]"),
+        ("[None] * steps", "[t] = y", "[t]"),
+        ("[0] * steps", "[t] = y", "[t]"),
+        ("collections.defaultdict(list)", "[t].append(y)", "[t][0]"),
+    ],
+)
+@pytest.mark.parametrize("write", ["y *= 2  # fails", "y = y * 2"])
+def test_a_rollout_that_is_read_from_its_end(tmp_path, steps, empty, store, read, write):
+    body = f"""
+    import collections
+    steps, optimizer = {steps}, torch.optim.SGD(net.parameters(), 0.1)
+    for episode in range(2):
+        values = {empty}
+        for t in range(steps):
+            y = net(net(x)).relu()
+            {write}
+            values{store}
+        loss = net(x).sum()
+        for t in reversed(range(steps)):
+            loss = loss + values{read}.sum()
+        loss.backward()
+        optimizer.step()
+    """
+    agree(tmp_path, program(body))
+
+
+def test_an_entry_of_a_pass_that_was_left_out_is_not_known_to_be_unused(tmp_path):
+    body = """
+    values = {}
+    for t in range(100):
+        y = net(x).relu()
+        y *= 2
+        values[f"step {t}"] = y
+    (net(x).sum() + values["step 99"].sum()).backward()
+    """
+    lay_out(tmp_path, program(body))
+    verdicts = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {}).verdicts
+    assert [each.verdict for each in verdicts] == ["undecided"]
+
+
+def test_a_model_among_more_than_are_told_apart(tmp_path):
+    names = [f"Net{n}" for n in range(12)]
+    net = "class {}(nn.Linear):\n    def forward(self, x):\n        y = super().forward(x).relu()\n        {}\n"
+    ends = ["return y"] * 11 + ["return y.mul_(2)  # fails"]
+    zoo = "from torch import nn\n" + "".join(map(net.format, names, ends))
+    for half, part in enumerate((names[:6], names[6:])):
+        zoo += f"def half{half}(name):\n" + "".join(f"    if name == '{n}': return {n}(3, 3)\n" for n in part)
+    body = """
+    import os, zoo
+    name = os.environ.get("NET") or os.path.normpath("Net11")
+    model = zoo.half1(name) if not os.environ.get("SMALL") else zoo.half0(name)
+    model(x).sum().backward()
+    """
+    agree(tmp_path, {"zoo.py": zoo, **program(body)})
