@@ -149,6 +149,14 @@ def _of_super(run: Run, proxy: Super, name: str) -> Value | None:
     return get(run, _unseen(run, receiver, "super()"), name)  # of an abstract base, as a mapping's `get` is
 
 
+_ACCESSORS = {
+    "__delattr__": "delattr",
+    "__getattr__": "getattr",
+    "__getattribute__": "getattr",
+    "__setattr__": "setattr",
+}
+
+
 def _inherited(run: Run, instance: Instance, name: str) -> Value | None:
     found = classes.lookup(run, instance.cls, name)
     if found is not None:
@@ -160,6 +168,8 @@ def _inherited(run: Run, instance: Instance, name: str) -> Value | None:
         return instance.cls
     if name == "__dict__":
         return Mapping(instance.attributes, instance.open, instance.born, instance.time)  # type: ignore[arg-type]
+    if name in _ACCESSORS and (builtin := run.python.builtin(_ACCESSORS[name])):
+        return Bound(builtin, instance)
     fallback = None if name.startswith("__") else special(run, instance, "__getattr__")
     return calls.call(run, fallback, [Const(name)], {}) if fallback else None
 

@@ -259,3 +259,17 @@ def test_a_model_among_more_than_are_told_apart(tmp_path):
     model(x).sum().backward()
     """
     agree(tmp_path, {"zoo.py": zoo, **program(body)})
+
+
+@pytest.mark.parametrize("read", ["self.layer0", "self.__getattr__('layer0')"])
+def test_a_layer_that_is_set_and_read_by_the_special_methods(tmp_path, read):
+    body = f"""
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.__setattr__("layer{{}}".format(0), nn.Sigmoid())
+        def forward(self, x):
+            return {read}(x).add_(1)  # fails
+    Stack()(net(x)).sum().backward()
+    """
+    agree(tmp_path, program(body))
