@@ -291,5 +291,5 @@ def put(run: Run, owner: Value, name: str, value: Value) -> None:
 def _wraps(value: Value, method: Value | None) -> bool:
     """Whether a call without source made it of the method. Like a decorator, that is taken to leave it as it is."""
     call = value.site if type(value) is Unknown and isinstance(method, (Class, Function, Native)) else None
-    given = (*call.arguments, *(call.keywords or {}).values()) if call else ()
+    given = call.given() if call else ()
     return any(each is method or (getattr(each, "site", call) is not call and _wraps(each, method)) for each in given)

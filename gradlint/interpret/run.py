@@ -87,6 +87,10 @@ class Evaluation:
     target: ir.Subscript | None = None
     """For an assignment to a subscript."""
 
+    def given(self) -> Arguments:
+        """Its arguments, whether by position or by keyword."""
+        return [*self.arguments, *(self.keywords or {}).values()]
+
 
 Lookup = tuple[dict[Any, Value], Any, Value, int]
 """One read of an attribute or a global: its table, name and value, and when the object was made."""

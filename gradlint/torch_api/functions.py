@@ -108,9 +108,12 @@ def _new(run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Va
 
 
 def _on_each_tensor(name: str, run: Run, arguments: Arguments, keywords: Keywords, proves: bool) -> Value:
-    model, rest = ON_EACH_TENSOR[name], {key: value for key, value in keywords.items() if key != "input"}
-    source = arguments[0] if arguments else keywords.get("input")
-    return tensors.each_tensor(run, source, lambda tensor: model(run, name, tensor, arguments[1:], rest), proves)
+    model, leading = ON_EACH_TENSOR[name], ("input", "tensor", "dtype" if name == "type" else "other")
+    if keywords:
+        arguments = [*arguments, *(keywords[key] for key in leading if key in keywords)]
+        keywords = {key: value for key, value in keywords.items() if key not in leading}
+    source = arguments[0] if arguments else None
+    return tensors.each_tensor(run, source, lambda tensor: model(run, name, tensor, arguments[1:], keywords), proves)
 
 
 def initialize(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:

@@ -46,7 +46,8 @@ FALSE_WHEN_EAGER = (
 
 
 def _first(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    return stdlib.transparent_decorator(run, arguments, keywords) if not arguments else arguments[0]
+    given = [*arguments, *(keywords[name] for name in ("model", "obj", "func", "fn") if name in keywords)]
+    return given[0] if given else stdlib.transparent_decorator(run, arguments, keywords)
 
 
 def _is_tensor(run: Run, arguments: Arguments, _: Keywords) -> Value:
@@ -54,9 +55,10 @@ def _is_tensor(run: Run, arguments: Arguments, _: Keywords) -> Value:
 
 
 def _tree_map(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    if len(arguments) != 2 or keywords:
+    function, tree = calls.named(arguments, keywords, "func", "tree")
+    if function is None or tree is None or len(arguments) + len(keywords) != 2:
         return run.library.unknown_call(NONE, arguments, keywords, "`tree_map` is modelled for one tree")
-    return containers.with_leaves(run, arguments[1], lambda leaf: calls.call(run, arguments[0], [leaf], {}))
+    return containers.with_leaves(run, tree, lambda leaf: calls.call(run, function, [leaf], {}))
 
 
 _FUNCTIONS: dict[str, Model] = {

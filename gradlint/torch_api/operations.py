@@ -355,7 +355,7 @@ def _update(run: Run, form: Form, operands: dict[str, Uses], target: Tensor, cal
     if call.name == "resize_":
         write_effects.resize(run, write)
     if call.name in FILLS:
-        write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.arguments), None))
+        write.constant = 0 if call.name == "zero_" else scalar_buffers.constant_in(next(iter(run.site.given()), None))
     elif call.name in ("mul_", "*=") and values and all(signs.of(each.memory) == "zero" for _, each in values):
         write.constant = 0
     forward.note_refill(tape, write)

@@ -95,7 +95,7 @@ def _content(tensor: Tensor, version: int, depth: int = LIMITS.queries) -> Hasha
         return value and (value.name if type(value) is External else containers.key_of(value))
 
     site = tensor.place
-    return tensor.operation, *map(operand, (site.first, *site.arguments, *(site.keywords or {}).values()))
+    return tensor.operation, *map(operand, (site.first, *site.given()))
 
 
 def _is_set_in_forward(tensor: Tensor) -> bool:

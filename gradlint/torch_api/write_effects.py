@@ -21,8 +21,7 @@ RECTIFIERS = frozenset({"relu", "abs"})
 
 def resize(run: Run, write: Write) -> None:
     """It keeps the values, and torch counts only a change of size."""
-    given = [*run.site.arguments, *(run.site.keywords or {}).values()]
-    wanted = [each for each in given if not tensors.is_tensor(run, each)]
+    wanted = [each for each in run.site.given() if not tensors.is_tensor(run, each)]
     old, new = write.tensor.layout, Layout(read.sizes(run, wanted))
     is_known = strides.is_sized(old) and strides.is_sized(new)
     write.bumps = is_known and old.sizes != new.sizes
@@ -43,7 +42,7 @@ def effect(run: Run, write: Write, values: Uses) -> Effect:
         return "rectifies"
     if write.operation not in SCALINGS:
         return "negates" if name == "neg" else ""
-    if any((number(value) or 1) < 0 for value in run.site.arguments):
+    if any((number(value) or 1) < 0 for value in run.site.given()):
         return "negates"
     previous = max((each.time for each in write.tensor.memory.writes[-2:] if each is not write), default=write.time)
     is_fixed = bool(values) and all(not t.memory.writes or t.memory.writes[-1].time < previous for _, t in values)

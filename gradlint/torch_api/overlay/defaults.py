@@ -34,8 +34,8 @@ def _set_device(run: Run, device: str | None) -> Value:
     return NONE
 
 
-def _set_tensor_type(run: Run, arguments: Arguments, _: Keywords) -> Value:
-    dtype, device = casts.tensor_type(run, builtins.first(arguments))
+def _set_tensor_type(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+    dtype, device = casts.tensor_type(run, builtins.sole(arguments, keywords))
     _set_dtype(run, dtype)
     return _set_device(run, device)
 
@@ -53,8 +53,9 @@ class Cudnn(Foreign):
 
 
 def _attention_kernels(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-    allowed = read.listed(run, [named(arguments, keywords, "backends")[0] or NONE]) or arguments[:1]
-    is_plain = bool(allowed) and all(type(each) is External and each.name.endswith(".MATH") for each in allowed)
+    given = [named(arguments, keywords, "backends")[0] or NONE]
+    allowed = read.listed(run, given) or given
+    is_plain = all(type(each) is External and each.name.endswith(".MATH") for each in allowed)
     return modes.Mode({"fused_attention": NEVER if is_plain else ALWAYS})
 
 
@@ -74,7 +75,7 @@ MODELS: dict[str, Model] = {
         None if session(run).default_dtype == "float" else session(run).default_dtype
     ),
     "torch.nn.attention.sdpa_kernel": _attention_kernels,
-    "torch.set_default_device": lambda run, given, _: _set_device(run, devices.named_by(run, builtins.first(given))),
-    "torch.set_default_dtype": lambda run, given, _: _set_dtype(run, read.dtype_of(builtins.first(given), None)),
+    "torch.set_default_device": lambda run, *given: _set_device(run, devices.named_by(run, builtins.sole(*given))),
+    "torch.set_default_dtype": lambda run, *given: _set_dtype(run, read.dtype_of(builtins.sole(*given), None)),
     "torch.set_default_tensor_type": _set_tensor_type,
 }

@@ -92,7 +92,7 @@ def _literal(run: Run, data: Value | None) -> tuple[strides.Sizes | None, str | 
 
 def _factory(name: str) -> Model:
     def model(run: Run, arguments: Arguments, keywords: Keywords) -> Value:
-        first = arguments[0] if arguments else None
+        first = arguments[0] if arguments else keywords.get("data")
         dtype: str | None = "float32"
         if read.given(keywords.get("out")) and name != "empty":
             return writes.each_target(run, keywords["out"], lambda target: _fill(run, name, target), prove=True)
@@ -106,8 +106,8 @@ def _factory(name: str) -> Model:
         elif name == "eye":
             sizes = read.sizes(run, (arguments * 2)[:2]) if arguments else None
         elif name == "tensor":
-            tensors.inside(run, arguments)
-            sizes, dtype = _literal(run, first or keywords.get("data"))
+            tensors.inside(run, [first or NONE])
+            sizes, dtype = _literal(run, first)
         else:
             count = integer(arguments[-1]) if arguments and len(arguments) == (3 if name == "linspace" else 1) else None
             sizes = (strides.SOME if count is None or count < 0 else count,)
@@ -185,7 +185,8 @@ def _shared(name: str, device: Device = None) -> Model:
         data = arguments[0] if arguments else keywords.get("data")
         stand_ins.note_escape([data])
         default = read.DTYPES.get(name.removesuffix("Tensor").lower()) or ("float32" if name == "Tensor" else None)
-        if type(data) is Unknown and data.as_tensor is None and not keywords and _is_numpy(run, name, data):
+        is_plain = keywords.keys() <= {"data"}
+        if type(data) is Unknown and data.as_tensor is None and is_plain and _is_numpy(run, name, data):
             owner = make(run, name, strides.UNKNOWN, _array_dtype(data), {}, "cpu").tensor
             data.as_tensor = TensorValue(forward.detached(session(run).tape, owner, "numpy", "numpy"), run.tick())
         if (array := tensors.as_array(data)) is not None:
