@@ -92,7 +92,10 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
     def make(parameter: ir.Parameter, main: bool) -> Value:
         origin = Provenance(parameter=parameter, main=main) if is_data else None
         default = parameter.default
-        if default is None or _is_undecided(default):
+        # A step's flag that is not given may be the one that asks for the result of the last step.
+        is_flag = type(default) is ir.Constant and isinstance(default.value, bool)
+        is_usual = is_flag and is_data and results.entry.mode == "twice"
+        if default is None or (_is_undecided(default) and not is_usual):
             given = argument(run, function, parameter, origin)
             if type(default) is ir.Constant and not is_data:
                 results.options[parameter.name] = given, constant(default.value)
@@ -108,8 +111,8 @@ def arguments(run: Run, results: Results, function: Function, skip: int, is_data
         elif isinstance(default, ir.Name | ir.Attribute) and _is_layer(
             usual := calls.default(run, function, parameter)
         ):
-            is_usual = run.logic.atom()  # a caller who changes another setting mostly leaves this one
-            return merge(run, [(is_usual, usual), (run.logic.negate(is_usual), value)])
+            is_left = run.logic.atom()  # a caller who changes another setting mostly leaves this one
+            return merge(run, [(is_left, usual), (run.logic.negate(is_left), value)])
         return value
 
     given = [make(parameter, at == 0) for at, parameter in enumerate(signature.positional[skip:])]

@@ -823,3 +823,19 @@ def penalty(model):
 def test_a_function_that_is_handed_to_unknown_code_may_be_differentiated_there(tmp_path, use, code):
     user = f"import somewhere\nfrom loss import penalty\n{use}\n"
     assert codes(tmp_path, {"loss.py": LOSS, "use.py": user, "train.py": TRAINER}) == [code]
+
+
+CACHING = """
+import torch
+class Net(torch.nn.Linear):
+    cached = None
+    def forward(self, x, reuse={}):
+        if not reuse or self.cached is None:
+            self.cached = self.weight.tanh()
+        return x @ self.cached
+"""
+
+
+@pytest.mark.parametrize(("default", "found"), [(False, []), (True, ["GL103"])])
+def test_two_steps_take_a_flags_default(tmp_path, default, found):
+    assert codes(tmp_path, {"net.py": CACHING.format(default)}) == found
