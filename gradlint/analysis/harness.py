@@ -8,7 +8,7 @@ from gradlint.analysis import assumptions
 from gradlint.analysis.entry_points import CONSTRUCTOR, FOR_INFERENCE, EntryPoints
 from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
-from gradlint.analysis.triage import settle_hazards
+from gradlint.analysis.triage import settle_cut_off, settle_hazards
 from gradlint.autograd import backward
 from gradlint.autograd.state import Backward, Freed, Hazard, Stale, Uses
 from gradlint.index.project import Project
@@ -88,9 +88,7 @@ def _run(run: Run, entry: Entry, library: type[Torch], may_replay: bool) -> tupl
     try:
         _start(run, results, entry)
     except (OutOfBudgetError, RecursionError):
-        run.truncated = True
-        run.logic.renew_budget()
-        settle_hazards(run, results, trained=False, public=None)  # what happened up to here did happen
+        settle_cut_off(run, results)
     results.executed, results.picks = run.executed, run.picks
     return run, results
 

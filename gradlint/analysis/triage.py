@@ -16,7 +16,7 @@ from gradlint.autograd.state import Forbidden, Freed, Hazard, Stale, Write
 from gradlint.interpret import conditions, descriptions, guesses
 from gradlint.interpret.premises import of_findings
 from gradlint.interpret.run import Run
-from gradlint.model.guards import ALWAYS, NEVER, Guard
+from gradlint.model.guards import ALWAYS, NEVER, Guard, OutOfBudgetError
 from gradlint.model.limits import LIMITS
 from gradlint.model.paths import PathSearch
 from gradlint.source import ir
@@ -25,6 +25,7 @@ from gradlint.torch_api.session import on_gpu, one_sample, session, trained_mode
 
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
+TOO_MANY_PATHS = "its run has too many paths to judge within the budget"
 LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
 BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
@@ -128,9 +129,7 @@ def _likeliest(run: Run, hazards: list[Hazard]) -> list[Hazard]:
 
 
 def _note_risks(run: Run, results: Results, hazards: list[Hazard], writes: list[Write], literals: list[Guard]) -> None:
-    tape = session(run).tape
-    risks, tape.risks = tape.risks, []
-    for guard, write in risks:
+    for guard, write in session(run).tape.risks:
         if run.logic.feasible(guard) and assumptions.holds(run, guard, literals):
             site = site_of(write)
             results.doubts[site.node] = UNNOTICED
@@ -292,14 +291,13 @@ def _may_hit_twin(run: Run, write: Write) -> bool:
 def settle_hazards(
     run: Run, results: Results, trained: bool, public: ir.Function | None, is_plain: bool = False
 ) -> None:
-    """Moves what has happened since the last call into the results."""
+    """Moves what has happened since the last call into the results. If the budget runs out, it stays on the tape."""
     state = session(run)
     tape, literals = state.tape, assumptions.settled(run, trained)
     results.has_backward |= bool(tape.backwards)
     results.loops |= min(Counter(each.place.node for each in tape.backwards).values(), default=0) > 1
     results.differentiates |= tape.has_transformed
-    hazards, tape.hazards = tape.hazards, []
-    writes, tape.writes = tape.writes, []
+    hazards, writes = tape.hazards, tape.writes
     known = [run.logic.negate(trained_models(run)), *literals[1:]]
     hazards = [hazard for hazard in hazards if not run.logic.is_ruled_out(hazard.guard)]
     hazards = [hazard for hazard in hazards if getattr(hazard, "write", None) not in state.caught_writes]
@@ -317,10 +315,10 @@ def settle_hazards(
     sure, unsure = _searched(run, search, _thinned(run, [each for each in holding if each not in guessed]), premises)
     for hazard in _likeliest(run, [each for each in sure if _is_reportable(run, results.entry, each)]):
         holds = partial(_has_path, run, search, hazard.guard)
-        results.hazards.append(hazard)
         results.rests_on[hazard] = _rests_on(run, results, hazard, holds, premises[hazard][: len(literals)], is_plain)
         results.flags[hazard] = _flags(run, hazard.guard) + _options(run, results, hazard.guard)
         results.variants[hazard] = _variants(run, results, hazard.guard)
+        results.hazards.append(hazard)
     for found, reason in ((hazards, ONLY_WITH_GRAD), ([*unsure, *guessed], UNPROVEN_PATH)):
         results.doubts |= {site_of(each.write).node: reason for each in found if isinstance(each, (Stale, Forbidden))}
     results.doubts |= dict.fromkeys(first_times.unsettled_writes(run), LATER_PASS)
@@ -349,3 +347,17 @@ def settle_hazards(
                 spoils and not _spoils(run, write, unassumed),
             )
             results.writes.setdefault(site_of(write).node, []).append(occurrence)
+    tape.hazards, tape.writes, tape.risks = [], [], []
+
+
+def settle_cut_off(run: Run, results: Results) -> None:
+    """What happened before the budget ran out did happen. If that is too much to judge, its writes are undecided."""
+    run.truncated = True
+    run.logic.renew_budget()
+    try:
+        settle_hazards(run, results, trained=False, public=None)
+    except OutOfBudgetError:
+        for write in session(run).tape.writes:
+            unjudged = WriteRun(write, bool(write.in_graph), False, True, None, None, spoils=False, is_assumed=False)
+            results.writes.setdefault(site_of(write).node, []).append(unjudged)
+            results.doubts[site_of(write).node] = TOO_MANY_PATHS

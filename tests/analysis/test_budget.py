@@ -8,11 +8,12 @@ from commandline import run
 from judged import agree, lay_out, program, reported, run_main, unseen
 
 import gradlint
-from gradlint.analysis import harness
+from gradlint.analysis import assumptions, harness
 from gradlint.analysis.reports import Entry
 from gradlint.index.layout import layout_of
 from gradlint.index.project import Project
 from gradlint.interpret.run import Run
+from gradlint.model.guards import OutOfBudgetError
 from gradlint.model.limits import LIMITS
 from gradlint.runner.check import Checker, Task
 from gradlint.runner.store import open_disk
@@ -534,3 +535,19 @@ def test_a_model_whose_base_is_too_costly_to_build_is_judged_by_its_own_run(tmp_
             return y
     """
     agree(tmp_path, {"model.py": model, **unseen("from model import Head\nHead()(x).sum().backward()")})
+
+
+@pytest.mark.parametrize(("renewals", "verdict"), [(1, "breaks"), (2, "undecided")])
+def test_the_budget_runs_out_while_hazards_are_judged(tmp_path, monkeypatch, renewals, verdict):
+    holds, spent = assumptions.holds, []
+
+    def costly(run, guard, literals):
+        if spent.count(run) < renewals:
+            spent.append(run)
+            raise OutOfBudgetError
+        return holds(run, guard, literals)
+
+    monkeypatch.setattr(assumptions, "holds", costly)
+    lay_out(tmp_path, program("y = net(x).exp()\ny += 1\ny.sum().backward()"))
+    outcome = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {})
+    assert (outcome.crash, [each.verdict for each in outcome.verdicts]) == ("", [verdict])
