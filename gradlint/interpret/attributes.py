@@ -81,6 +81,8 @@ def _known(run: Run, owner: Value, name: str) -> Value | None:
         return Const(owner.name) if name == "__name__" else _bind(run, found, None, owner) if found else None
     if type(owner) is Super:
         return _of_super(run, owner, name)
+    if name == "__call__" and isinstance(owner, (Function, Bound, Native)):
+        return owner
     if type(owner) is Function and name == "__get__":
         return Native(name, lambda _, given, __: Bound(owner, given[0]) if given and given[0] is not NONE else owner)
     if type(owner) is Function and name == "__code__":

@@ -251,13 +251,13 @@ def is_method(name: str) -> bool:
     return name in SPECIAL_METHODS or functions.find(f"Tensor.{name}") is not None
 
 
-def _unbound(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
+def unbound(name: str, run: Run, arguments: Arguments, keywords: Keywords) -> Value:
     return calls.call_method(run, arguments[0] if arguments else NONE, name, arguments[1:], keywords)
 
 
 def attribute(run: Run, owner: Value, name: str) -> Value | None:
     if type(owner) is Class:
-        return Native(name, functools.partial(_unbound, name)) if owner is tensors.TENSOR and is_method(name) else None
+        return Native(name, functools.partial(unbound, name)) if owner is tensors.TENSOR and is_method(name) else None
     if type(owner) is Unknown and (not tensors.could_be_tensor(run, owner) or name in owner.members):
         return None
     if owner is session(run).receiver:

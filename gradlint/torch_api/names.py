@@ -9,7 +9,7 @@ from gradlint.interpret.models import builtins, instances, stdlib
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import FALSE, NONE, Arguments, Keywords, Model, Native, Value
 from gradlint.torch_api import arguments as read
-from gradlint.torch_api import devices, functions, tensors
+from gradlint.torch_api import devices, functions, members, tensors
 from gradlint.torch_api.frameworks import accelerate, lightning, mmcv, peft, trainer, transformers
 from gradlint.torch_api.overlay import (
     arrays,
@@ -90,6 +90,7 @@ _FUNCTIONS: dict[str, Model] = {
     **dict.fromkeys(("torch.utils._pytree.tree_map", "torch.utils._cxx_pytree.tree_map"), _tree_map),
     "torch.promote_types": casts.promote_types,
     "torch.is_tensor": _is_tensor,
+    **{f"torch.{name}": functools.partial(members.unbound, name) for name in ("detach_", "zero_")},
     "torch.jit.annotate": lambda _, given, __: builtins.first(given, 1),
     "torch.nn.Buffer": module_methods.buffer,
     "torch.nn.modules.module.register_module_forward_hook": functools.partial(module_calls.hook_all, "after"),

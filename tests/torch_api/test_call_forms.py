@@ -1,4 +1,4 @@
-"""An argument means the same by keyword as by position."""
+"""A call means the same by keyword as by position, and as a function as it does as a method."""
 
 import pytest
 
@@ -44,6 +44,9 @@ norm = Norm()
     rows[:] = 2  # GL104
     y.sum().backward()
     """,
+    zeroed="y = w.exp()\ntorch.zero_(y)  # GL101\ny.sum().backward()",
+    detached="y = w.exp()\ny.sum().backward()\ntorch.detach_(y)\n(y * w).sum().backward()",
+    called="y = torch.exp.__call__(w)\ny += 1  # GL101\ny.sum().backward()",
     flag_filled=ONCE.format("fill_(value=1)"),
     flag_copied=ONCE.format("copy_(other=torch.tensor(data=True))"),
 )
