@@ -254,7 +254,7 @@ class Callers:
         if not report.differentiates:
             is_served = question.needs_training and report.only_serves(entry.place)
             return Answer("dormant", waking=WITHOUT_GRAD) if is_served else Answer("silent")
-        if report.has_gaps or (report.is_sketch and not self._ran(report, entry)):
+        if report.has_gaps or report.has_lost_models or (report.is_sketch and not self._ran(report, entry)):
             return Answer("undecided")
         has_run = self._ran(report, entry) or (not entry.method and self._calls_by_name(caller, entry.place))
         if has_run and not self._has_only_built(report, entry, hazard):

@@ -81,6 +81,7 @@ def report(run: Run, results: Results, explain: bool) -> Report:
         results.returns_loss,
         tuple(_name(unit, each) for each, (unit, _) in run.entered.items() if each in run.cut_off),
         _trained_inside(run),
+        run.has_lost_models,
     )
 
 

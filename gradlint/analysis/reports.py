@@ -139,6 +139,8 @@ class Report:
     """The functions that were entered, and given up before their end."""
     trained_inside: tuple[str, ...] = ()
     """The classes of the modules that went into an unknown model, which then ran with grad mode on."""
+    has_lost_models: bool = False
+    """It chose among too many to follow them all."""
 
     @cached_property
     def by_source(self) -> dict[Span | None, list[Observation]]:

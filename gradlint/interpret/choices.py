@@ -143,7 +143,7 @@ def _capped(run: Run, flat: Options) -> Options:
     guard = NEVER
     for condition, _ in dropped:
         guard = run.logic.either(guard, condition)
-    run.has_gaps |= any(run.library.is_model(value) for _, value in dropped)  # their calls will not be followed
+    run.has_lost_models |= any(run.library.is_model(value) for _, value in dropped)
     blurred = run.library.unknown_from([Choice(dropped)], "it has too many possible values")
     blurred.facts["==", None] = NEVER
     _keep_truth(run, blurred, dropped)

@@ -263,6 +263,8 @@ class Run:
         self.with_weights: set[ir.Function] = set()
         """Those of them that had used trained weights by the time that they were given up."""
         self.focus: Focus | None = None
+        self.has_lost_models = False
+        """A choice among too many was widened, so that the calls of some are not followed."""
         self.has_gaps = False
         """One of those was more than a chore."""
         self.allowance = LIMITS.chore
