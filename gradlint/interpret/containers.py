@@ -8,7 +8,6 @@ from functools import partial, reduce
 
 from gradlint.interpret import facts, guesses
 from gradlint.interpret.choices import each, merge, narrow, note_store, on_paths, or_else, overwrite, split_missing
-from gradlint.interpret.counters import running
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import (
     MISSING,
@@ -34,7 +33,6 @@ MAX_GUESSED_KEYS = 6
 MAX_KEY_DEPTH = 2
 """A tuple that holds one tuple twice, and so on, has a size that doubles with each level."""
 UNKNOWN_KEY = "it is an entry whose key is not known"
-LEFT_OUT = "it is an item of a pass that was left out"
 
 
 def sequence(run: Run, kind: str, items: list[Value], is_open: bool = False) -> Sequence:
@@ -159,8 +157,6 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
         is_head = position < -1 and bool(found) and all(at < items.head for _, at in found)
         if is_head and _is_filled(run, items) and not _are_objects(items):
             return _instead_of_head(run, items)
-        if len(found) == 1 and items.filling and (filled := _left_out(run, items.items[found[0][1]], *items.filling)):
-            return filled
         if found:
             return narrow(run, merge(run, [(guard, items.items[at]) for guard, at in found]))
         if items.spare and 0 <= position - len(items.items) < len(items.spare):
@@ -186,15 +182,6 @@ def get_item(run: Run, items: Sequence, index: Value) -> Value:
     return members[key]
 
 
-def _left_out(run: Run, item: Value, blank: Value, latest: Value, since: int) -> Value | None:
-    """An item that a long loop has left blank is one of a pass that was left out, once that loop is over."""
-    return run.library.one_of([latest], LEFT_OUT, True) if item is blank and _is_over(run, since) else None
-
-
-def _is_over(run: Run, began: int) -> bool:
-    return all(loop.began != began for loop in running(run))
-
-
 def _is_filled(run: Run, items: Sequence) -> bool:
     """Whether the long loop that adds to a list is over. A loop that is older than the list is not that one."""
     return run.loop is None or run.loop.began < items.time
@@ -203,7 +190,7 @@ def _is_filled(run: Run, items: Sequence) -> bool:
 def _instead_of_head(run: Run, items: Sequence) -> Value:
     """Counted from the end, an item from before a long loop is most likely one of a pass that was left out."""
     run.library.unknown_call(NONE, items.items[: items.head], {}, "")  # but no write to it is safe
-    return run.library.one_of(items.items[items.head :], LEFT_OUT, is_unlisted=True)
+    return run.library.one_of(items.items[items.head :], "it is an item of a pass that was left out", is_unlisted=True)
 
 
 def _first_spent(run: Run, items: Sequence) -> Value | None:
@@ -257,11 +244,16 @@ def set_item(run: Run, items: Sequence, index: Value, value: Value) -> None:
         return
     if items.open and not _positions(run, items, position) and not _are_objects(items):
         rest(run, items).members["[]", position] = overwrite(run, get_item(run, items, index), value, items.born)
-    is_counted = type(index) is Const and index.count is not None and items.time < run.inexact_since
+    if type(index) is Const and index.count:
+        _note_skipped_stores(run, items, value)
     for guard, at in _positions(run, items, position):
-        if is_counted and type(items.items[at]) is Const and run.library.holds_data([value]):
-            items.filling = items.items[at], value, run.inexact_since
         items.items[at] = overwrite(run, items.items[at], value, items.born, run.logic.both(run.guard, guard))
+
+
+def _note_skipped_stores(run: Run, container: Sequence | Mapping, value: Value) -> None:
+    """The passes that a loop leaves out store the like under other keys, where a backward pass may find them."""
+    if container.time < run.inexact_since:
+        run.library.stored_out_of_sight(rest(run, container), value)
 
 
 def forget_items(run: Run, items: Sequence, *added: Value) -> None:
@@ -421,7 +413,8 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
         if default is not None:
             return default
         if table.factory is not None:
-            run.library.stored_out_of_sight(rest(run, table), sequence(run, "list", _possible(table, wanted)))
+            like = [*table.entries.values()] if table.open else _possible(table, wanted)
+            run.library.stored_out_of_sight(rest(run, table), sequence(run, "list", like))
             made = table.factory()
             set_entry(run, table, key, made)
             return made
@@ -429,24 +422,11 @@ def get_entry(run: Run, table: Mapping, key: Value, default: Value | None = None
 
     if wanted in table.entries:
         return guesses.noted(run, or_else(run, table.entries[wanted], absent), key)
-    if table.open and type(key) is Const and (entry := _entry_left_out(run, table, key)):
-        return entry
     there = has_key(run, table, key)
     if not there or table.factory is not None:
         return absent()
     guess = _guessed_entry(run, table, key)
     return guess if default is None else narrow(run, merge(run, [(there, guess), (run.logic.negate(there), default)]))
-
-
-def _entry_left_out(run: Run, table: Mapping, key: Const) -> Value | None:
-    """A long loop has made entries that are not listed. Under a number, its latest stands for them once it is over."""
-    name, since = table.filling
-    if type(name) is not type(key.value) or name not in table.entries or not _is_over(run, since):
-        return None
-    if type(name) is int and run.library.holds_data([table.entries[name]]):
-        return run.library.one_of([table.entries[name]], LEFT_OUT, is_unlisted=True)
-    run.library.stored_out_of_sight(rest(run, table), table.entries[name])
-    return None
 
 
 def _guessed_entry(run: Run, table: Mapping, key: Value) -> Value:
@@ -477,7 +457,8 @@ def set_entry(run: Run, table: Mapping, key: Value, value: Value, guard: Guard =
         wanted = key_in(table, option)
         if wanted not in table.entries and (is_vague(wanted) or table.time < run.inexact_since):
             table.open = True
-            table.filling = wanted, run.inexact_since
+        if wanted not in table.entries and not is_vague(wanted):
+            _note_skipped_stores(run, table, value)
         paths = run.logic.both(run.guard, guard)
         if table.entries.get(wanted) is MISSING:
             del table.entries[wanted]  # a key that is put back comes last

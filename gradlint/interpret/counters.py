@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -205,14 +204,6 @@ class Loop:
     def room(self, counter: Counter) -> float:
         """How often a variable can still be incremented."""
         return self.total() - ((counter.last or 0) - counter.start) / counter.step
-
-
-def running(run: Run) -> Iterator[Loop]:
-    """The loops that may leave out passes."""
-    for loop in (run.loop, run.thinned):
-        while loop:
-            yield loop
-            loop = loop.outer
 
 
 def of_loop(

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from gradlint.interpret import containers, facts
 from gradlint.interpret.choices import on_paths
-from gradlint.interpret.counters import Count, Counter, Loop, running
+from gradlint.interpret.counters import Count, Counter, Loop
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import Choice, Const, Foreign, Instance, Options, Sequence, Unknown, Value
 from gradlint.model.guards import ALWAYS, Guard, OutOfBudgetError
@@ -52,6 +52,14 @@ def begin_pass(run: Run, loop: Loop | None, began: int) -> None:
     run.hurries |= run.work() - began > LIMITS.costly_loop
     if loop is not None:
         loop.begin_pass(run)
+
+
+def running(run: Run) -> Iterator[Loop]:
+    """The loops that may leave out passes."""
+    for loop in (run.loop, run.thinned):
+        while loop:
+            yield loop
+            loop = loop.outer
 
 
 def note_setting(run: Run, statement: ir.Assign, value: Const) -> None:

@@ -173,8 +173,6 @@ class Sequence(Value):
     """A deque's `maxlen`."""
     head: int = 0
     """How many items it had before a loop that was cut short added to them."""
-    filling: tuple[Value, Value, int] | None = None
-    """If such a loop assigns its items: the blank that it last replaced, by what, and when the loop began."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -192,8 +190,6 @@ class Mapping(Value):
     """Finds, or puts in, the entry for a name that is not there yet."""
     on_store: Callable[[str, Value], None] | None = None
     """For a module's namespace: makes the store there too."""
-    filling: tuple[Hashable, int] = (None, 0)
-    """The key that a loop which was cut short has last added, and when that loop began."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import takewhile
 
 from gradlint.autograd.state import Backward, Save, Tensor, Uses
-from gradlint.interpret import assignment
-from gradlint.interpret.counters import Loop, running
+from gradlint.interpret import assignment, loops
+from gradlint.interpret.counters import Loop
 from gradlint.interpret.run import Run
 from gradlint.interpret.values import NONE, Bound, Function, Instance, Mapping, Native, Sequence, Value
 from gradlint.model.guards import NEVER, Guard
@@ -21,7 +21,7 @@ from gradlint.torch_api.tensors import TensorValue
 def note_save(run: Run, save: Save) -> None:
     """Of a tensor that the loop keeps writing, such as a weight whose input has no graph until the second pass."""
     memory = save.memory
-    for loop in running(run) if memory.writes else ():
+    for loop in loops.running(run) if memory.writes else ():
         is_shared = memory.unknown_source is None and memory.born < loop.pass_began  # an unknown may be this item
         until = save.time if is_shared else loop.pass_began
         earlier = (each.node.place.node for each in reversed(memory.saves) if loop.is_earlier(each.time))
@@ -32,7 +32,7 @@ def note_save(run: Run, save: Save) -> None:
 def note_backward(run: Run, done: Backward) -> None:
     """One that is the first to run through the graphs of earlier steps may meet these again in its next turn."""
     state = session(run)
-    for loop in (each for each in running(run) if (each, run.site.node) not in state.firsts):
+    for loop in (each for each in loops.running(run) if (each, run.site.node) not in state.firsts):
         earlier = (each.place.node for each in state.tape.backwards if loop.is_earlier(each.time))
         is_new = run.site.node not in earlier
         older = (node for node in done.reached if node.edges and node.time < loop.pass_began)
@@ -48,7 +48,7 @@ def note_move(run: Run, place: ir.Node, value: Value, holder: Value | None) -> N
     trained_at = state.tape.backwards[-1].time if state.tape.backwards else 0
     written_at = state.tape.writes[-1].time if state.tape.writes else 0
     moved = None
-    for loop in running(run):
+    for loop in loops.running(run):
         has_trained = trained_at > loop.began
         if born >= loop.pass_began or loop.passes < 2 or not (is_filling or has_trained or written_at > loop.began):
             continue
