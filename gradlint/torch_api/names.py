@@ -121,7 +121,7 @@ def _class(name: str) -> Value | None:
     if package.startswith("torch.autograd") and last in ("Function", "InplaceFunction"):
         return custom.FUNCTION
     if name == "torch.jit.ScriptModule":
-        return wrappers.CLASSES["Module"]
+        return layers.SCRIPTED
     return {"GradScaler": training.SCALER, "Tensor": tensors.TENSOR, "Variable": tensors.VARIABLE}.get(last)
 
 

@@ -611,3 +611,14 @@ def test_a_subclass_of_one_of_torchs_other_bases_is_a_module(tmp_path, base, arg
     loss.backward()
     """
     agree(tmp_path, program(body))
+
+
+def test_not_every_module_is_scripted(tmp_path):
+    body = """
+    if not isinstance(net, torch.jit.ScriptModule):
+        net.requires_grad_(False)
+    y = net(x).exp()
+    y += 1
+    (y * torch.ones(3, requires_grad=True)).sum().backward()
+    """
+    agree(tmp_path, program(body))

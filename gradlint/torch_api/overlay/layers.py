@@ -51,6 +51,7 @@ FAMILIES = {"_BatchNorm": "BatchNorm", "_InstanceNorm": "InstanceNorm", "_ConvNd
 BASES = {name: Class(name, (modules.MODULE,)) for name in FAMILIES}
 OTHER_BASE = Class("Module", (modules.MODULE,), opaque=True)
 """For torch's other abstract modules, whose own weights and settings are not known."""
+SCRIPTED = Class("ScriptModule", (modules.MODULE,))
 STAND_INS = {"_BatchNorm": "BatchNorm2d", "_InstanceNorm": "InstanceNorm2d"}
 
 
