@@ -96,6 +96,8 @@ class Session:
     """The unknown `self` of a method that runs alone. Its layers may be named like a tensor's methods."""
     stand_ins: dict[Unknown, Tensor] = field(default_factory=dict)
     """The leaf that stands for the parameters of each unknown model."""
+    children: dict[Unknown, list[Tensor]] = field(default_factory=dict)
+    """Those of the children that a loop has gone over, until their model is next used."""
     listings: dict[Frame, set[ir.Node]] = field(default_factory=dict)
     """The calls of an unknown model's `children()` or the like that each frame has looped over."""
     trained: set[Tensor] = field(default_factory=set)

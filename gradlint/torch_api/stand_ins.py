@@ -27,11 +27,14 @@ def weights(run: Run, model: Unknown) -> Tensor:
         _make_leaf(run, tensor, run.logic.both(trained_models(run), _unfrozen(run, model.parent)))
         tensor.inference, tensor.memory.unknown_source = NEVER, model
         tensor.leaf = NEVER  # until something shows that it is not frozen
+    if parts := state.children.pop(model, None):
+        is_trained = reduce(run.logic.either, (each.needs for each in parts))
+        state.stand_ins[model].needs = run.logic.both(state.stand_ins[model].needs, is_trained)
     return state.stand_ins[model]
 
 
 def children(run: Run, listing: Unknown) -> Sequence | None:
-    """For a loop right over an unknown model's `children()`: their weights are its own, so it freezes with them."""
+    """For a loop right over an unknown model's `children()`: they are frozen if it is, and it freezes with them."""
     site = listing.site
     if site is None or site.node is not run.site.node or type(site.node) is not ir.Call or listing.parent:
         return None
@@ -41,7 +44,10 @@ def children(run: Run, listing: Unknown) -> Sequence | None:
     if type(site.first) is not Unknown:
         return None
     found = [listing.derived() for _ in range(PASSES)]
-    session(run).stand_ins |= dict.fromkeys(found, weights(run, site.first))
+    whole, parts = weights(run, site.first), [weights(run, each) for each in found]
+    for part in parts:
+        part.needs = whole.needs
+    session(run).children[site.first] = parts
     named: list[Value] = [Sequence("tuple", [run.unknown("it is a name", "text"), each]) for each in found]
     return Sequence("iterator", named if name.startswith("named") else [*found], open=True)
 

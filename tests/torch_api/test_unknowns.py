@@ -544,6 +544,26 @@ def test_a_reentrant_checkpoint_detaches_what_an_unknown_layer_gave():
         y += 1  # GL101
         y.sum().backward()
     """,
+    its_first_child_is_frozen="""
+        import kit
+        model = kit.Layer()
+        for child in model.children():
+            child.requires_grad_(False)
+            break
+        y = model(c).exp()
+        y *= 2  # GL101
+        y.sum().backward()
+    """,
+    its_children_have_weights_of_their_own="""
+        import kit
+        y = c
+        for layer in kit.Layer().children():
+            with torch.no_grad():
+                for weight in layer.parameters():
+                    weight.clamp_(-1, 1)
+            y = layer(y)
+        y.sum().backward()
+    """,
     a_copy_is_frozen_too="""
         import copy, kit
         teacher = copy.deepcopy(kit.Layer().requires_grad_(False))
@@ -605,7 +625,6 @@ def test_an_attribute_of_an_unknown_object(source):
         "layer = nn.Linear(4, 4)\ny = kit.wrap(layer)(w)\nlayer.weight.detach().mul_(2)",
         "y = kit.solve(nn.Linear(4, 4), c).sigmoid()\ny *= 2",
         "y = kit.solve(lambda x: x * c, w)\nc *= 2",
-        "net = kit.Layer()\nfor part in net.children(): part.requires_grad_(False); break\ny = net(c).exp()\ny *= 2",
         "layer = nn.BatchNorm1d(4).eval()\ny = kit.wrap(layer)(w)\nlayer.running_var.mul_(2)",
         "layer = nn.Linear(4, 4).requires_grad_(False)\nkit.unfreeze(layer)\ny = layer(c).relu()\ny += 1",
         "x = w * 2\ny = kit.tool().eval(x)\nx += 1",
