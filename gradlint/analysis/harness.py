@@ -8,7 +8,7 @@ from gradlint.analysis import assumptions
 from gradlint.analysis.entry_points import CONSTRUCTOR, FOR_INFERENCE, EntryPoints
 from gradlint.analysis.reports import Entry
 from gradlint.analysis.results import Results, place_of
-from gradlint.analysis.triage import settle_cut_off, settle_hazards
+from gradlint.analysis.triage import doubt_deferred_writes, settle_cut_off, settle_hazards
 from gradlint.autograd import backward
 from gradlint.autograd.state import Backward, Freed, Hazard, Stale, Uses
 from gradlint.index.project import Project
@@ -167,7 +167,9 @@ def _run_callbacks(run: Run, results: Results, entry: Entry) -> None:
             continue
         run.guard, run.raised, session(run).tape.backwards = guard, NEVER, []
         if type(made) is Function:
+            began = run.tick()
             _run_function(run, results, made, made)
+            doubt_deferred_writes(results, began)
         elif type(made) is Class:
             _run_class(run, results, made, "forward")
 

@@ -26,6 +26,7 @@ from gradlint.torch_api.session import on_gpu, one_sample, session, trained_mode
 UNNOTICED = "torch does not notice it, and whether it changes a gradient depends on the data"
 UNPROVEN_PATH = "it breaks on a path that could not be shown to be possible"
 TOO_MANY_PATHS = "its run has too many paths to judge within the budget"
+DEFERRED = "it overwrites a saved tensor in a callback, and when that is called is not known"
 LATER_PASS = "a later pass of its loop may meet a tensor that an earlier one saved"
 BYPASSED = "an old graph saved it, which a later backward pass may reach through code or a key that is not known"
 CAUGHT = "torch refuses it, and the program catches the error"
@@ -348,6 +349,14 @@ def settle_hazards(
             )
             results.writes.setdefault(site_of(write).node, []).append(occurrence)
     tape.hazards, tape.writes, tape.risks = [], [], []
+
+
+def doubt_deferred_writes(results: Results, began: int) -> None:
+    """A callback is run last, but may be called between a save that it overwrites and the backward pass."""
+    for node, runs in results.writes.items():
+        saves = (save for each in runs if each.write.time > began for save in each.write.tensor.memory.saves)
+        if any(save.time < began for save in saves):
+            results.doubts.setdefault(node, DEFERRED)
 
 
 def settle_cut_off(run: Run, results: Results) -> None:

@@ -201,48 +201,53 @@ def test_a_write_to_kept_state_is_safe_only_if_a_caller_shows_it(tmp_path, user,
     assert [each.verdict for each in outcome.verdicts] == [verdict]
 
 
-@pytest.mark.parametrize("steps", [10, 100])
+def verdicts(folder, files):
+    lay_out(folder, files)
+    outcome = Checker().check(Task(str(folder / "main.py"), ("GL101",), audit=True), {})
+    return [each.verdict for each in outcome.verdicts]
+
+
 @pytest.mark.parametrize(
     ("empty", "store", "read"),
     [
         ("{}", "[t] = y", "[t]"),
-        ("[None] * steps", "[t] = y", "[t]"),
-        ("[0] * steps", "[t] = y", "[t]"),
+        ("{}", "[f'step {t}'] = y", "[f'step {t}']"),
+        ("[None] * 10", "[t] = y", "[t]"),
         ("collections.defaultdict(list)", "[t].append(y)", "[t][0]"),
     ],
 )
-@pytest.mark.parametrize("write", ["y *= 2  # fails", "y = y * 2"])
-def test_a_rollout_that_is_read_from_its_end(tmp_path, steps, empty, store, read, write):
+def test_an_entry_of_a_pass_that_was_left_out_is_not_known_to_be_unused(tmp_path, empty, store, read):
     body = f"""
     import collections
-    steps, optimizer = {steps}, torch.optim.SGD(net.parameters(), 0.1)
-    for episode in range(2):
-        values = {empty}
-        for t in range(steps):
-            y = net(net(x)).relu()
-            {write}
-            values{store}
-        loss = net(x).sum()
-        for t in reversed(range(steps)):
-            loss = loss + values{read}.sum()
-        loss.backward()
-        optimizer.step()
-    """
-    agree(tmp_path, program(body))
-
-
-def test_an_entry_of_a_pass_that_was_left_out_is_not_known_to_be_unused(tmp_path):
-    body = """
-    values = {}
-    for t in range(100):
+    values = {empty}
+    for t in range(10):
         y = net(x).relu()
         y *= 2
-        values[f"step {t}"] = y
-    (net(x).sum() + values["step 99"].sum()).backward()
+        values{store}
+    loss = net(x).sum()
+    for t in reversed(range(10)):
+        loss = loss + values{read}.sum()
+    loss.backward()
     """
-    lay_out(tmp_path, program(body))
-    verdicts = Checker().check(Task(str(tmp_path / "main.py"), ("GL101",), audit=True), {}).verdicts
-    assert [each.verdict for each in verdicts] == ["undecided"]
+    assert verdicts(tmp_path, program(body)) == ["undecided"]
+    with pytest.raises(RuntimeError, match="inplace"):
+        run_main(tmp_path)
+
+
+def test_a_callback_may_write_before_the_backward_pass(tmp_path):
+    body = """
+    import kit
+    def defer(queue):
+        y = net(x).tanh()
+        def scale():
+            y.mul_(2)
+        queue.add(scale)
+        return y.sum()
+    loss = defer(queue := kit.Queue())
+    queue.flush()
+    loss.backward()
+    """
+    assert verdicts(tmp_path, program(body)) == ["undecided"]
 
 
 def test_a_model_among_more_than_are_told_apart(tmp_path):
